@@ -1,0 +1,3 @@
+"""Pooled word vectors on Spark."""
+
+__version__ = "0.1.0"

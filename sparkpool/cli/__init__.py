@@ -1,0 +1,1 @@
+"""Flags, TOML, progress and summaries."""

@@ -1,0 +1,1 @@
+"""Methods, tokenizers, the kernel, the model and its fitting."""

@@ -1,0 +1,16 @@
+"""The errors that a user can mend, and help in wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SparkpoolError(ValueError):
+    """Bad input or settings. The message names the cause and the way out; commands exit with 2."""
+
+    exit_code = 2
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
+    nearest = difflib.get_close_matches(name, list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

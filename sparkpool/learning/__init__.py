@@ -1,0 +1,1 @@
+"""Learners, metrics and reports."""

@@ -1,0 +1,1 @@
+"""Mergeable statistics and their solvers."""

@@ -1,0 +1,1 @@
+"""Paths and URIs, manifests, locking, publishing a folder and reading features."""
