@@ -1,0 +1,106 @@
+"""A file's bytes: as stored, or as UTF-8 text whatever its compression and encoding."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from sparkpool.sources.corpus.listing import CorpusFile
+from sparkpool.sources.corpus.options import ENCODING_ADVICE, BadFile, Unreachable
+
+HEAD_BYTES = 120_000  # below the csv module's limit on a field
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unreachable(f"The storage says: {error}. Check the path and its permissions.") from error
+
+
+class _StoredBytes(io.RawIOBase):
+    """Tells the storage's failures from a decoder's: pyarrow raises OSError for both."""
+
+    def __init__(self, file: CorpusFile) -> None:
+        with _reaching():
+            self._file = file.stored.location.open()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def size(self) -> int:
+        return self._file.size()
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with _reaching():
+            return self._file.seek(offset, whence)
+
+    def read(self, size: int = -1) -> bytes:
+        with _reaching():
+            return self._file.read(None if size < 0 else size)
+
+    def release(self) -> None:
+        self._file.close()
+
+
+@contextmanager
+def open_stored(file: CorpusFile) -> Iterator[pa.NativeFile]:
+    """Seekable raw bytes. Whatever goes wrong in decoding them leaves the block as a BadFile."""
+    stored = _StoredBytes(file)
+    try:
+        if stored.size() != file.stored.size:
+            raise Unreachable("It changed while it was being read. Give it a .tmp name until it is whole.")
+        yield pa.PythonFile(stored, mode="r")
+    except UnicodeError as error:
+        raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException) as error:
+        detail = str(error).strip().rstrip(".")[:300]
+        raise BadFile(f"It is cut off, damaged or not what its name says: {detail}.") from error
+    finally:
+        stored.release()
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+def can_seek(file: CorpusFile, encoding: str) -> bool:
+    """Whether offsets in the text are offsets in the file."""
+    return file.codec is None and _is_utf8(encoding)
+
+
+@contextmanager
+def open_text(file: CorpusFile, encoding: str, start: int = 0) -> Iterator[pa.NativeFile]:
+    """The text from byte `start` on. A UTF-8 file is passed through unchecked, to be checked row by row."""
+    with open_stored(file) as stream:
+        if file.codec:
+            stream = pa.CompressedInputStream(pa.BufferedInputStream(stream, 1 << 18), file.codec)
+        if not _is_utf8(encoding):
+            stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+        if can_seek(file, encoding):
+            stream.seek(start)
+        else:
+            stream.read(start)
+        yield stream
+
+
+def read_head(file: CorpusFile, encoding: str) -> tuple[bytes, int]:
+    """The first bytes of the text, and the offset at which they start: after a byte-order mark."""
+    with open_text(file, encoding) as stream:
+        marked = stream.read(HEAD_BYTES)
+    head = marked.removeprefix(codecs.BOM_UTF8)
+    # ASCII saved as UTF-16 is valid UTF-8, so no later check would stop it.
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head.count(0) > max(1, len(head) // 10):
+        raise BadFile(f"It is not {encoding} text. {ENCODING_ADVICE}")
+    return head, len(marked) - len(head)

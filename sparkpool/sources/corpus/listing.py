@@ -1,0 +1,136 @@
+"""Which files an input names, and what their names say about them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.sources.corpus.options import FORMATS, BadRow, ReadOptions
+from sparkpool.store.location import Location, StoredFile, storage_errors
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".txt", ".text"), "text"),
+    ".csv": "csv",
+}
+_WILDCARD = re.compile(r"[*?[]")
+_TABLE_METADATA = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CorpusFile:
+    stored: StoredFile
+    name: str  # relative to the input; the base name for a single file
+    is_whole_input: bool = False  # named by the user, not found in a folder
+
+    @property
+    def codec(self) -> str | None:
+        return _CODECS.get(PurePosixPath(self.name.lower()).suffix)
+
+    @property
+    def named_format(self) -> str | None:
+        path = PurePosixPath(self.name.lower())
+        return _FORMATS.get(PurePosixPath(path.stem).suffix if self.codec else path.suffix)
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The columns that Hive-style folders such as `day=2024-01-31` stand for."""
+        folders = (folder.partition("=") for folder in self.name.split("/")[:-1])
+        return {
+            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for key, equals, value in folders
+            if key and equals
+        }
+
+
+def is_temporary(name: str) -> bool:
+    """Whether a path, relative to the input, is hidden or still being written, or lies in such a folder."""
+    return any(
+        part.startswith((".", "_", "~$")) or part.lower().endswith((".tmp", ".part", "._copying_"))
+        for part in name.split("/")
+    )
+
+
+def list_files(input: str) -> list[CorpusFile]:
+    """The files of a file, a folder or a glob, sorted by name."""
+    place = Location.of(input)
+    with storage_errors(f"list {place}"):
+        if place.info().is_file:
+            return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
+        folder = place
+        if not place.exists():  # a name that exists is never a pattern, even with brackets in it
+            while _WILDCARD.search(folder.path) and not folder.is_folder():
+                folder = folder.parent
+        pattern = [] if folder == place else place.relative_to(folder).split("/")
+        found = [CorpusFile(stored, stored.location.relative_to(folder)) for stored in _glob(folder, pattern)]
+        if any(_TABLE_METADATA.search(file.name) for file in found) or (folder / "_delta_log").exists():
+            raise SparkpoolError(
+                f"{place} holds a Delta or Iceberg table, whose files include deleted and replaced rows. "
+                "Read it with --table instead of --input."
+            )
+    files = {file.name: file for file in found if not is_temporary(file.name)}
+    if not files:
+        detail = " Names that start with . or _, or end in .tmp or .part, are left alone." if found else ""
+        raise SparkpoolError(f"There are no files at {place}.{detail} Check --input.")
+    return [files[name] for name in sorted(files)]
+
+
+def _glob(place: Location, pattern: Sequence[str]) -> list[StoredFile]:
+    """Lists only the folders that can match. A folder that matches brings all its files."""
+    if not pattern:
+        return place.files()
+    if not place.is_folder():
+        return []
+    first, rest = pattern[0], pattern[1:]
+    if first == "**":
+        return [f for f in place.files() if _matches(f.location.relative_to(place).split("/"), pattern)]
+    matches = (child for child in place.children() if fnmatchcase(child.name, first))
+    return [stored for child in matches for stored in _glob(child, rest)]
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern matches the path or one of its folders. `**` stands for any run of folders."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def with_formats(
+    files: Sequence[CorpusFile], options: ReadOptions
+) -> tuple[list[tuple[CorpusFile, str]], list[BadRow]]:
+    """The files that hold data, each with its format, and the ones that may or may not."""
+    data = []
+    for file in files:
+        if not file.is_whole_input and _NOTES.fullmatch(file.stored.location.name):
+            log.warning("Skipping %s, which is documentation, going by its name.", file.name)
+        elif file.stored.size:
+            data.append(file)
+    named = {file.named_format for file in data}
+    if options.format:
+        if options.format in named and len(named) > 1:
+            odd = next(file.name for file in data if file.named_format != options.format)
+            log.warning("Reading every file as %s, even those named otherwise, like %s.", options.format, odd)
+        return [(file, options.format) for file in data], []
+
+    known, doubtful = [], []
+    narrow = "narrow --input with a pattern such as 'folder/*.csv'"
+    for file in data:
+        if file.named_format is None:
+            reason = f"Its name does not tell its format. Give --format {'|'.join(FORMATS)}, or {narrow}."
+            doubtful.append(BadRow(file.name, None, reason))
+        elif file.named_format == "text" and named - {"text", None}:  # any notes would pass for a corpus
+            reason = f"It is plain text among files of another format. Move it, or {narrow}."
+            doubtful.append(BadRow(file.name, None, reason))
+        else:
+            known.append((file, file.named_format))
+    return known, doubtful

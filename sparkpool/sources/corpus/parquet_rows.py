@@ -1,0 +1,70 @@
+"""Rows of Parquet files."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkpool.sources.corpus.arrays import integers
+from sparkpool.sources.corpus.content import open_stored
+from sparkpool.sources.corpus.layout import Extent, Rows, Stretch
+from sparkpool.sources.corpus.listing import CorpusFile
+from sparkpool.sources.corpus.options import BATCH_BYTES, BATCH_ROWS, BadFile
+from sparkpool.sources.corpus.types import plain_type
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+
+
+@contextmanager
+def _open(file: CorpusFile) -> Iterator[pq.ParquetFile]:
+    """Reads page by page, so that memory does not grow with a row group."""
+    with open_stored(file) as stream:
+        if file.codec and stream.read(4) != b"PAR1":  # pandas' own example is `df.parquet.gzip`
+            raise BadFile("It is Parquet compressed once more as a whole. Decompress it first.")
+        yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+
+
+def read_footer(file: CorpusFile) -> tuple[pa.Schema, list[Stretch]]:
+    with _open(file) as parquet:
+        fields = [field for field in parquet.schema_arrow if not _PANDAS_INDEX.fullmatch(field.name)]
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        stretches = [
+            Stretch(i, i + 1, group.num_rows, group.total_byte_size) for i, group in enumerate(groups)
+        ]
+    if len({field.name for field in fields}) < len(fields):
+        raise BadFile("Two of its columns have the same name. Rename one of them.")
+    return pa.schema([(field.name, plain_type(field.type)) for field in fields]), stretches
+
+
+@dataclass(frozen=True)
+class ParquetLayout:
+    start: int = 0
+
+    def read(self, file: CorpusFile, extent: Extent, schema: pa.Schema) -> Iterator[Rows]:
+        first = extent.rows_before + 1
+        with _open(file) as parquet:
+            for number, batch in enumerate(_batches(parquet, extent, schema.names)):
+                count = batch.num_rows
+                own = extent.deal(number, count)
+                if len(own):
+                    batch.validate(full=True)  # Parquet does not check that strings are UTF-8
+                    columns = {name: _rows_at(batch[name], own) for name in schema.names}
+                    yield Rows(columns, first + own)
+                first += count
+
+
+def _batches(parquet: pq.ParquetFile, extent: Extent, names: list[str]) -> Iterator[pa.RecordBatch]:
+    for index in range(parquet.num_row_groups)[extent.start : extent.stop]:
+        group = parquet.metadata.row_group(index)
+        rows = np.clip(BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1, BATCH_ROWS)
+        yield from parquet.iter_batches(int(rows), [index], names, use_threads=False)
+
+
+def _rows_at(column: pa.Array, places: np.ndarray) -> pa.Array:
+    if len(places) == len(column):
+        return column
+    return column.cast(plain_type(column.type)).take(integers(places))  # string views have no `take`

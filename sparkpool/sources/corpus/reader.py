@@ -1,0 +1,106 @@
+"""Reads one split, inside a task."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.columns import TRACE
+from sparkpool.errors import SparkpoolError
+from sparkpool.sources.corpus.arrays import integers, repeated
+from sparkpool.sources.corpus.layout import Rows
+from sparkpool.sources.corpus.options import BATCH_BYTES, BadFile, BadRow, Unreachable
+from sparkpool.sources.corpus.splits import Piece, Source, Split
+
+
+@dataclass(frozen=True)
+class SplitReader:
+    schema: pa.Schema
+    paths: dict[str, tuple[str, ...]]  # from each dotted column to its column and the fields below that
+    quarantines: bool
+
+    def read(
+        self, split: Split, columns: Sequence[str], on_bad: Callable[[BadRow], None] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Batches of `columns`, then source_file and source_row. In quarantine, bad rows go to `on_bad`."""
+        for bad in split.bad_files:
+            self._report(bad, on_bad)
+        for piece in split.pieces:
+            for item in self._read_piece(piece, columns):
+                if isinstance(item, BadRow):
+                    self._report(item, on_bad)
+                else:
+                    yield from _bounded(item)
+
+    def _report(self, bad: BadRow, on_bad: Callable[[BadRow], None] | None) -> None:
+        if not self.quarantines:
+            raise bad.as_error()
+        if on_bad:
+            on_bad(bad)
+
+    def _read_piece(self, piece: Piece, columns: Sequence[str]) -> Iterator[pa.RecordBatch | BadRow]:
+        source, extent = piece.source, piece.extent
+        roots = (self._path(source, name)[0] for name in columns)
+        stored = {source.names[root]: self.schema.field(root).type for root in roots if root in source.names}
+        has_begun = False
+        try:
+            for rows in source.layout.read(source.file, extent, pa.schema(stored.items())):
+                has_begun = True
+                yield from rows.bad
+                if len(rows.numbers):
+                    yield self._batch(source, rows, columns)
+        except Unreachable as fault:
+            bad = BadRow(source.file.name, None, str(fault))
+            if has_begun or not piece.is_whole_file:  # a retry may get all of it; quarantine would get a part
+                raise SparkpoolError(f"Cannot read {bad.file}. {bad.reason}") from fault
+            yield bad
+        except BadFile as fault:
+            if extent.own.start == 0 or not self.quarantines:  # every hand meets the same damage
+                yield BadRow(source.file.name, None, str(fault))
+
+    def _path(self, source: Source, name: str) -> tuple[str, ...]:
+        return (name,) if name in source.names else self.paths.get(name, (name,))
+
+    def _batch(self, source: Source, rows: Rows, columns: Sequence[str]) -> pa.RecordBatch:
+        arrays = [self._column(source, rows, name) for name in columns]
+        arrays += [repeated(source.file.name, len(rows.numbers)), integers(rows.numbers)]
+        return pa.RecordBatch.from_arrays(arrays, [*columns, *TRACE])
+
+    def _column(self, source: Source, rows: Rows, name: str) -> pa.Array:
+        root, *below = self._path(source, name)
+        if root in source.names:
+            column = rows.columns[source.names[root]]
+        elif root in source.partitions:
+            column = repeated(source.partitions[root], len(rows.numbers))
+        else:
+            column = pa.nulls(len(rows.numbers))
+        try:
+            column = _cast(column, self.schema.field(root).type)
+            return _cast(pc.struct_field(column, below), self.schema.field(name).type) if below else column
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise SparkpoolError(
+                f"Column {name!r} of {source.file.name} does not fit the type that it has in other files: "
+                f"{error}. Save the files with the same types, or read them separately."
+            ) from error
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.type == kind:
+        return column
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), kind)
+    if pa.types.is_struct(column.type) and pa.types.is_struct(kind):  # files differ in fields and their order
+        own = dict(zip(column.type.names, column.flatten(), strict=True))
+        children = [_cast(own.get(field.name, pa.nulls(len(column))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=column.is_null())
+    return column.cast(kind)
+
+
+def _bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Halve until small enough, which leaves a huge text in a batch of its own."""
+    if batch.num_rows == 1 or batch.nbytes <= BATCH_BYTES:
+        yield batch
+    else:
+        yield from _bounded(batch.slice(0, batch.num_rows // 2))
+        yield from _bounded(batch.slice(batch.num_rows // 2))

@@ -1,0 +1,219 @@
+"""Compiled loops that find the records in a buffer of UTF-8.
+
+pyarrow's readers cannot say where a record starts, which cutting a file and numbering its rows both need,
+and its CSV reader lets an unclosed quote swallow rows.
+
+Each scanner starts at a record boundary and passes over blank records. For record r it fills
+`spans[r]` (its first byte, and the one after its last) and `flaws[r]`. It returns how many records it found,
+and where to go on. Unless the buffer is `final`, a record that touches its end is left for the next call.
+"""
+
+import numpy as np
+
+from sparkpool.compiled import compiled, inlined
+
+# Flaws. A positive one is the number of fields of a record that has too many or too few.
+SOUND, INVALID_BYTES = 0, -1
+OPEN_QUOTE, TEXT_AFTER_QUOTE, DOUBTFUL_QUOTE = -2, -3, -4
+NOT_AN_OBJECT, TOO_DEEP, UNFINISHED = -5, -6, -7
+
+MAX_DEPTH = 64
+NO_DELIMITER = _LF = 10
+_TAB, _CR, _SPACE, _QUOTE, _COMMA, _BACKSLASH = b'\t\r ",\\'
+_OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
+
+
+@inlined
+def _byte(data: np.ndarray, at: int) -> int:
+    return data[np.uint64(at)]  # an unsigned index spares the check for a negative one
+
+
+@inlined
+def _is_break(byte: int) -> bool:
+    return (byte == _LF) | (byte == _CR)
+
+
+@inlined
+def _find(data: np.ndarray, at: int, one: int, two: int, three: int) -> int:
+    """The first place of any of three bytes, or the end. Looks at 32 at a time, which vectorises."""
+    a, b, c = np.uint8(one), np.uint8(two), np.uint8(three)
+    while at + 32 <= len(data):
+        found = False
+        for step in range(32):
+            byte = _byte(data, at + step)
+            found |= (byte == a) | (byte == b) | (byte == c)
+        if found:
+            break
+        at += 32
+    while at < len(data) and _byte(data, at) != a and _byte(data, at) != b and _byte(data, at) != c:
+        at += 1
+    return at
+
+
+@inlined
+def _copy(data: np.ndarray, start: int, stop: int, values: np.ndarray, used: int) -> int:
+    if len(values):
+        for step in range(stop - start):
+            values[np.uint64(used + step)] = _byte(data, start + step)
+    return used + stop - start
+
+
+@compiled
+def _line_end(data: np.ndarray, at: int) -> int:
+    return _find(data, at, _LF, _CR, _CR)
+
+
+@compiled
+def _fields(
+    data: np.ndarray, at: int, delimiter: int, quoting: bool, values: np.ndarray, offsets: np.ndarray
+) -> tuple[int, int, int]:
+    """Unquote one record's fields into `values`, from offsets[0] on, and fill the other offsets.
+
+    Returns the flaw, where the record ends, and how far it had to look. A record with a broken quote ends
+    with the line on which that quote opens, so that the rows below it are still read.
+    """
+    used, count = np.int64(offsets[0]), 0
+    while True:
+        if quoting and at < len(data) and _byte(data, at) == _QUOTE:
+            opening = at
+            while True:
+                quote = _find(data, at + 1, _QUOTE, _QUOTE, _QUOTE)
+                if quote == len(data):
+                    return OPEN_QUOTE, _line_end(data, opening), quote
+                doubled = quote + 1 < len(data) and _byte(data, quote + 1) == _QUOTE
+                used = _copy(data, at + 1, quote + doubled, values, used)
+                at = quote + 1
+                if not doubled:
+                    break
+            if at < len(data) and _byte(data, at) != delimiter and not _is_break(_byte(data, at)):
+                return TEXT_AFTER_QUOTE, _line_end(data, opening), at
+        else:
+            stop = _find(data, at, delimiter, _LF, _CR)
+            used = _copy(data, at, stop, values, used)
+            at = stop
+        count += 1
+        if count < len(offsets):
+            offsets[count] = used
+        if at == len(data) or _is_break(_byte(data, at)):
+            return (SOUND if count == len(offsets) - 1 else count), at, at
+        at += 1
+
+
+@compiled
+def _joins_rows(record: np.ndarray, width: int) -> bool:
+    """Whether a record has several lines, of which the first and the last would be TSV rows as they stand."""
+    first_end = _line_end(record, 0)
+    if first_end == len(record):
+        return False
+    last_start = len(record)
+    while not _is_break(record[last_start - 1]):
+        last_start -= 1
+    return (
+        np.sum(record[:first_end] == _TAB) == width - 1 and np.sum(record[last_start:] == _TAB) == width - 1
+    )
+
+
+@inlined
+def _holds_no_data(data: np.ndarray, start: int, end: int, delimiter: int, header: np.ndarray) -> bool:
+    """A blank row, which a spreadsheet saves as delimiters alone, or the header once more."""
+    at = start
+    while at < end and (_byte(data, at) == delimiter or _byte(data, at) == _SPACE or _byte(data, at) == _TAB):
+        at += 1
+    if at == end or end - start != len(header):
+        return at == end
+    at = start
+    while at < end and _byte(data, at) == _byte(header, at - start):
+        at += 1
+    return at == end
+
+
+@compiled
+def scan_delimited(
+    data: np.ndarray,
+    final: bool,
+    impatient: bool,
+    delimiter: int,
+    width: int,
+    header: np.ndarray,
+    values: np.ndarray,
+    offsets: np.ndarray,
+    spans: np.ndarray,
+    flaws: np.ndarray,
+) -> tuple[int, int]:
+    """CSV, TSV, or lines of plain text with NO_DELIMITER.
+
+    Field f of record r is values[offsets[i]:offsets[i + 1]] with i = r * width + f; an empty `values` is
+    not filled. If `impatient`, a quote that the first record leaves open is taken to stay open.
+    """
+    plain = delimiter == NO_DELIMITER
+    at = count = offsets[0] = 0
+    while at < len(data) and count < len(flaws):
+        own = offsets[count * width : (count + 1) * width + 1]
+        flaw, end, seen = _fields(data, at, delimiter, not plain, values, own)
+        if delimiter == _TAB:  # some programs quote TSV fields, and others write quotes as they come
+            if flaw == SOUND and seen - at > 1 and _joins_rows(data[at:end], width):
+                flaw = DOUBTFUL_QUOTE
+            if flaw != SOUND and not (flaw == DOUBTFUL_QUOTE and width == 1):
+                flaw, end, _ = _fields(data, at, delimiter, False, values, own)
+        if not final and (end + 1 >= len(data) or (seen == len(data) and not (impatient and at == 0))):
+            break
+        if plain or not _holds_no_data(data, at, end, delimiter, header):
+            if flaw != SOUND:
+                for field in range(width):
+                    own[field + 1] = own[0]
+            spans[count, 0], spans[count, 1], flaws[count] = at, end, flaw
+            count += 1
+        at = end + 1
+        if at < len(data) and _byte(data, end) == _CR and _byte(data, at) == _LF:
+            at += 1
+    return count, min(at, len(data))
+
+
+@inlined
+def _json_value(data: np.ndarray, at: int) -> tuple[int, int]:
+    """The flaw and the end of the value at `at`, going by its brackets and quotes alone."""
+    flaw = SOUND if _byte(data, at) == _OPEN_OBJECT else NOT_AN_OBJECT
+    start, depth = at, 0
+    while at < len(data):
+        byte = _byte(data, at)
+        if depth == 0 and at > start and (byte == _COMMA or byte == _CLOSE_LIST):  # noqa: SIM109
+            return flaw, at
+        if byte == _QUOTE:
+            at = _find(data, at + 1, _QUOTE, _BACKSLASH, _QUOTE)
+            while at < len(data) and _byte(data, at) == _BACKSLASH:
+                at = _find(data, at + 2, _QUOTE, _BACKSLASH, _QUOTE)
+        elif (byte == _OPEN_OBJECT) | (byte == _OPEN_LIST):
+            depth += 1
+            if depth > MAX_DEPTH:
+                flaw = TOO_DEEP
+        elif (byte == _CLOSE_OBJECT) | (byte == _CLOSE_LIST):
+            depth -= 1
+            if depth <= 0:
+                return flaw, at + 1
+        at += 1
+    return UNFINISHED, len(data)
+
+
+@compiled
+def scan_json(
+    data: np.ndarray, final: bool, by_line: bool, spans: np.ndarray, flaws: np.ndarray
+) -> tuple[int, int]:
+    """A value on each line, or else values laid out freely, as in an array whose `[` has been passed."""
+    at = count = 0
+    while at < len(data) and count < len(flaws):
+        byte = _byte(data, at)
+        if byte <= _SPACE or (not by_line and (byte == _COMMA) | (byte == _CLOSE_LIST)):
+            at += 1
+            continue
+        limit = _line_end(data, at) if by_line else len(data)
+        flaw, end = _json_value(data[:limit], at)
+        if by_line:
+            while end < limit and _byte(data, end) <= _SPACE:
+                end += 1
+            if end < limit:
+                flaw, end = NOT_AN_OBJECT, limit
+        if end == len(data) and not final:
+            break
+        spans[count, 0], spans[count, 1], flaws[count] = at, end, flaw
+        at, count = end, count + 1
+    return count, at
