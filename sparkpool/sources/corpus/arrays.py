@@ -1,4 +1,4 @@
-"""Arrow arrays made from buffers. `pyarrow.array` would import pandas, which costs each worker half a second."""
+"""Arrow arrays from buffers. `pyarrow.array` would import pandas, which slows the start of a task."""
 
 import numpy as np
 import pyarrow as pa

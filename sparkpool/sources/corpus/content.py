@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -75,6 +75,12 @@ def _is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
+def _transcoder(encoding: str) -> Callable[[pa.Buffer], bytes]:
+    """To UTF-8. Invalid bytes stay invalid, so that they spoil their own row and not the rest of the file."""
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+    return lambda block: decoder.decode(block.to_pybytes(), not len(block)).encode(errors="surrogatepass")
+
+
 def can_seek(file: CorpusFile, encoding: str) -> bool:
     """Whether offsets in the text are offsets in the file."""
     return file.codec is None and _is_utf8(encoding)
@@ -82,12 +88,12 @@ def can_seek(file: CorpusFile, encoding: str) -> bool:
 
 @contextmanager
 def open_text(file: CorpusFile, encoding: str, start: int = 0) -> Iterator[pa.NativeFile]:
-    """The text from byte `start` on. A UTF-8 file is passed through unchecked, to be checked row by row."""
+    """The text from byte `start` on. It is yet to be checked, row by row."""
     with open_stored(file) as stream:
         if file.codec:
             stream = pa.CompressedInputStream(pa.BufferedInputStream(stream, 1 << 18), file.codec)
         if not _is_utf8(encoding):
-            stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            stream = pa.TransformInputStream(stream, _transcoder(encoding))
         if can_seek(file, encoding):
             stream.seek(start)
         else:

@@ -86,6 +86,10 @@ def find_layout(
         header = _first_filled(lines, delimiter)
         given = {loose_name(name): name for name in options.columns}
         if sorted(map(loose_name, header.cells)) != sorted(given):
+            if set(map(loose_name, header.cells)) & set(given):
+                log.warning(
+                    "The first row of %s looks like a header, but --columns makes it data.", file.name
+                )
             return DelimitedLayout(offset, options.encoding, options.columns, delimiter)
         names = tuple(given[loose_name(cell)] for cell in header.cells)  # it has a header after all
     else:
@@ -95,7 +99,7 @@ def find_layout(
     try:
         written.decode()
     except UnicodeDecodeError:
-        raise BadFile(f"Its header is not valid UTF-8. {ENCODING_ADVICE}") from None
+        raise BadFile(f"Its header is not valid {options.encoding}. {ENCODING_ADVICE}") from None
     if any(line.strip(" \t\r\n" + header.delimiter) for line in lines[: header.line]):
         log.warning(
             "The header of %s is on line %d; the lines above are skipped.", file.name, header.line + 1

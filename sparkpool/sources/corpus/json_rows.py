@@ -6,7 +6,7 @@ row through the json module.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 from pyarrow import types
 
+from sparkpool.columns import loose_name
 from sparkpool.sources.corpus import scanners
 from sparkpool.sources.corpus.arrays import integers, strings
 from sparkpool.sources.corpus.content import read_head
@@ -33,14 +34,17 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 class JsonLayout(TextLayout):
     by_line: bool
     is_array: bool
+    parents: frozenset[str]  # what the user's dotted names lead through, in loose spelling
 
     @classmethod
-    def of(cls, file: CorpusFile, encoding: str) -> "JsonLayout":
+    def of(cls, file: CorpusFile, encoding: str, wanted: Sequence[str]) -> "JsonLayout":
+        names = map(loose_name, wanted)
+        parents = frozenset(name[: dot.start()] for name in names for dot in re.finditer(r"\.", name))
         head, offset = read_head(file, encoding)
         if opening := re.match(rb"\s*\[", head):
-            return cls(offset + opening.end(), encoding, by_line=False, is_array=True)
+            return cls(offset + opening.end(), encoding, by_line=False, is_array=True, parents=parents)
         is_indented = re.match(rb'\s*\{\s*[\r\n]\s*"', head)
-        return cls(offset, encoding, by_line=not is_indented, is_array=False)
+        return cls(offset, encoding, by_line=not is_indented, is_array=False, parents=parents)
 
     def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
         spans, flaws = np.empty((BATCH_ROWS, 2), np.int64), np.empty(BATCH_ROWS, np.int64)
@@ -64,7 +68,7 @@ class JsonLayout(TextLayout):
         table = _parse_batch(records, chosen, schema)
         if table is not None:
             return {name: table[name].combine_chunks() for name in schema.names}, {}
-        rows, reasons = _parse_each(records, chosen)
+        rows, reasons = _parse_each(records, chosen, self.parents)
         return {
             field.name: pa.array([_as_type(row.get(field.name), field.type) for row in rows], field.type)
             for field in schema
@@ -74,7 +78,8 @@ class JsonLayout(TextLayout):
 class SchemaFinder:
     """The keys of all the records that it is shown, each with a type that holds all its values."""
 
-    def __init__(self) -> None:
+    def __init__(self, parents: frozenset[str]) -> None:
+        self._parents = parents
         self._kind = pa.struct([])
 
     @property
@@ -87,8 +92,12 @@ class SchemaFinder:
         # pyarrow makes a column for every key, so keys that are data would take quadratic memory.
         for part in np.split(chosen, [500]):
             table = _parse_batch(records, part, None)
-            if table is None or any(map(_may_be_rounded, table.columns)):
-                self._add(_distinct_types(_parse_each(records, part)[0]))
+            if (
+                table is None
+                or any(map(_may_be_rounded, table.columns))
+                or _childless(pa.struct(table.schema), self._parents)
+            ):
+                self._add(_distinct_types(_parse_each(records, part, self._parents)[0]))
             else:
                 self._add([_without_dates(pa.struct(table.schema))])
         return records
@@ -128,7 +137,9 @@ def _parse_batch(records: Records, chosen: np.ndarray, schema: pa.Schema | None)
     return table if table.num_rows == len(chosen) else None
 
 
-def _parse_each(records: Records, chosen: np.ndarray) -> tuple[list[dict[str, Any]], dict[int, str]]:
+def _parse_each(
+    records: Records, chosen: np.ndarray, parents: frozenset[str]
+) -> tuple[list[dict[str, Any]], dict[int, str]]:
     rows, reasons = [], {}
     for record in chosen.tolist():
         text = str(records.raw(record).data, "utf-8")
@@ -136,12 +147,27 @@ def _parse_each(records: Records, chosen: np.ndarray) -> tuple[list[dict[str, An
             row = json.loads(text)
             if _SURROGATE_ESCAPE.search(text):
                 json.dumps(row, ensure_ascii=False).encode()
-            rows.append(row)
+            if parents and (key := _childless(_type_of(row), parents)):
+                reasons[record] = f"Its {key!r} is not an object, so it has no fields."
+            else:
+                rows.append(row)
         except UnicodeError:
             reasons[record] = "It has half of a character: a \\u escape that lacks its pair."
         except ValueError as error:
             reasons[record] = f"It is not valid JSON: {error}."
     return rows, reasons
+
+
+def _childless(kind: pa.StructType, parents: frozenset[str], above: str = "") -> str | None:
+    """One of `parents` that is no object. It would turn its whole column into strings, and hide the fields."""
+    for field in kind:
+        name = above + loose_name(field.name)
+        is_flat = any(other.startswith(f"{field.name}.") for other in kind.names)
+        if name not in parents or is_flat or types.is_null(field.type):
+            continue
+        if key := (_childless(field.type, parents, f"{name}.") if types.is_struct(field.type) else name):
+            return key
+    return None
 
 
 def _type_of(value: Any) -> pa.DataType:

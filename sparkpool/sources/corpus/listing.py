@@ -71,7 +71,7 @@ def list_files(input: str) -> list[CorpusFile]:
                 folder = folder.parent
         pattern = [] if folder == place else place.relative_to(folder).split("/")
         found = [CorpusFile(stored, stored.location.relative_to(folder)) for stored in _glob(folder, pattern)]
-        if any(_TABLE_METADATA.search(file.name) for file in found) or (folder / "_delta_log").exists():
+        if _holds_table(folder, found):
             raise SparkpoolError(
                 f"{place} holds a Delta or Iceberg table, whose files include deleted and replaced rows. "
                 "Read it with --table instead of --input."
@@ -81,6 +81,14 @@ def list_files(input: str) -> list[CorpusFile]:
         detail = " Names that start with . or _, or end in .tmp or .part, are left alone." if found else ""
         raise SparkpoolError(f"There are no files at {place}.{detail} Check --input.")
     return [files[name] for name in sorted(files)]
+
+
+def _holds_table(folder: Location, found: Sequence[CorpusFile]) -> bool:
+    """Looks beside the files found too, since a pattern may have left the table's own files out."""
+    names = [file.name for file in found]
+    if (folder / "metadata").is_folder():
+        names += [child.relative_to(folder) for child in (folder / "metadata").children()]
+    return (folder / "_delta_log").exists() or any(map(_TABLE_METADATA.search, names))
 
 
 def _glob(place: Location, pattern: Sequence[str]) -> list[StoredFile]:

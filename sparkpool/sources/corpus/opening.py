@@ -89,8 +89,8 @@ def _lack_of_columns(
 ) -> BadFile | None:
     if isinstance(survey.layout, JsonLayout) and not survey.schema:
         return BadFile(
-            'None of its rows is a JSON object with keys, such as {"text": "..."}. '
-            "Check --format and --encoding."
+            f"None of its rows is a JSON object that holds {', '.join(map(repr, wanted)) or 'a key'}. "
+            "Check --text, --format and --encoding."
         )
     try:
         for name in wanted:

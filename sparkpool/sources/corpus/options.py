@@ -69,6 +69,11 @@ class BadRow:
 class BadFile(Exception):
     """A file cannot be read any further. Holds a reason in whole sentences, without the file's name."""
 
+    def at_row(self, row: int) -> "BadFile":
+        return (
+            type(self)(f"{self} Reading stopped before row {row:,}.") if row > 1 else type(self)(*self.args)
+        )
+
 
 class MissingColumn(BadFile):
     """A file lacks a column that the user named."""

@@ -46,22 +46,24 @@ class ParquetLayout:
 
     def read(self, file: CorpusFile, extent: Extent, schema: pa.Schema) -> Iterator[Rows]:
         first = extent.rows_before + 1
-        with _open(file) as parquet:
-            for number, batch in enumerate(_batches(parquet, extent, schema.names)):
-                count = batch.num_rows
-                own = extent.deal(number, count)
+        try:
+            for number, batch in enumerate(_batches(file, extent, schema.names)):
+                own = extent.deal(number, batch.num_rows)
                 if len(own):
-                    batch.validate(full=True)  # Parquet does not check that strings are UTF-8
-                    columns = {name: _rows_at(batch[name], own) for name in schema.names}
-                    yield Rows(columns, first + own)
-                first += count
+                    yield Rows({name: _rows_at(batch[name], own) for name in schema.names}, first + own)
+                first += batch.num_rows
+        except BadFile as fault:
+            raise fault.at_row(first) from fault
 
 
-def _batches(parquet: pq.ParquetFile, extent: Extent, names: list[str]) -> Iterator[pa.RecordBatch]:
-    for index in range(parquet.num_row_groups)[extent.start : extent.stop]:
-        group = parquet.metadata.row_group(index)
-        rows = np.clip(BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1, BATCH_ROWS)
-        yield from parquet.iter_batches(int(rows), [index], names, use_threads=False)
+def _batches(file: CorpusFile, extent: Extent, names: list[str]) -> Iterator[pa.RecordBatch]:
+    with _open(file) as parquet:
+        for index in range(parquet.num_row_groups)[extent.start : extent.stop]:
+            group = parquet.metadata.row_group(index)
+            rows = np.clip(BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1, BATCH_ROWS)
+            for batch in parquet.iter_batches(int(rows), [index], names, use_threads=False):
+                batch.validate(full=True)  # Parquet does not check that strings are UTF-8
+                yield batch
 
 
 def _rows_at(column: pa.Array, places: np.ndarray) -> pa.Array:

@@ -85,11 +85,14 @@ class TextLayout(ABC):
 
     def read(self, file: CorpusFile, extent: Extent, schema: pa.Schema) -> Iterator[Rows]:
         first = extent.rows_before + 1
-        for batch, records in enumerate(self.records(file, extent.start, extent.stop)):
-            own = extent.deal(batch, len(records))
-            if len(own):
-                yield self._rows(file.name, records, own, first, schema)
-            first += len(records)
+        try:
+            for batch, records in enumerate(self.records(file, extent.start, extent.stop)):
+                own = extent.deal(batch, len(records))
+                if len(own):
+                    yield self._rows(file.name, records, own, first, schema)
+                first += len(records)
+        except BadFile as fault:
+            raise fault.at_row(first) from fault
 
     def _rows(self, name: str, records: Records, own: np.ndarray, first: int, schema: pa.Schema) -> Rows:
         records.mark_invalid_bytes()
@@ -98,7 +101,7 @@ class TextLayout(ABC):
         for record in own[~is_sound].tolist():
             flaw = int(records.flaws[record])
             if flaw == scanners.INVALID_BYTES:
-                reasons[record] = f"Its bytes are not valid UTF-8. {ENCODING_ADVICE}"
+                reasons[record] = f"Its bytes are not valid {self.encoding}. {ENCODING_ADVICE}"
             else:
                 reasons[record] = self.explain(flaw, records.raw(record))
         bad = [

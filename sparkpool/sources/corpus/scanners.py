@@ -33,7 +33,7 @@ def _is_break(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR)
 
 
-@inlined
+@compiled
 def _find(data: np.ndarray, at: int, one: int, two: int, three: int) -> int:
     """The first place of any of three bytes, or the end. Looks at 32 at a time, which vectorises."""
     a, b, c = np.uint8(one), np.uint8(two), np.uint8(three)
@@ -72,7 +72,7 @@ def _fields(
     Returns the flaw, where the record ends, and how far it had to look. A record with a broken quote ends
     with the line on which that quote opens, so that the rows below it are still read.
     """
-    used, count = np.int64(offsets[0]), 0
+    used, count = int(offsets[0]), 0
     while True:
         if quoting and at < len(data) and _byte(data, at) == _QUOTE:
             opening = at
@@ -105,12 +105,11 @@ def _joins_rows(record: np.ndarray, width: int) -> bool:
     first_end = _line_end(record, 0)
     if first_end == len(record):
         return False
-    last_start = len(record)
-    while not _is_break(record[last_start - 1]):
-        last_start -= 1
-    return (
-        np.sum(record[:first_end] == _TAB) == width - 1 and np.sum(record[last_start:] == _TAB) == width - 1
-    )
+    first_tabs = line_tabs = 0
+    for at in range(len(record)):
+        first_tabs += at < first_end and _byte(record, at) == _TAB
+        line_tabs = 0 if _is_break(_byte(record, at)) else line_tabs + (_byte(record, at) == _TAB)
+    return first_tabs == line_tabs == width - 1
 
 
 @inlined
@@ -155,7 +154,8 @@ def scan_delimited(
                 flaw = DOUBTFUL_QUOTE
             if flaw != SOUND and not (flaw == DOUBTFUL_QUOTE and width == 1):
                 flaw, end, _ = _fields(data, at, delimiter, False, values, own)
-        if not final and (end + 1 >= len(data) or (seen == len(data) and not (impatient and at == 0))):
+        may_go_on = end == len(data) or (end + 1 == len(data) and _byte(data, end) == _CR)
+        if not final and (may_go_on or (seen == len(data) and not (impatient and at == 0))):
             break
         if plain or not _holds_no_data(data, at, end, delimiter, header):
             if flaw != SOUND:

@@ -97,7 +97,7 @@ def _run_job(job: _Job, options: ReadOptions, wanted: Sequence[str], step: int) 
     if job.format == "parquet":
         return Survey(ParquetLayout(), *read_footer(file))
     if job.format == "jsonl":
-        return _survey_json(job, options.encoding, step)
+        return _survey_json(job, options.encoding, wanted, step)
     layout: DelimitedLayout | None
     if job.format == "text":
         if options.columns and len(options.columns) > 1:
@@ -117,14 +117,14 @@ def _run_job(job: _Job, options: ReadOptions, wanted: Sequence[str], step: int) 
     return Survey(layout, layout.schema, stretches(batches, start, stop, step))
 
 
-def _survey_json(job: _Job, encoding: str, step: int) -> Survey | None:
-    layout = JsonLayout.of(job.file, encoding)
+def _survey_json(job: _Job, encoding: str, wanted: Sequence[str], step: int) -> Survey | None:
+    layout = JsonLayout.of(job.file, encoding, wanted)
     if (
         job.part and not layout.by_line
     ):  # only a scan from the top finds the records, so the first part does all
         return None
     start, stop = _own_lines(job, layout.start) if layout.by_line else (layout.start, None)
-    finder = SchemaFinder()
+    finder = SchemaFinder(layout.parents)
     found = stretches(map(finder.see, layout.records(job.file, start, stop)), start, stop, step)
     if not job.must_cut:
         found = [Stretch(start, None, sum(s.rows for s in found), sum(s.size for s in found))]

@@ -1,0 +1,183 @@
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sparkpool.errors import SparkpoolError
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+ROWS = [{"id": 1, "text": "a ] } , \\"}, {"text": 'é "b"', "day": "2024-01-31"}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines(*ROWS),
+        "\ufeff\r\n" + lines(*ROWS).replace("\n", " \r\n\r\n"),
+        json.dumps(ROWS),
+        "\ufeff " + json.dumps(ROWS, indent=2) + "\n",
+        "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    ],
+)
+def test_lines_arrays_and_indented_objects_agree(read, save, content):
+    assert read(save("a.json", content)).rows == [
+        (1, "a ] } , \\", None, "a.json", 1),
+        (None, 'é "b"', "2024-01-31", "a.json", 2),
+    ]
+
+
+def test_a_dotted_name_reaches_a_nested_field(read, save, tmp_path):
+    save("a.jsonl", lines({"post": {"Body": "one", "n": 1}}, {"post": None}, {"post": {}}))
+    save("b.jsonl", lines({"post": {"extra": True, "Body": "two"}}))
+    result = read(tmp_path, ["post.body"])
+    assert (result.corpus.schema.names, result.corpus.nested) == (["post", "post.body"], ("post.body",))
+    assert result["post.body"] == ["one", None, None, "two"]
+    assert read(tmp_path, ["post.body"], schema=result.corpus.schema).rows == result.rows
+    assert read(tmp_path, ["post.body"], select=["post.body"]).values == [
+        ("one",),
+        (None,),
+        (None,),
+        ("two",),
+    ]
+    with pytest.raises(SparkpoolError, match=r"no column 'post\.text'.*'post\.Body'"):
+        read(tmp_path, ["post.text"])
+
+
+def test_a_dotted_name_may_be_flat_in_some_files(read, save, tmp_path):
+    save("a.csv", "post.body\none\n")
+    save("b.jsonl", lines({"post": {"body": "two"}}))
+    assert read(tmp_path, ["post.body"])["post.body"] == ["one", "two"]
+
+
+def test_one_row_of_another_shape_does_not_hide_a_nested_field(read, save):
+    path = save("a.jsonl", lines({"post": {"body": "one"}}, {"post": "deleted"}, {"post": {"body": "two"}}))
+    result = read(path, ["post.body"], bad_rows="quarantine")
+    assert (result["post.body"], [bad.row for bad in result.bad]) == (["one", "two"], [2])
+
+
+def test_a_flat_dotted_key_may_stand_beside_its_prefix(read, save):
+    assert read(save("a.jsonl", lines({"post": 1, "post.body": "a"})), ["post.body"]).values == [(1, "a")]
+
+
+def test_a_key_first_seen_late_is_kept(read, save, shrink):
+    shrink(64, 256)
+    result = read(save("a.jsonl", lines(*[{"text": "a"}] * 200, {"text": "b", "late": [1]})), parallelism=2)
+    assert (result["late"], result.passes) == ([None] * 200 + [[1]], 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "expected"),
+    [
+        ([1, 2.5], pa.float64(), [1.0, 2.5]),
+        ([1, "a", True, {"b": []}], pa.string(), ["1", "a", "true", '{"b": []}']),
+        ([2**64 + 1, 3], pa.string(), ["18446744073709551617", "3"]),
+        ([2**62 + 1, None], pa.int64(), [2**62 + 1, None]),
+        ([None, None], pa.string(), [None, None]),
+        ([{}, {}], pa.string(), ["{}", "{}"]),
+        ([[], [None, "a"]], pa.list_(pa.string()), [[], [None, "a"]]),
+        ([["2024-01-31 10:00:00"]], pa.list_(pa.string()), [["2024-01-31 10:00:00"]]),
+    ],
+)
+def test_a_columns_type_holds_all_its_values(read, save, values, kind, expected):
+    result = read(save("a.jsonl", lines(*({"text": "a", "x": value} for value in values))))
+    assert (result.corpus.schema.field("x").type, result["x"]) == (kind, expected)
+
+
+BROKEN = [
+    b'{"text": "cut',
+    b'{"text": "a"} {"text": "b"}',
+    b"{'text': 'a'}",
+    b'{"text": "a",}',
+    b"null",
+    b'["a"]',
+    b'{"text": "\\ud83d"}',
+    b'{"text": "\\ude00"}',
+    b'{"text": "caf\xe9"}',
+    b'{"text": ' + b"[" * 100_000 + b"]" * 100_000 + b"}",
+]
+
+
+@pytest.mark.parametrize("line", BROKEN, ids=range(len(BROKEN)))
+def test_a_bad_line_fails_or_is_set_aside_alone(read, save, line):
+    path = save("a.jsonl", b'{"text": "a"}\n' + line + b'\n{"text": "c"}\n')
+    with pytest.raises(SparkpoolError, match=r"row 2 of a\.jsonl.*--bad-rows quarantine"):
+        read(path)
+    result = read(path, bad_rows="quarantine")
+    assert (result["text"], result.numbers, [bad.row for bad in result.bad]) == (["a", "c"], [1, 3], [2])
+    assert len(result.bad[0].content) <= 2000
+
+
+@pytest.mark.parametrize("missing", [1, 2, 5, 14, 15])
+def test_a_cut_off_array_is_refused(read, save, missing):
+    with pytest.raises(SparkpoolError, match="cut off"):
+        read(save("a.json", json.dumps([{"text": "a"}, {"text": "b"}])[:-missing]))
+
+
+def test_keys_that_are_data_are_refused(read, save):
+    with pytest.raises(SparkpoolError, match="different keys"):
+        read(save("a.json", json.dumps({"text": {str(row): "a" for row in range(20_000)}})))
+
+
+def test_a_pinned_schema_refuses_another_type(read, save, caplog):
+    pinned = pa.schema({"score": pa.float64(), "gone": pa.int64(), "text": pa.string()})
+    result = read(save("a.jsonl", lines({"Text": "a", "score": 1, "new": 2})), schema=pinned)
+    assert (result.corpus.schema, result.values) == (pinned, [(1.0, None, "a")])
+    assert "'new'" in caplog.text
+    with pytest.raises(SparkpoolError, match=r"'score' has the type string in a\.jsonl, but double"):
+        read(save("a.jsonl", lines({"text": "a", "score": "high"})), schema=pinned, bad_rows="quarantine")
+
+
+texts = st.text('ab "\\{}[],:\n\u2028é😀', max_size=45)
+rows = st.fixed_dictionaries(
+    {"text": texts},
+    optional={
+        "n": st.none() | st.integers(-(2**63), 2**63 - 1),
+        "tags": st.lists(st.none() | texts, max_size=3),
+        "post": st.fixed_dictionaries({"body": texts}),
+    },
+)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(rows, max_size=12),
+    st.sampled_from(["lines", "array", "indented"]),
+    st.booleans(),
+    st.tuples(st.integers(1, 200), st.integers(30, 400)),
+    st.integers(1, 4),
+)
+def test_reads_what_the_json_module_writes(read, save, shrink, rows, shape, escaped, size, cores):
+    shrink(*size)
+    if shape == "lines":
+        content = "\n".join(json.dumps(row, ensure_ascii=escaped) for row in rows)
+    else:
+        content = json.dumps(rows, ensure_ascii=escaped, indent=1 if shape == "indented" else None)
+    result = read(save("a.json", content), parallelism=cores)
+    names = result.corpus.schema.names
+    assert set(names) == {"text"}.union(*rows)
+    assert result.rows == [(*map(row.get, names), "a.json", number) for number, row in enumerate(rows, 1)]
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["a", "2024-01-31"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(anything, min_size=1, max_size=5))
+def test_values_of_any_shape_come_out_the_same_whatever_the_splitting(read, save, shrink, values):
+    path = save("a.jsonl", lines(*({"text": "a", "x": value} for value in values)))
+    shrink(1 << 20, 1 << 20)
+    whole = read(path)
+    shrink(8, 32)
+    cut = read(path, parallelism=2)
+    assert cut.numbers == list(range(1, len(values) + 1))
+    assert json.dumps(cut.rows, sort_keys=True) == json.dumps(whole.rows, sort_keys=True)
