@@ -1,0 +1,201 @@
+"""Fitting a model: gather the statistics through a runner, and fold them into one table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparkpool.encoding.encoder import Encoder, Scratch
+from sparkpool.encoding.lexicon import UNKNOWN
+from sparkpool.encoding.method import FitOptions
+from sparkpool.encoding.model import Model, fingerprint_of
+from sparkpool.encoding.passes import count_words, sum_text_squares
+from sparkpool.encoding.subwords import SubwordTokenizer
+from sparkpool.encoding.texts import TextJoin, as_texts, small_slices
+from sparkpool.encoding.tokenizer import Tokenizer
+from sparkpool.encoding.words import WordTokenizer
+from sparkpool.errors import SparkpoolError
+from sparkpool.progress import advance
+from sparkpool.runner import Batches, Runner
+from sparkpool.sources.counts import read_counts
+from sparkpool.sources.vectors import WordVectors, read_vectors
+from sparkpool.stats.blocks import SharedMatrix
+from sparkpool.stats.counts import WordCounts
+from sparkpool.stats.distributions import fit_gaussian, fit_generalized_gaussian
+from sparkpool.stats.transforms import fit_transform
+from sparkpool.store.location import storage_errors
+
+MIN_TEXTS_FOR_COMPONENTS = 20
+_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Corpus:
+    batches: Batches  # of text columns only
+    join: TextJoin = TextJoin()  # noqa: RUF009  (it is frozen)
+
+
+def fit_encoder(
+    vectors: str, options: FitOptions, runner: Runner, corpus: Corpus | None = None, counts: str | None = None
+) -> Encoder:
+    """With both a corpus and a `counts` file, word frequencies come from the file."""
+    reason = options.needs_corpus(has_counts=counts is not None)
+    if reason and corpus is None:
+        raise SparkpoolError(reason)
+    work, home = Scratch(), Scratch()
+    with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
+        fit = _Fit(read_vectors(vectors, work.path), options, runner, corpus, work.path)
+        model = fit.run(counts)
+        file = model.write_into(home.path)
+    manifest = {
+        "fingerprint": fingerprint_of(file),
+        "settings": asdict(options),
+        "width": model.width,
+        "table_rows": len(model.table),
+        "tokenizer": model.tokenizer.stored()[0],
+        "fitted": fit.facts,
+    }
+    return Encoder(file, manifest, scratch=home)
+
+
+class _Fit:
+    """Until the table is built, a word is known by its row in the source."""
+
+    def __init__(
+        self, vectors: WordVectors, options: FitOptions, runner: Runner, corpus: Corpus | None, work: Path
+    ) -> None:
+        self.vectors, self.options, self.runner, self.corpus, self.work = vectors, options, runner, corpus, work
+        self.matrix = np.load(vectors.matrix_file, mmap_mode="r").view(np.ndarray)
+        self.tokenizer: Tokenizer
+        if vectors.tokenizer_json is None:
+            self.tokenizer = WordTokenizer.build(vectors.words, vectors.rows, options.keep_case)
+        else:
+            self.tokenizer = SubwordTokenizer(vectors.tokenizer_json, vectors.rows)
+        rows, dimensions = self.matrix.shape
+        self.facts: dict[str, Any] = {"vectors": {**vectors.facts, "rows": rows, "dimensions": dimensions}}
+
+    def run(self, counts_file: str | None) -> Model:
+        options, method = self.options, self.options.parts
+        from_corpus = method.weighting == "idf" or options.corpus_words or (options.needs_frequencies and not counts_file)
+        counts = self._count_corpus() if from_corpus else None
+        occurrences = self._count_file(counts_file) if counts_file else counts.words if counts else None
+        frequencies = None if occurrences is None else occurrences / occurrences.sum()
+
+        weights = None
+        if method.weighting == "sif" and frequencies is not None:
+            weights = options.sif_a / (options.sif_a + frequencies)
+        elif method.weighting == "idf" and counts is not None:
+            weights = np.log((1 + counts.n_texts) / (1 + counts.texts)) + 1
+
+        row_of, exponents = self._fit_rows(frequencies)
+        kept = self._choose_rows(frequencies, counts)
+        new_rows = np.full(len(self.matrix), UNKNOWN, np.int32)
+        new_rows[kept] = np.arange(len(kept))
+        tokenizer = self.tokenizer.renumbered(new_rows)
+        table = self._build_table(kept, row_of, weights)
+        if exponents is not None:
+            fisher_weights = None if weights is None else weights[kept].astype(np.float32)
+            return Model(tokenizer, table, True, exponents.astype(np.float32), fisher_weights)
+        if options.remove_components:
+            self._remove_components(Model(tokenizer, table), options.remove_components)
+        return Model(tokenizer, table, options.normalize)
+
+    def _over_corpus(self, task: Callable[..., Any], model: Model, label: str) -> Any:
+        assert self.corpus is not None  # fit_encoder has checked
+        shared = self.runner.share(model.write_into(self.work))
+        return self.corpus.batches.fold(partial(task, shared, self.corpus.join), label)
+
+    def _count_corpus(self) -> WordCounts:
+        no_table = np.empty((len(self.matrix), 0), np.float32)
+        counts: WordCounts = self._over_corpus(count_words, Model(self.tokenizer, no_table), "Counting words")
+        known = int(counts.words.sum())
+        if not known:
+            raise SparkpoolError(
+                f"None of the {counts.n_tokens:,} tokens in the corpus's {counts.n_texts:,} texts has a vector. "
+                "Check --text, --where and that the vectors are for the corpus's language."
+            )
+        self.facts["corpus"] = {"texts": int(counts.n_texts), "tokens": int(counts.n_tokens), "known_tokens": known}
+        return counts
+
+    def _count_file(self, path: str) -> np.ndarray:
+        words, counts = read_counts(path)
+        parts = [self.tokenizer.tokenize(part) for part in small_slices(as_texts(words), 1 << 16)]
+        ids = np.concatenate([tokens.ids for tokens in parts])
+        each = np.repeat(counts, np.concatenate([np.diff(tokens.offsets) for tokens in parts]))
+        occurrences = np.bincount(ids[ids != UNKNOWN], each[ids != UNKNOWN], len(self.matrix))
+        if not occurrences.any():
+            raise SparkpoolError(f"No word counted in {path} has a vector. Check --counts and --vectors.")
+        return occurrences
+
+    def _fit_rows(self, frequencies: np.ndarray | None) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]:
+        """The map from word vectors to unweighted table rows, and a Fisher vector's exponents."""
+        options, method = self.options, self.options.parts
+        if method.transform is None and method.pooling == "mean":
+            return (lambda block: block), None
+        shared = SharedMatrix(self.runner, self.vectors.matrix_file)
+        transform = fit_transform(
+            method.transform,
+            shared,
+            dimensions=options.dimensions,
+            frequencies=frequencies if method.transform == "zipf" else None,
+            seed=options.seed,
+            ica_rounds=options.ica_rounds,
+        )
+        self.facts["transform"] = transform.facts
+        if method.pooling == "mean":
+            return transform.apply, None
+        fitted = (fit_gaussian if method.pooling == "gaussian-fv" else fit_generalized_gaussian)(shared, transform)
+        if method.pooling == "ggd-fv":
+            self.facts["shapes"] = fitted.shape.tolist()
+        return (lambda block: fitted.fisher_rows(transform.apply(block))), np.tile(1 / fitted.shape, 2)
+
+    def _choose_rows(self, frequencies: np.ndarray | None, counts: WordCounts | None) -> np.ndarray:
+        """The source rows that go into the table. Common words come first, and so share memory pages."""
+        rows = self.tokenizer.reachable_rows()
+        if self.options.corpus_words and counts is not None:
+            rows = rows[counts.words[rows] > 0]
+        if frequencies is not None:
+            rows = rows[np.argsort(-frequencies[rows], kind="stable")]
+        if not len(rows):
+            raise SparkpoolError("The vectors have no word that a text could hold. Check --vectors.")
+        return rows[: self.options.max_words]
+
+    def _build_table(
+        self, kept: np.ndarray, row_of: Callable[[np.ndarray], np.ndarray], weights: np.ndarray | None
+    ) -> np.ndarray:
+        """In blocks, on disk: a Fisher table may be larger than the driver's memory."""
+        width = row_of(self.matrix[:1]).shape[1]
+        with (self.work / "table.f32").open("wb") as file:
+            for block in _blocks(len(kept), "Building the table"):
+                rows = row_of(self.matrix[kept[block]])
+                if weights is not None:
+                    rows = rows * weights[kept[block], None].astype(rows.dtype)
+                file.write(rows.astype(np.float32, order="C", copy=False).data)
+        return np.memmap(self.work / "table.f32", np.float32, "r+", shape=(len(kept), width)).view(np.ndarray)
+
+    def _remove_components(self, model: Model, count: int) -> None:
+        if count >= model.width:
+            raise SparkpoolError(
+                f"Removing {count} components would leave nothing of {model.width} dimensions. "
+                f"Set --remove-components to {model.width - 1} or less."
+            )
+        moment = self._over_corpus(sum_text_squares, model, "Finding the common component")
+        needed = max(MIN_TEXTS_FOR_COMPONENTS, count + 1)
+        if moment.count < needed:
+            raise SparkpoolError(
+                f"The common component needs {needed} or more texts with a known word, and the corpus has "
+                f"{moment.count}. Give more texts, or pass --remove-components 0."
+            )
+        components = moment.top_components(count).astype(np.float32)
+        for block in _blocks(len(model.table), "Removing it from the table"):
+            model.table[block] -= np.dot(model.table[block] @ components.T, components)
+        self.facts["component_texts"] = int(moment.count)
+
+
+def _blocks(rows: int, label: str) -> Iterator[slice]:
+    for start in range(0, rows, _BLOCK_ROWS):
+        yield slice(start, start + _BLOCK_ROWS)
+        advance(label, min(start + _BLOCK_ROWS, rows), rows)

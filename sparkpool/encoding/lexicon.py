@@ -1,0 +1,170 @@
+"""A hash table from byte strings to numbers, held in two arrays so that it can be mapped from a file.
+
+A slot is two int64: the key's head (its first seven bytes and its length), then the value and the
+key's offset. The head settles most words with one memory access; longer keys are compared in full.
+The layout and the hash are part of the model format.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.compiled import compiled, inlined
+from sparkpool.encoding.intrinsics import load_eight, prefetch
+from sparkpool.encoding.texts import buffers_of
+
+UNKNOWN = -1
+PADDING = 8  # keys are read eight bytes at a time
+_END = 0xFF  # closes each key, and never occurs in UTF-8
+_HEAD = 7
+_MIX = 0x2545F4914F6CDD1D
+_AHEAD = 12
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Byte strings: `data[starts[i]:stops[i]]`. `data` ends with PADDING spare bytes."""
+
+    data: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def of(cls, strings: pa.Array) -> "Spans":
+        data, offsets = buffers_of(strings)
+        padded = np.concatenate([data, np.zeros(PADDING, np.uint8)])
+        return cls(padded, offsets[:-1].astype(np.int32), offsets[1:].astype(np.int32))
+
+    def take(self, chosen: np.ndarray) -> "Spans":
+        return Spans(self.data, self.starts[chosen], self.stops[chosen])
+
+    def strings(self) -> list[str]:
+        view = self.data.data
+        return [str(view[a:b], "utf-8", "replace") for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
+
+
+@inlined
+def _head_of(data: np.ndarray, start: int, length: int) -> int:
+    return load_eight(data, start) & ((1 << 8 * min(length, _HEAD)) - 1) | (min(length, 126) + 1) << 56
+
+
+@inlined
+def _home_of(data: np.ndarray, start: int, length: int, head: int) -> int:
+    mixed = head * _MIX
+    for at in range(_HEAD, length, _HEAD):
+        mixed = (mixed ^ mixed >> 32 ^ _head_of(data, start + at, length - at)) * _MIX
+    return (mixed ^ mixed >> 32) * _MIX >> 32
+
+
+@inlined
+def _probe(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, length: int, head: int, home: int) -> int:
+    """The slot that holds the key, or the empty one where it belongs."""
+    slot = home & (len(slots) - 1)
+    while slots[slot, 0] != 0:
+        if slots[slot, 0] == head:
+            if length <= _HEAD:
+                break
+            offset, at = slots[slot, 1] & 0xFFFFFFFF, _HEAD
+            while at < length and keys[offset + at] == data[start + at] and keys[offset + at] != _END:
+                at += 1
+            if at == length and keys[offset + at] == _END:
+                break
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@compiled
+def _look_up(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    count = len(starts)
+    values = np.empty(count, np.int32)
+    for i in range(count):  # hashing first lets the probes below be fetched ahead
+        length = stops[i] - starts[i]
+        values[i] = _home_of(data, starts[i], length, _head_of(data, starts[i], length)) & (len(slots) - 1)
+    for i in range(count):
+        prefetch(slots, 2 * values[min(i + _AHEAD, count - 1)])
+        length = stops[i] - starts[i]
+        slot = _probe(slots, keys, data, starts[i], length, _head_of(data, starts[i], length), values[i])
+        values[i] = slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
+    return values
+
+
+@compiled
+def _insert(
+    slots: np.ndarray,
+    keys: np.ndarray,
+    used: int,
+    data: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    values: np.ndarray,
+) -> tuple[int, np.ndarray]:
+    added = np.zeros(len(starts), np.bool_)
+    for i in range(len(starts)):
+        start, length = starts[i], stops[i] - starts[i]
+        head = _head_of(data, start, length)
+        slot = _probe(slots, keys, data, start, length, head, _home_of(data, start, length, head))
+        if slots[slot, 0] == 0:
+            slots[slot, 0] = head
+            slots[slot, 1] = np.int64(values[i]) << 32 | used
+            for at in range(length):
+                keys[used + at] = data[start + at]
+            keys[used + length] = _END
+            used += length + 1
+            added[i] = True
+    return used, added
+
+
+class Lexicon:
+    def __init__(self, slots: np.ndarray, keys: np.ndarray) -> None:
+        self.slots = slots  # int64 (a power of two, 2), at most half full
+        self.keys = keys  # uint8
+
+    @classmethod
+    def of(cls, keys: Spans, values: np.ndarray) -> "Lexicon":
+        """Of equal keys the first wins. Put common keys first: they get the shortest probes."""
+        growing = GrowingLexicon()
+        growing.insert(keys, values)
+        return cls(growing.slots, growing.keys[: growing.used])
+
+    def look_up(self, spans: Spans) -> np.ndarray:
+        """The int32 value of each span, or UNKNOWN."""
+        return _look_up(_frozen(self.slots), _frozen(self.keys), spans.data, spans.starts, spans.stops)
+
+    def entries(self) -> tuple[Spans, np.ndarray]:
+        """Keys and values, in the order of insertion."""
+        filled = self.slots[self.slots[:, 0] != 0, 1]
+        filled = filled[np.argsort(filled & 0xFFFFFFFF)]
+        data = np.concatenate([self.keys, np.zeros(PADDING, np.uint8)])
+        starts = (filled & 0xFFFFFFFF).astype(np.int32)
+        return Spans(data, starts, np.flatnonzero(data == _END).astype(np.int32)), (filled >> 32).astype(np.int32)
+
+
+class GrowingLexicon(Lexicon):
+    def __init__(self) -> None:
+        super().__init__(np.zeros((2, 2), np.int64), np.zeros(0, np.uint8))
+        self.count = 0
+        self.used = 0  # bytes of `keys`
+
+    def insert(self, keys: Spans, values: np.ndarray) -> np.ndarray:
+        """Add the keys that are not there yet, and return a mask of those."""
+        count, size = self.count + len(values), self.used + int((keys.stops - keys.starts).sum()) + len(values)
+        if size > len(self.keys):
+            self.keys = np.concatenate([self.keys, np.zeros(size, np.uint8)])
+        if 2 * count > len(self.slots):
+            old = self.entries()
+            self.slots = np.zeros((1 << (2 * count - 1).bit_length(), 2), np.int64)
+            self.count = self.used = 0
+            self.insert(*old)
+        self.used, added = _insert(
+            self.slots, self.keys, self.used, keys.data, keys.starts, keys.stops, values.astype(np.int32)
+        )
+        self.count += int(added.sum())
+        return added
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """Mapped arrays are read-only; making all so spares numba a second compilation."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

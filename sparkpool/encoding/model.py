@@ -1,0 +1,113 @@
+"""A model in memory, and the one file that holds it."""
+
+import hashlib
+import json
+import uuid
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.encoding import kernel, subwords, word_rule
+from sparkpool.encoding.subwords import SubwordTokenizer
+from sparkpool.encoding.texts import small_slices
+from sparkpool.encoding.tokenizer import Tokenizer
+from sparkpool.encoding.words import WordTokenizer
+
+_RESTORERS = {word_rule.RULE: WordTokenizer.restore, subwords.RULE: SubwordTokenizer.restore}
+
+
+@dataclass(frozen=True)
+class Pooled:
+    features: np.ndarray  # float32 (texts, width)
+    n_tokens: np.ndarray  # int32 (texts,)
+    n_known: np.ndarray  # int32 (texts,)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Without `exponents`, a sum is divided by the count of known tokens. With them it is a Fisher
+    vector: divided by the root of the summed `weights` (or of that count), then raised to them."""
+
+    tokenizer: Tokenizer
+    table: np.ndarray  # float32 (rows, width), with weights, transform and Fisher terms folded in
+    normalize: bool = False
+    exponents: np.ndarray | None = None  # float32 (width,)
+    weights: np.ndarray | None = None  # float32 (rows,)
+
+    @property
+    def width(self) -> int:
+        return self.table.shape[1]
+
+    def pool(self, texts: pa.Array) -> Pooled:
+        """Split, look up, add, finish. `texts` comes from `as_texts`."""
+        count = len(texts)
+        pooled = Pooled(np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32))
+        start = 0
+        for part in small_slices(texts, max_rows=4096):
+            rows = slice(start, start + len(part))
+            tokens, out = self.tokenizer.tokenize(part), pooled.features[rows]
+            known = kernel.add_rows(self.table, tokens, out)
+            if self.exponents is None:
+                kernel.divide_rows(out, known.astype(np.float64))
+            else:
+                mass = known if self.weights is None else kernel.sum_weights(self.weights, tokens.ids, tokens.offsets)
+                kernel.divide_rows(out, np.sqrt(mass))
+                kernel.raise_to_power(out, self.exponents)
+            if self.normalize:
+                kernel.scale_to_unit_length(out)
+            pooled.n_tokens[rows], pooled.n_known[rows] = np.diff(tokens.offsets), known
+            start = rows.stop
+        return pooled
+
+    def write(self, file: Path) -> None:
+        """An Arrow IPC file with one row, and a binary column for each array, so that all can be mapped."""
+        tokenizer, arrays = self.tokenizer.stored()
+        own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
+        arrays |= {name: array for name, array in own.items() if array is not None}
+        header = {
+            "tokenizer": tokenizer,
+            "normalize": self.normalize,
+            "arrays": {name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()},
+        }
+        columns = {name: _as_one_value(array) for name, array in arrays.items()}
+        batch = pa.RecordBatch.from_pydict(columns, metadata={"sparkpool": json.dumps(header)})
+        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    @classmethod
+    def map(cls, file: Path) -> "Model":
+        """Read-only, so all processes on a host share one physical copy."""
+        with pa.memory_map(str(file)) as source:
+            batch = pa.ipc.open_file(source).get_batch(0)
+        header = json.loads(batch.schema.metadata[b"sparkpool"])
+        arrays = {}
+        for name, layout in header["arrays"].items():
+            arrays[name] = np.frombuffer(batch[name][0].as_buffer(), layout["dtype"]).reshape(layout["shape"])
+            arrays[name].flags.writeable = False
+        tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
+        return cls(tokenizer, arrays["table"], header["normalize"], arrays.get("exponents"), arrays.get("weights"))
+
+    def write_into(self, folder: Path) -> Path:
+        file = folder / f"table-{uuid.uuid4().hex}.arrow"
+        self.write(file)
+        return file
+
+
+@lru_cache(maxsize=4)
+def mapped_model(file: Path) -> Model:
+    """For tasks: a worker maps each file once, and keeps its tokenizer's memo warm."""
+    return Model.map(file)
+
+
+def fingerprint_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _as_one_value(array: np.ndarray) -> pa.Array:
+    content = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    offsets = pa.py_buffer(np.array([0, content.size], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, content])

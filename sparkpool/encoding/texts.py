@@ -1,0 +1,101 @@
+"""Texts as Arrow arrays: taking them in, joining columns, and reaching their buffers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.errors import SparkpoolError
+
+
+def _is_string(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _is_string(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+
+
+def is_word_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_string(kind.value_type)
+
+
+def check_text_types(fields: Sequence[pa.Field]) -> None:
+    for field in fields:
+        if is_word_list(field.type) and len(fields) > 1:
+            raise SparkpoolError(f"The array column {field.name!r} cannot be joined to others. Give one --text.")
+        if not (_is_string(field.type) or is_word_list(field.type)):
+            raise SparkpoolError(
+                f"The column {field.name!r} holds {field.type}, not text. "
+                "Choose a column of strings, or of arrays of strings, with --text."
+            )
+
+
+def as_texts(texts: Any) -> pa.Array:
+    """Strings, or lists of words, from a sequence, a pandas or Polars column or an Arrow array."""
+    if isinstance(texts, str | bytes):
+        raise SparkpoolError("Expected a list of texts, and got one string. Write [text].")
+    if hasattr(texts, "columns") or isinstance(texts, dict):
+        raise SparkpoolError("Expected one column of texts, and got a table. Pass table['name'].")
+    if hasattr(texts, "to_arrow"):
+        texts = texts.to_arrow()
+    if not isinstance(texts, pa.Array | pa.ChunkedArray):
+        try:
+            texts = pa.array(texts if hasattr(texts, "dtype") else list(texts), from_pandas=True)
+        except (pa.ArrowException, UnicodeError, TypeError) as error:
+            raise SparkpoolError(f"Each text must be a string, a list of strings or None: {error}") from error
+    if texts.null_count == len(texts):  # pandas gives a column of nothing but gaps a float type
+        return pa.nulls(len(texts), pa.large_string())
+    if not (_is_string(texts.type) or is_word_list(texts.type)):
+        raise SparkpoolError(f"Each text must be a string, a list of strings or None, not {texts.type}.")
+    if is_word_list(texts.type):
+        texts = texts.cast(pa.large_list(pa.large_string()))
+    else:
+        texts = texts.cast(pa.large_string())
+    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+@dataclass(frozen=True)
+class TextJoin:
+    """Makes one text of a row's text columns: joined by a space, nulls skipped."""
+
+    escaped_newlines: bool = False
+
+    def __call__(self, columns: Sequence[Any]) -> pa.Array:
+        first, *rest = (as_texts(column) for column in columns)
+        space = pa.scalar(" ", pa.large_string())
+        if any(column.null_count for column in (first, *rest)):
+            for column in rest:
+                first = pc.coalesce(pc.binary_join_element_wise(first, column, space), first, column)
+        elif rest:
+            first = pc.binary_join_element_wise(first, *rest, space)
+        if self.escaped_newlines and not is_word_list(first.type):
+            first = pc.replace_substring(first, "\\n", "\n")
+        return first
+
+
+def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """UTF-8 bytes, and int64 offsets into them, of large strings. A null is empty."""
+    if strings.null_count:
+        strings = strings.fill_null("")  # a null may cover leftover bytes
+    _, offsets, data = strings.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8) if len(strings) else np.zeros(1, np.int64)
+    content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    content.flags.writeable = False  # one array type, so that numba compiles once
+    return content, bounds - bounds[0]
+
+
+def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 18) -> Iterator[pa.Array]:
+    """Runs of texts whose working arrays stay in the cache. A longer text comes alone."""
+    if is_word_list(texts.type):
+        sizes = pc.list_value_length(texts).fill_null(0).to_numpy() * 8
+    else:
+        sizes = pc.binary_length(texts).fill_null(0).to_numpy()
+    ends = np.cumsum(sizes)
+    start = 0
+    while start < len(texts):
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + max_bytes, side="right"))
+        stop = min(max(fitting, start + 1), start + max_rows)
+        yield texts.slice(start, stop - start)
+        start = stop

@@ -1,0 +1,139 @@
+"""The tokenizer of word tables: `word_rule` at the kernel's speed."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.compiled import compiled
+from sparkpool.encoding.intrinsics import load_eight
+from sparkpool.encoding.lexicon import UNKNOWN, Lexicon, Spans
+from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_punctuation
+from sparkpool.encoding.texts import is_word_list
+from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
+from sparkpool.encoding.word_rule import RULE, folded_form, normal_form, split_words
+
+
+@compiled
+def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray, ascii_only: bool) -> np.ndarray:
+    """The pieces that a plain look-up does not settle: unknown ones that the rule might still find, and
+    those with a non-ASCII character, which may be punctuation."""
+    found = np.empty(len(rows), np.int32)
+    count = 0
+    for i in range(len(rows)):
+        unsettled = False
+        if rows[i] == UNKNOWN:
+            for at in range(starts[i], stops[i]):
+                unsettled |= not (48 <= data[at] <= 57 or 97 <= data[at] <= 122)
+        elif not ascii_only:
+            for at in range(starts[i], stops[i], 7):
+                unsettled |= load_eight(data, at) & 0x80808080808080 & ((1 << 8 * min(stops[i] - at, 7)) - 1) != 0
+        found[count] = i
+        count += unsettled
+    return found[:count]
+
+
+def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
+    """`form` of each word. For ASCII, where it can only lower the case, Arrow does the work."""
+    special = pc.invert(pc.string_is_ascii(words))
+    spelled = pa.array([form(word) for word in words.filter(special).to_pylist()], words.type)
+    return pc.replace_with_mask(pc.ascii_lower(words) if form is folded_form else words, special, spelled)
+
+
+def _spans(words: list[str]) -> Spans:
+    return Spans.of(pa.array(words, pa.large_string()))
+
+
+class WordTokenizer(Tokenizer):
+    def __init__(self, lexicon: Lexicon, keep_case: bool) -> None:
+        super().__init__()
+        self._lexicon, self._keep_case = lexicon, keep_case
+        self._memo = PieceMemo(self._define)
+
+    @classmethod
+    def build(cls, words: pa.Array, rows: np.ndarray, keep_case: bool) -> Self:
+        """Where spellings meet in one key, the one already spelled so wins, and else the source's first."""
+        words, rows = words.filter(pa.array(rows != UNKNOWN)), rows[rows != UNKNOWN]
+        spellings = [_respell(words, form) for form in ((normal_form, folded_form) if keep_case else (folded_form,))]
+        changed = [pc.not_equal(spelled, words).to_numpy(zero_copy_only=False) for spelled in spellings]
+        rank = np.concatenate([2 * i + mask for i, mask in enumerate(changed)])
+        keys = Spans.of(pa.concat_arrays(spellings))
+        candidates = np.argsort(rank, kind="stable")
+        candidates = candidates[keys.stops[candidates] > keys.starts[candidates]]
+        winners = Lexicon.of(keys.take(candidates), candidates).entries()[1]
+        winners = winners[np.argsort(winners % len(words), kind="stable")]
+        return cls(Lexicon.of(keys.take(winners), rows[winners % len(words)]), keep_case)
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        return cls(Lexicon(arrays["slots"], arrays["keys"]), settings["keep_case"])
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {"slots": self._lexicon.slots, "keys": self._lexicon.keys}
+        return {"rule": RULE, "keep_case": self._keep_case}, arrays
+
+    def _tokenize_texts(self, texts: pa.Array) -> Tokens:
+        pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
+        codes = self._lexicon.look_up(pieces)
+        ascii_only = bool(pieces.data[: pieces.stops[-1] if len(codes) else 0].max(initial=0) < 128)
+        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, codes, ascii_only)
+        if not len(unsettled):
+            return Tokens(codes, firsts)
+        codes[unsettled] = self._memo.codes_of(pieces.take(unsettled))
+        return self._memo.expand(codes, firsts)
+
+    def _split(self, texts: list[str]) -> tuple[list[list[str]], dict[str, int]]:
+        """The rule's tokens of each text, and their rows.
+
+        Looking keys up one by one is slow. So the rule first runs as if it found nothing, which makes it
+        ask for every key that it could want, and those are looked up together.
+        """
+        rows: dict[str, int] = {}
+        asked: list[str] = []
+
+        def is_key(key: str) -> bool:
+            if key not in rows:
+                asked.append(key)
+            return rows.get(key, UNKNOWN) != UNKNOWN
+
+        while True:
+            tokens = [list(split_words(text, is_key, self._keep_case)) for text in texts]
+            asked += [token for found in tokens for token in found if token not in rows]
+            if not asked:
+                return tokens, rows
+            rows.update(zip(asked, self._lexicon.look_up(_spans(asked)).tolist(), strict=True))
+            asked.clear()
+
+    def _define(self, pieces: list[str]) -> Tokens:
+        tokens, rows = self._split(pieces)
+        return Tokens.of([[rows[token] for token in found] for found in tokens])
+
+    def _tokenize_words(self, words: pa.Array) -> Tokens:
+        present = words.is_valid().to_numpy(zero_copy_only=False)
+        distinct = words.drop_null().dictionary_encode()
+        rows = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, folded_form)))
+        if self._keep_case:
+            exact = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, normal_form)))
+            rows = np.where(exact != UNKNOWN, exact, rows)
+        return Tokens(rows[distinct.indices.to_numpy()], np.concatenate([[0], np.cumsum(present)]))
+
+    def unknown_words(self, texts: pa.Array) -> list[str]:
+        if is_word_list(texts.type):
+            words = texts.flatten().drop_null()
+            return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
+        tokens, rows = self._split(texts.drop_null().to_pylist())
+        return [token for found in tokens for token in found if rows[token] == UNKNOWN]
+
+    def vocabulary(self) -> tuple[list[str], np.ndarray]:
+        keys, rows = self._lexicon.entries()
+        return keys.strings(), rows
+
+    def reachable_rows(self) -> np.ndarray:
+        return first_occurrences(self._lexicon.entries()[1])
+
+    def renumbered(self, new_rows: np.ndarray) -> Self:
+        keys, rows = self._lexicon.entries()
+        kept = new_rows[rows] != UNKNOWN
+        return type(self)(Lexicon.of(keys.take(kept), new_rows[rows][kept]), self._keep_case)

@@ -1,0 +1,132 @@
+"""Reading a folder of features, with no Spark."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sparkpool.columns import FEATURES, find_column
+from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location, PathLike
+from sparkpool.store.manifest import Manifest, check_files, read_manifest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    """One Parquet file of a folder; small enough to send to a task."""
+
+    location: Location
+    rows: int
+
+    def batches(self, columns: Sequence[str], batch_rows: int = 8192) -> Iterator[pa.RecordBatch]:
+        with self.location.open() as file:
+            parquet = pq.ParquetFile(file, pre_buffer=False)
+            yield from parquet.iter_batches(batch_rows, columns=list(columns), use_threads=False)
+
+    def schema(self) -> pa.Schema:
+        with self.location.open() as file:
+            return pq.read_schema(file).remove_metadata()
+
+
+@dataclass(frozen=True)
+class FeatureFolder:
+    location: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: PathLike | Location) -> "FeatureFolder":
+        location = Location.of(path)
+        manifest = read_manifest(location, "features")
+        check_files(location, manifest)
+        return cls(location, manifest)
+
+    @property
+    def model_fingerprint(self) -> str:
+        return self.manifest["model"]["fingerprint"]
+
+    @property
+    def width(self) -> int:
+        return self.manifest["model"]["width"]
+
+    @property
+    def rows(self) -> int:
+        return self.manifest["counts"]["rows"]
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that trace a row to its source; none for a table that was encoded with no --id."""
+        return self.manifest["key_columns"]
+
+    @property
+    def files(self) -> list[FeatureFile]:
+        listed = self.manifest["files"]
+        return [FeatureFile(self.location / f["name"], f["rows"]) for f in listed if f["name"].endswith(".parquet")]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.files[0].schema()
+
+
+def as_matrix(features: pa.Array, width: int) -> np.ndarray:
+    """A column of features as float32 (rows, width), without a copy."""
+    return features.flatten().to_numpy().reshape(-1, width)
+
+
+def as_list_array(matrix: np.ndarray) -> pa.ListArray:
+    """float32 (rows, width) as a column of features, without a copy."""
+    rows, width = matrix.shape
+    offsets = pa.array(np.arange(rows + 1, dtype=np.int32) * width)
+    values = pa.array(matrix.reshape(-1))
+    return pa.ListArray.from_arrays(offsets, values, pa.list_(pa.field("element", values.type, nullable=False)))
+
+
+def read_features(
+    path: PathLike,
+    *,
+    columns: Sequence[str] | None = None,
+    filters: "pc.Expression | list[Any] | None" = None,
+) -> "tuple[np.ndarray, pd.DataFrame]":
+    """The features as float32 (rows, width), and the other columns, row for row.
+
+    `columns` chooses among the other columns. `filters` chooses rows as in `pandas.read_parquet`:
+    a pyarrow expression, or tuples such as `[("label", "==", "sport")]`.
+    """
+    folder = FeatureFolder.open(path)
+    others = [name for name in folder.schema.names if name != FEATURES]
+    if columns is not None:
+        named = [columns] if isinstance(columns, str) else columns
+        wanted = [find_column(name, others, "columns=") for name in named if name != FEATURES]
+    else:
+        wanted = others
+    condition = None if filters is None else pq.filters_to_expression(filters)
+    read = [*(wanted if condition is None else others), FEATURES]
+
+    matrix = np.empty((folder.rows, folder.width), np.float32)  # pages that stay unwritten cost nothing
+    tables, filled = [], 0
+    for file in folder.files:
+        for batch in file.batches(read):
+            table = _filtered(pa.Table.from_batches([batch]), condition)
+            for chunk in table[FEATURES].chunks:
+                matrix[filled : filled + len(chunk)] = as_matrix(chunk, folder.width)
+                filled += len(chunk)
+            tables.append(table.select(wanted).replace_schema_metadata())
+    tables = tables or [folder.schema.empty_table().select(wanted)]
+    frame = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+    return matrix[:filled], frame if wanted else frame.reindex(range(filled))
+
+
+def _filtered(table: pa.Table, condition: "pc.Expression | None") -> pa.Table:
+    try:
+        return table if condition is None else table.filter(condition)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        types = ", ".join(f"{field.name} ({field.type})" for field in table.schema if field.name != FEATURES)
+        cause = str(error).splitlines()[0]
+        raise SparkpoolError(f"Cannot apply the filter {condition}: {cause}. The columns are: {types}.") from error

@@ -1,0 +1,123 @@
+"""One writer to a folder at a time. A dead writer's lock frees itself."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+import uuid
+from contextlib import suppress
+from typing import Protocol
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location
+
+LEASE_SECONDS = 60.0
+
+
+class Lock(Protocol):
+    def check(self) -> None:
+        """Raise unless this job still holds the lock."""
+
+    def release(self) -> None: ...
+
+
+def acquire_lock(folder: Location) -> Lock:
+    file = folder.parent / f".{folder.name}.lock"
+    return _FileLock(file, folder) if folder.is_local else _Lease(file, folder)
+
+
+def _busy(folder: Location) -> SparkpoolError:
+    return SparkpoolError(f"Another job is writing to {folder}. Wait for it to end, or choose another folder.")
+
+
+class _FileLock:
+    def __init__(self, file: Location, folder: Location) -> None:
+        self._path, self._folder = file.path, folder
+        while True:
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(self._descriptor)
+                raise _busy(folder) from None
+            if self._held():
+                return
+            os.close(self._descriptor)  # the last holder removed the file while we were opening it
+
+    def _held(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._descriptor), os.stat(self._path))
+        except FileNotFoundError:
+            return False
+
+    def check(self) -> None:
+        if not self._held():
+            raise _busy(self._folder)
+
+    def release(self) -> None:
+        if self._held():
+            os.unlink(self._path)
+        os.close(self._descriptor)
+
+
+class _Lease:
+    """For storage with no locks: a file that names its owner, and expires unless it is renewed."""
+
+    def __init__(self, file: Location, folder: Location) -> None:
+        self._file, self._folder, self._owner = file, folder, uuid.uuid4().hex
+        self._wait_for_expiry()
+        self._renew()
+        time.sleep(LEASE_SECONDS / 200)  # of two jobs that started together, the later write wins
+        self.check()
+        self._stopped = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+        self._renewer.start()
+
+    def _read(self) -> dict | None:
+        for _ in range(3):
+            with suppress(FileNotFoundError, ValueError):  # Hadoop shows a file while it is being written
+                return json.loads(self._file.read_bytes())
+            if not self._file.exists():
+                break
+            time.sleep(LEASE_SECONDS / 200)
+        return None
+
+    def _wait_for_expiry(self) -> None:
+        """A lease that changes has a live owner. One that stands still is waited out."""
+        first = self._read()
+        if first is None:
+            return
+        deadline = min(first["expires"], time.time() + LEASE_SECONDS)
+        while time.time() < deadline:
+            time.sleep(LEASE_SECONDS / 60)
+            lease = self._read()
+            if lease is None:
+                return
+            if lease != first:
+                raise _busy(self._folder)
+
+    def _renew(self) -> None:
+        lease = {"owner": self._owner, "expires": time.time() + LEASE_SECONDS}
+        self._file.write_bytes(json.dumps(lease).encode())
+
+    def _held(self) -> bool:
+        return (self._read() or {}).get("owner") == self._owner
+
+    def _keep_renewing(self) -> None:
+        while not self._stopped.wait(LEASE_SECONDS / 12):
+            with suppress(OSError):  # the next round may get through; check() decides before a publish
+                if not self._held():
+                    return
+                self._renew()
+
+    def check(self) -> None:
+        if not self._held():
+            raise _busy(self._folder)
+
+    def release(self) -> None:
+        self._stopped.set()
+        self._renewer.join()
+        with suppress(OSError):  # it expires anyway
+            if self._held():
+                self._file.delete()

@@ -1,0 +1,192 @@
+"""Publishing a folder, so that readers find the old result, the new one or, briefly, none."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location, PathLike, storage_errors
+from sparkpool.store.lock import acquire_lock
+from sparkpool.store.manifest import (
+    MANIFEST,
+    SUCCESS,
+    Manifest,
+    check_files,
+    new_manifest,
+    read_manifest,
+    write_json,
+)
+
+# On an object store: the files that a publish is adding or retiring, so that a crash can be tidied up.
+_PENDING = "_pending.json"
+
+
+class Publisher:
+    """Holds the lock on a folder. Write files into `staging`, then call `publish`.
+
+    `existing` is the manifest of what the folder holds now, or None.
+    """
+
+    def __init__(self, folder: Location | PathLike, kind: str) -> None:
+        folder = Location.of(folder)
+        self.folder = Location.of(os.path.realpath(folder.path)) if folder.is_local else folder
+        self.kind = kind
+        if not self.folder.name:
+            raise SparkpoolError(f"Cannot write to the root {self.folder}. Name a folder inside it.")
+        # Siblings, because Polars and DuckDB would read a staging folder inside the output.
+        self.staging = self.folder.parent / f".{self.folder.name}.staging-{uuid.uuid4().hex}"
+        self._retired = self.folder.parent / f".{self.folder.name}.retired"
+        self.existing: Manifest | None = None
+
+    def __enter__(self) -> Self:
+        with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
+            self.folder.parent.make_folder()
+            self.lock = acquire_lock(self.folder)
+            stack.callback(self.lock.release)
+            self._recover()
+            self.existing = self._read_existing()
+            self.staging.make_folder()
+            stack.callback(self._discard_staging)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def is_up_to_date(self, recipe: dict[str, Any], overwrite: bool) -> bool:
+        """Whether the folder was made from `recipe`. If it was made from another, only `overwrite` goes on."""
+        if self.existing is None:
+            return False
+        if overwrite:
+            self._check_nothing_foreign()
+            return False
+        changed = changed_keys(self.existing, recipe)
+        if changed:
+            raise SparkpoolError(
+                f"{self.folder} already holds a result made with other {' and '.join(changed)}. "
+                "Pass --overwrite to replace it, or choose another folder."
+            )
+        check_files(self.folder, self.existing)
+        return True
+
+    def publish(self, manifest: Manifest, files: Sequence[dict[str, Any]]) -> Manifest:
+        """Make the staged `files` (each with a "name") the folder's content. Other staged files are dropped."""
+        with storage_errors(f"write to {self.folder}"):
+            manifest = new_manifest(self.kind, {**manifest, "files": keep_only(self.staging, files)})
+            self._check_nothing_foreign()
+            self.lock.check()
+            if self.folder.is_object_store:
+                self._switch_manifest(manifest)
+            else:
+                self._switch_folder(manifest)
+        self.existing = manifest
+        return manifest
+
+    def _switch_folder(self, manifest: Manifest) -> None:
+        write_json(self.staging / MANIFEST, manifest)
+        (self.staging / SUCCESS).write_bytes(b"")
+        if self.folder.exists():
+            self.folder.move_to(self._retired)
+        try:
+            self.staging.move_to(self.folder)
+        finally:
+            self._settle_retired()
+
+    def _switch_manifest(self, manifest: Manifest) -> None:
+        names = _names(manifest)
+        write_json(self.folder / _PENDING, sorted(names | _names(self.existing)))
+        for name in sorted(names):
+            (self.staging / name).move_to(self.folder / name)
+        self.lock.check()
+        write_json(self.folder / MANIFEST, manifest)
+        self._settle_pending()
+
+    def _recover(self) -> None:
+        """Finish or undo what a killed job left behind."""
+        if self.folder.is_object_store:
+            self._settle_pending()
+        else:
+            self._settle_retired()
+        abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
+        for sibling in self.folder.parent.children():
+            if abandoned.fullmatch(sibling.name):
+                with suppress(OSError):  # an orphaned task may still be writing there
+                    sibling.delete()
+
+    def _settle_retired(self) -> None:
+        if self._retired.exists() and not self.folder.exists():
+            self._retired.move_to(self.folder)
+        self._retired.delete()
+
+    def _settle_pending(self) -> None:
+        if not (self.folder / _PENDING).exists():
+            return
+        manifest = read_manifest(self.folder) if (self.folder / MANIFEST).exists() else None
+        for name in set(json.loads((self.folder / _PENDING).read_bytes())) - _names(manifest):
+            (self.folder / name).delete()
+        if manifest:
+            (self.folder / SUCCESS).write_bytes(b"")
+        (self.folder / _PENDING).delete()
+
+    def _read_existing(self) -> Manifest | None:
+        if self.folder.is_folder() and (self.folder / MANIFEST).exists():
+            return read_manifest(self.folder, self.kind)
+        if self.folder.files():
+            raise SparkpoolError(
+                f"{self.folder} exists and sparkpool did not write it, so it is left alone, "
+                "even with --overwrite. Choose a new or empty folder."
+            )
+        return None
+
+    def _check_nothing_foreign(self) -> None:
+        own = _names(self.existing) | {MANIFEST, SUCCESS}
+        for file in self.folder.files():
+            name = file.location.relative_to(self.folder)
+            if name not in own and not file.location.name.startswith("."):
+                raise SparkpoolError(
+                    f"Replacing {self.folder} would delete {name}, which is not part of that result. "
+                    "Move it out, or choose another folder."
+                )
+
+    def _discard_staging(self) -> None:
+        with suppress(OSError):  # a task that is being killed may still write there; the next start sweeps
+            self.staging.delete()
+
+
+def changed_keys(manifest: Manifest, recipe: dict[str, Any]) -> list[str]:
+    """Where `manifest` differs from `recipe`, as in "inputs" or "settings (method)"."""
+    changed = []
+    for key, wanted in json.loads(json.dumps(recipe)).items():
+        found = manifest.get(key)
+        if isinstance(found, dict) and isinstance(wanted, dict):
+            names = [name for name in wanted if found.get(name) != wanted[name]]
+            changed += [f"{key} ({', '.join(names)})"] if names else []
+        elif found != wanted:
+            changed.append(key)
+    return changed
+
+
+def keep_only(folder: Location, files: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Delete what failed or duplicate tasks left in `folder`, and return `files` with their sizes."""
+    wanted = {file["name"] for file in files}
+    sizes = {}
+    for stored in folder.files():
+        name = stored.location.relative_to(folder)
+        if name in wanted:
+            sizes[name] = stored.size
+        else:
+            stored.location.delete()
+    if lost := sorted(wanted - sizes.keys()):
+        raise SparkpoolError(
+            f"A task wrote {lost[0]}, but the driver cannot see it in {folder.parent}. "
+            "Choose an output that the driver and all executors share."
+        )
+    return [{**file, "size": sizes[file["name"]]} for file in files]
+
+
+def _names(manifest: Manifest | None) -> set[str]:
+    return {file["name"] for file in manifest["files"]} if manifest else set()
