@@ -67,7 +67,13 @@ class _Fit:
     def __init__(
         self, vectors: WordVectors, options: FitOptions, runner: Runner, corpus: Corpus | None, work: Path
     ) -> None:
-        self.vectors, self.options, self.runner, self.corpus, self.work = vectors, options, runner, corpus, work
+        self.vectors, self.options, self.runner, self.corpus, self.work = (
+            vectors,
+            options,
+            runner,
+            corpus,
+            work,
+        )
         self.matrix = np.load(vectors.matrix_file, mmap_mode="r").view(np.ndarray)
         self.tokenizer: Tokenizer
         if vectors.tokenizer_json is None:
@@ -79,7 +85,11 @@ class _Fit:
 
     def run(self, counts_file: str | None) -> Model:
         options, method = self.options, self.options.parts
-        from_corpus = method.weighting == "idf" or options.corpus_words or (options.needs_frequencies and not counts_file)
+        from_corpus = (
+            method.weighting == "idf"
+            or options.corpus_words
+            or (options.needs_frequencies and not counts_file)
+        )
         counts = self._count_corpus() if from_corpus else None
         occurrences = self._count_file(counts_file) if counts_file else counts.words if counts else None
         frequencies = None if occurrences is None else occurrences / occurrences.sum()
@@ -117,7 +127,11 @@ class _Fit:
                 f"None of the {counts.n_tokens:,} tokens in the corpus's {counts.n_texts:,} texts has a vector. "
                 "Check --text, --where and that the vectors are for the corpus's language."
             )
-        self.facts["corpus"] = {"texts": int(counts.n_texts), "tokens": int(counts.n_tokens), "known_tokens": known}
+        self.facts["corpus"] = {
+            "texts": int(counts.n_texts),
+            "tokens": int(counts.n_tokens),
+            "known_tokens": known,
+        }
         return counts
 
     def _count_file(self, path: str) -> np.ndarray:
@@ -130,7 +144,9 @@ class _Fit:
             raise SparkpoolError(f"No word counted in {path} has a vector. Check --counts and --vectors.")
         return occurrences
 
-    def _fit_rows(self, frequencies: np.ndarray | None) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]:
+    def _fit_rows(
+        self, frequencies: np.ndarray | None
+    ) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]:
         """The map from word vectors to unweighted table rows, and a Fisher vector's exponents."""
         options, method = self.options, self.options.parts
         if method.transform is None and method.pooling == "mean":
@@ -147,7 +163,9 @@ class _Fit:
         self.facts["transform"] = transform.facts
         if method.pooling == "mean":
             return transform.apply, None
-        fitted = (fit_gaussian if method.pooling == "gaussian-fv" else fit_generalized_gaussian)(shared, transform)
+        fitted = (fit_gaussian if method.pooling == "gaussian-fv" else fit_generalized_gaussian)(
+            shared, transform
+        )
         if method.pooling == "ggd-fv":
             self.facts["shapes"] = fitted.shape.tolist()
         return (lambda block: fitted.fisher_rows(transform.apply(block))), np.tile(1 / fitted.shape, 2)

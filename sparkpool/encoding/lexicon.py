@@ -41,7 +41,10 @@ class Spans:
 
     def strings(self) -> list[str]:
         view = self.data.data
-        return [str(view[a:b], "utf-8", "replace") for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)]
+        return [
+            str(view[a:b], "utf-8", "replace")
+            for a, b in zip(self.starts.tolist(), self.stops.tolist(), strict=True)
+        ]
 
 
 @inlined
@@ -58,7 +61,9 @@ def _home_of(data: np.ndarray, start: int, length: int, head: int) -> int:
 
 
 @inlined
-def _probe(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, length: int, head: int, home: int) -> int:
+def _probe(
+    slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, length: int, head: int, home: int
+) -> int:
     """The slot that holds the key, or the empty one where it belongs."""
     slot = home & (len(slots) - 1)
     while slots[slot, 0] != 0:
@@ -75,7 +80,9 @@ def _probe(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, le
 
 
 @compiled
-def _look_up(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+def _look_up(
+    slots: np.ndarray, keys: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> np.ndarray:
     count = len(starts)
     values = np.empty(count, np.int32)
     for i in range(count):  # hashing first lets the probes below be fetched ahead
@@ -137,7 +144,9 @@ class Lexicon:
         filled = filled[np.argsort(filled & 0xFFFFFFFF)]
         data = np.concatenate([self.keys, np.zeros(PADDING, np.uint8)])
         starts = (filled & 0xFFFFFFFF).astype(np.int32)
-        return Spans(data, starts, np.flatnonzero(data == _END).astype(np.int32)), (filled >> 32).astype(np.int32)
+        return Spans(data, starts, np.flatnonzero(data == _END).astype(np.int32)), (filled >> 32).astype(
+            np.int32
+        )
 
 
 class GrowingLexicon(Lexicon):
@@ -148,7 +157,10 @@ class GrowingLexicon(Lexicon):
 
     def insert(self, keys: Spans, values: np.ndarray) -> np.ndarray:
         """Add the keys that are not there yet, and return a mask of those."""
-        count, size = self.count + len(values), self.used + int((keys.stops - keys.starts).sum()) + len(values)
+        count, size = (
+            self.count + len(values),
+            self.used + int((keys.stops - keys.starts).sum()) + len(values),
+        )
         if size > len(self.keys):
             self.keys = np.concatenate([self.keys, np.zeros(size, np.uint8)])
         if 2 * count > len(self.slots):

@@ -26,7 +26,9 @@ class Method:
         known = WEIGHTINGS + TRANSFORMS + POOLINGS
         for part in parts:
             if part not in known:
-                raise SparkpoolError(f"The method has an unknown part {part!r}.{did_you_mean(part, known)} {_GRAMMAR}")
+                raise SparkpoolError(
+                    f"The method has an unknown part {part!r}.{did_you_mean(part, known)} {_GRAMMAR}"
+                )
         weighting, transform, pooling = (
             parts.pop(0) if parts and parts[0] in choices else None
             for choices in (WEIGHTINGS, TRANSFORMS, POOLINGS)
@@ -60,7 +62,9 @@ class FitOptions:
         method = Method.parse(self.method)
         object.__setattr__(self, "method", str(method))
         if self.remove_components is None:
-            object.__setattr__(self, "remove_components", int((method.weighting, method.pooling) == ("sif", "mean")))
+            object.__setattr__(
+                self, "remove_components", int((method.weighting, method.pooling) == ("sif", "mean"))
+            )
         lowest = {"dimensions": 1, "remove_components": 0, "max_words": 1, "ica_rounds": 1, "seed": 0}
         for name, bound in lowest.items():
             if (value := getattr(self, name)) is not None and value < bound:
@@ -68,7 +72,9 @@ class FitOptions:
         if not 0 < self.sif_a < float("inf"):
             raise SparkpoolError(f"--sif-a must be a number above 0, not {self.sif_a}.")
         if self.remove_components and method.pooling != "mean":
-            raise SparkpoolError(f"--remove-components is for the mean pooling only. Leave it out for {method}.")
+            raise SparkpoolError(
+                f"--remove-components is for the mean pooling only. Leave it out for {method}."
+            )
         if self.dimensions and method.transform in (None, "scale"):
             raise SparkpoolError(f"--dimensions needs pca, ica or zipf in the method, and {method} has none.")
 
@@ -88,7 +94,9 @@ class FitOptions:
             return "--corpus-words keeps the words of a corpus. Give one with --input or --table."
         if self.needs_frequencies and not has_counts:
             counts = "--counts FILE" + (" and --remove-components 0" if self.remove_components else "")
-            return f"{self.method} needs word frequencies. Give a corpus with --input or --table, or {counts}."
+            return (
+                f"{self.method} needs word frequencies. Give a corpus with --input or --table, or {counts}."
+            )
         if self.remove_components:
             return (
                 "The common component is fitted on texts. "

@@ -44,7 +44,9 @@ class Model:
     def pool(self, texts: pa.Array) -> Pooled:
         """Split, look up, add, finish. `texts` comes from `as_texts`."""
         count = len(texts)
-        pooled = Pooled(np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32))
+        pooled = Pooled(
+            np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32)
+        )
         start = 0
         for part in small_slices(texts, max_rows=4096):
             rows = slice(start, start + len(part))
@@ -53,7 +55,11 @@ class Model:
             if self.exponents is None:
                 kernel.divide_rows(out, known.astype(np.float64))
             else:
-                mass = known if self.weights is None else kernel.sum_weights(self.weights, tokens.ids, tokens.offsets)
+                mass = (
+                    known
+                    if self.weights is None
+                    else kernel.sum_weights(self.weights, tokens.ids, tokens.offsets)
+                )
                 kernel.divide_rows(out, np.sqrt(mass))
                 kernel.raise_to_power(out, self.exponents)
             if self.normalize:
@@ -70,7 +76,9 @@ class Model:
         header = {
             "tokenizer": tokenizer,
             "normalize": self.normalize,
-            "arrays": {name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()},
+            "arrays": {
+                name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()
+            },
         }
         columns = {name: _as_one_value(array) for name, array in arrays.items()}
         batch = pa.RecordBatch.from_pydict(columns, metadata={"sparkpool": json.dumps(header)})
@@ -88,7 +96,9 @@ class Model:
             arrays[name] = np.frombuffer(batch[name][0].as_buffer(), layout["dtype"]).reshape(layout["shape"])
             arrays[name].flags.writeable = False
         tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
-        return cls(tokenizer, arrays["table"], header["normalize"], arrays.get("exponents"), arrays.get("weights"))
+        return cls(
+            tokenizer, arrays["table"], header["normalize"], arrays.get("exponents"), arrays.get("weights")
+        )
 
     def write_into(self, folder: Path) -> Path:
         file = folder / f"table-{uuid.uuid4().hex}.arrow"

@@ -29,5 +29,7 @@ def sum_text_squares(shared: SharedFile, join: TextJoin, batches: Iterator[pa.Re
         for texts in small_slices(join(batch.columns), max_rows=2048, max_bytes=1 << 22):
             pooled = model.pool(texts)
             filled = pooled.n_known > 0
-            moment = moment.merge(SecondMoment.of(pooled.features if filled.all() else pooled.features[filled]))
+            moment = moment.merge(
+                SecondMoment.of(pooled.features if filled.all() else pooled.features[filled])
+            )
     return moment

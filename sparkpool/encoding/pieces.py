@@ -40,7 +40,9 @@ def _is_alphanumeric(byte: int) -> bool:
 
 
 @compiled
-def _mark_words(data: np.ndarray, offsets: np.ndarray, lower: bool, copy: np.ndarray, inside: np.ndarray) -> None:
+def _mark_words(
+    data: np.ndarray, offsets: np.ndarray, lower: bool, copy: np.ndarray, inside: np.ndarray
+) -> None:
     for i in range(len(data)):
         byte = data[i]
         copy[i] = byte | np.uint8(32) if lower & (np.uint8(byte - 65) < 26) else byte

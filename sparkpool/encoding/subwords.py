@@ -86,7 +86,9 @@ class SubwordTokenizer(Tokenizer):
     def unknown_words(self, texts: pa.Array) -> list[str]:
         strings = (texts.flatten() if is_word_list(texts.type) else texts).drop_null().to_pylist()
         unknown = []
-        for text, encoding in zip(strings, self._library.encode_batch(strings, add_special_tokens=False), strict=True):
+        for text, encoding in zip(
+            strings, self._library.encode_batch(strings, add_special_tokens=False), strict=True
+        ):
             for place in np.flatnonzero(self._rows_of(np.array(encoding.ids, np.int32)) == UNKNOWN):
                 unknown.append(text[slice(*encoding.token_to_chars(int(place)))])
         return unknown

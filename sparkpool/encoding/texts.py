@@ -18,13 +18,17 @@ def _is_string(kind: pa.DataType) -> bool:
 
 
 def is_word_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_string(kind.value_type)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_string(
+        kind.value_type
+    )
 
 
 def check_text_types(fields: Sequence[pa.Field]) -> None:
     for field in fields:
         if is_word_list(field.type) and len(fields) > 1:
-            raise SparkpoolError(f"The array column {field.name!r} cannot be joined to others. Give one --text.")
+            raise SparkpoolError(
+                f"The array column {field.name!r} cannot be joined to others. Give one --text."
+            )
         if not (_is_string(field.type) or is_word_list(field.type)):
             raise SparkpoolError(
                 f"The column {field.name!r} holds {field.type}, not text. "
@@ -80,7 +84,11 @@ def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     if strings.null_count:
         strings = strings.fill_null("")  # a null may cover leftover bytes
     _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8) if len(strings) else np.zeros(1, np.int64)
+    bounds = (
+        np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
+        if len(strings)
+        else np.zeros(1, np.int64)
+    )
     content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
     content.flags.writeable = False  # one array type, so that numba compiles once
     return content, bounds - bounds[0]

@@ -17,7 +17,9 @@ from sparkpool.encoding.word_rule import RULE, folded_form, normal_form, split_w
 
 
 @compiled
-def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray, ascii_only: bool) -> np.ndarray:
+def _unsettled(
+    data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray, ascii_only: bool
+) -> np.ndarray:
     """The pieces that a plain look-up does not settle: unknown ones that the rule might still find, and
     those with a non-ASCII character, which may be punctuation."""
     found = np.empty(len(rows), np.int32)
@@ -29,7 +31,9 @@ def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np
                 unsettled |= not (48 <= data[at] <= 57 or 97 <= data[at] <= 122)
         elif not ascii_only:
             for at in range(starts[i], stops[i], 7):
-                unsettled |= load_eight(data, at) & 0x80808080808080 & ((1 << 8 * min(stops[i] - at, 7)) - 1) != 0
+                unsettled |= (
+                    load_eight(data, at) & 0x80808080808080 & ((1 << 8 * min(stops[i] - at, 7)) - 1) != 0
+                )
         found[count] = i
         count += unsettled
     return found[:count]
@@ -56,7 +60,9 @@ class WordTokenizer(Tokenizer):
     def build(cls, words: pa.Array, rows: np.ndarray, keep_case: bool) -> Self:
         """Where spellings meet in one key, the one already spelled so wins, and else the source's first."""
         words, rows = words.filter(pa.array(rows != UNKNOWN)), rows[rows != UNKNOWN]
-        spellings = [_respell(words, form) for form in ((normal_form, folded_form) if keep_case else (folded_form,))]
+        spellings = [
+            _respell(words, form) for form in ((normal_form, folded_form) if keep_case else (folded_form,))
+        ]
         changed = [pc.not_equal(spelled, words).to_numpy(zero_copy_only=False) for spelled in spellings]
         rank = np.concatenate([2 * i + mask for i, mask in enumerate(changed)])
         keys = Spans.of(pa.concat_arrays(spellings))

@@ -1,0 +1,92 @@
+"""Passes over a matrix of word vectors that every task maps from one file."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Generic
+
+import numpy as np
+
+from sparkpool.runner import Runner, SharedFile, State, merge_all
+from sparkpool.stats.moments import Moments
+
+_BLOCK_ROWS = 2048
+_MAX_LEAVES = 256
+
+
+@dataclass(frozen=True)
+class _Tree(Generic[State]):
+    """States that merge in one fixed order, whatever the parts and the order in which they arrive.
+
+    Sums then agree to the last bit, so ICA, which magnifies rounding, gives one result on any number
+    of cores. Node n of a binary tree has the children 2n and 2n + 1, and the root is 1.
+    """
+
+    nodes: dict[int, State]
+
+    def merge(self, other: "_Tree[State]") -> "_Tree[State]":
+        nodes = dict(self.nodes)
+        for node, state in other.nodes.items():
+            while (sibling := nodes.pop(node ^ 1, None)) is not None:
+                node, state = node // 2, sibling.merge(state) if node % 2 else state.merge(sibling)
+            nodes[node] = state
+        return _Tree(nodes)
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    node: int
+    rows: slice
+    weights: np.ndarray | None
+
+    def blocks(self, matrix: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        vectors = matrix[self.rows]
+        for start in range(0, max(len(vectors), 1), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            arrays = (vectors[block],) if self.weights is None else (vectors[block], self.weights[block])
+            known = arrays[0][:, 0] != 0  # which settles nearly every row
+            known[~known] = arrays[0][~known].any(axis=1)
+            yield arrays if known.all() else tuple(array[known] for array in arrays)
+
+
+def _fold_leaves(shared: SharedFile, summarize: Callable[..., State], leaves: list[_Leaf]) -> _Tree[State]:
+    matrix = np.load(shared.path(), mmap_mode="r").view(np.ndarray)
+    return merge_all(
+        _Tree({leaf.node: merge_all(summarize(*block) for block in leaf.blocks(matrix))}) for leaf in leaves
+    )
+
+
+def _cut(length: int, count: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
+
+
+class SharedMatrix:
+    """A float32 .npy file of word vectors. Rows of zeros are unknown words, and no pass sees them."""
+
+    def __init__(self, runner: Runner, npy_file: Path) -> None:
+        self._runner, self._file = runner, npy_file
+        self.shape: tuple[int, int] = np.load(npy_file, mmap_mode="r").shape
+
+    @cached_property
+    def _shared(self) -> SharedFile:
+        return self._runner.share(self._file)
+
+    def fold(
+        self, summarize: Callable[..., State], label: str = "", weights: np.ndarray | None = None
+    ) -> State:
+        """Merge `summarize(vectors)`, or `summarize(vectors, weights)`, over blocks, which may be empty."""
+        count = min(1 << (self.shape[0] // _BLOCK_ROWS).bit_length(), _MAX_LEAVES)
+        leaves = [
+            _Leaf(count + i, rows, None if weights is None else weights[rows])
+            for i, rows in enumerate(_cut(self.shape[0], count))
+        ]
+        parts = [leaves[run] for run in _cut(count, min(self._runner.parallelism, count))]
+        tree: _Tree[Any] = self._runner.fold(parts, partial(_fold_leaves, self._shared, summarize), label)
+        return tree.nodes[1]
+
+    @cached_property
+    def moments(self) -> Moments:
+        """With each vector counted once."""
+        return self.fold(Moments.of, "Measuring the vectors")

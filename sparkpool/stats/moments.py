@@ -1,0 +1,75 @@
+"""Means, covariances and principal axes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A variance below these shares of the largest one, or of the squared mean, is rounding in float32 vectors.
+_NOISE_OF_SPREAD = 1e-12
+_NOISE_OF_MEAN = 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Arrays that merge by addition."""
+
+    arrays: tuple[np.ndarray, ...]
+
+    def merge(self, other: "Sums") -> "Sums":
+        return Sums(tuple(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Centred as they are gathered, so that a large mean costs no digits."""
+
+    weight: float  # the number of rows, unless they are weighted
+    mean: np.ndarray  # (dim,)
+    scatter: np.ndarray  # (dim, dim): the sum of weight * outer(x - mean, x - mean)
+
+    @classmethod
+    def of(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
+        weight, dim = float(len(rows) if weights is None else weights.sum()), rows.shape[1]
+        if not weight:
+            return cls(0.0, np.zeros(dim), np.zeros((dim, dim)))
+        centred = rows.astype(np.float64)
+        mean = np.average(centred, axis=0, weights=weights)
+        centred -= mean
+        if weights is not None:
+            centred *= np.sqrt(weights)[:, None]
+        return cls(weight, mean, centred.T @ centred)
+
+    def merge(self, other: "Moments") -> "Moments":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        between = self.weight * share * np.outer(gap, gap)
+        return Moments(weight, self.mean + share * gap, self.scatter + other.scatter + between)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """The maximum-likelihood one: divided by n, not n - 1."""
+        return self.scatter / (self.weight or 1)
+
+    def varying_coordinates(self) -> np.ndarray:
+        """A mask of the coordinates that are not constant."""
+        return np.diag(self.covariance) > _NOISE_OF_MEAN * self.mean**2
+
+    def principal_axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Variances, largest first, and their axes as columns. Directions with no variance are left out."""
+        variances, axes = eigenvectors(self.covariance)
+        real = variances > _NOISE_OF_SPREAD * variances[0] + _NOISE_OF_MEAN * (self.mean**2 @ axes**2)
+        return variances[real], axes[:, real]
+
+
+def eigenvectors(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues, largest first, and their vectors as columns with fixed signs."""
+    values, vectors = np.linalg.eigh(symmetric)
+    return values[::-1], with_fixed_signs(vectors[:, ::-1])
+
+
+def with_fixed_signs(columns: np.ndarray) -> np.ndarray:
+    """Each column turned so that its entry of largest size is positive."""
+    largest = columns[np.abs(columns).argmax(axis=0), np.arange(columns.shape[1])]
+    return columns * np.sign(largest)

@@ -1,0 +1,97 @@
+"""The affine maps of word vectors: scale, pca, ica and zipf."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.stats.blocks import SharedMatrix
+from sparkpool.stats.ica import find_rotation
+from sparkpool.stats.moments import Moments, with_fixed_signs
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """x becomes (x - centre) @ matrix."""
+
+    centre: np.ndarray  # (dim,)
+    matrix: np.ndarray | None = None  # (dim, dimensions); None stands for the identity
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.centre) if self.matrix is None else self.matrix.shape[1]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"dimensions": self.dimensions, **self.details}
+
+    def apply(self, block: np.ndarray) -> np.ndarray:
+        """float64 (rows, dimensions)."""
+        centred = block - self.centre
+        return centred if self.matrix is None else centred @ self.matrix
+
+    def moments_after(self, moments: Moments) -> Moments:
+        scatter = moments.scatter if self.matrix is None else self.matrix.T @ moments.scatter @ self.matrix
+        return Moments(moments.weight, self.apply(moments.mean), scatter)
+
+
+def fit_transform(
+    kind: str | None,
+    matrix: SharedMatrix,
+    *,
+    dimensions: int | None = None,
+    frequencies: np.ndarray | None = None,
+    seed: int = 0,
+    ica_rounds: int = 100,
+    ica_tolerance: float = 1e-4,
+) -> Transform:
+    """`frequencies`, one for each row, are for zipf. docs/methods.md gives the rules for signs and order."""
+    dim = matrix.shape[1]
+    if kind is None:
+        return Transform(np.zeros(dim))
+    if dimensions and dimensions > dim:
+        raise SparkpoolError(
+            f"Cannot keep {dimensions} dimensions: the vectors have {dim}. Set --dimensions to {dim} or fewer."
+        )
+    moments = (
+        matrix.fold(Moments.of, "Weighing the vectors", frequencies) if kind == "zipf" else matrix.moments
+    )
+    if kind == "scale":
+        varying = moments.varying_coordinates()
+        _check_directions(kind, int(varying.sum()), dim)
+        return Transform(
+            moments.mean, np.eye(dim)[:, varying] / np.sqrt(np.diag(moments.covariance)[varying])
+        )
+
+    variances, axes = moments.principal_axes()
+    _check_directions(kind, len(variances), dimensions or dim)
+    details = {"variance_kept": float(variances[:dimensions].sum() / variances.sum())}
+    variances, axes = variances[:dimensions], axes[:, :dimensions]
+    if kind == "pca":
+        return Transform(moments.mean, np.ascontiguousarray(axes), details)
+    whitening = axes / np.sqrt(variances)
+    if kind == "zipf":
+        return Transform(moments.mean, whitening, details)
+
+    rotation = find_rotation(matrix, whitening, seed, ica_rounds, ica_tolerance)
+    converged = rotation.change < ica_tolerance
+    if not converged:
+        log.warning(
+            f"ICA had not settled after {rotation.rounds} rounds: the last one still moved an axis by "
+            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. That is usual on real tables, and the "
+            "model can be used. --ica-rounds allows more."
+        )
+    order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")  # by the variance a source explains
+    details |= {"rounds": rotation.rounds, "last_change": rotation.change, "converged": converged}
+    return Transform(moments.mean, with_fixed_signs(whitening @ rotation.matrix[:, order]), details)
+
+
+def _check_directions(kind: str, found: int, wanted: int) -> None:
+    vectors = "The vectors of the counted words" if kind == "zipf" else "The vectors"
+    if not found:
+        raise SparkpoolError(f"{vectors} are all the same, so {kind} cannot be fitted. Give more words.")
+    if found < wanted:
+        log.warning(f"{vectors} vary in only {found} directions, so {kind} keeps {found}, not {wanted}.")
