@@ -88,7 +88,7 @@ class Encoder:
         return self.manifest["fingerprint"]
 
     def word_rows(self) -> tuple[list[str], np.ndarray]:
-        """The known spellings, commonest first if the source was sorted so, and their rows in `model.table`."""
+        """The known spellings, in the source's order, and their rows in `model.table`."""
         return self.model.tokenizer.vocabulary()
 
     def __repr__(self) -> str:

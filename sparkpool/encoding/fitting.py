@@ -1,6 +1,8 @@
 """Fitting a model: gather the statistics through a runner, and fold them into one table."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -21,21 +23,36 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.progress import advance
 from sparkpool.runner import Batches, Runner
 from sparkpool.sources.counts import read_counts
-from sparkpool.sources.vectors import WordVectors, read_vectors
+from sparkpool.sources.vectors import read_vectors
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.counts import WordCounts
 from sparkpool.stats.distributions import fit_gaussian, fit_generalized_gaussian
-from sparkpool.stats.transforms import fit_transform
+from sparkpool.stats.transforms import Transform, fit_transform
 from sparkpool.store.location import storage_errors
 
 MIN_TEXTS_FOR_COMPONENTS = 20
 _BLOCK_ROWS = 1024
+
+_transforms: ContextVar[dict[tuple[Any, ...], Transform]] = ContextVar("transforms")
 
 
 @dataclass(frozen=True)
 class Corpus:
     batches: Batches  # of text columns only
     join: TextJoin = TextJoin()  # noqa: RUF009  (it is frozen)
+
+
+@contextmanager
+def sharing_transforms() -> Iterator[None]:
+    """Within this, fits of the same vectors run ICA, or another transform, only once.
+
+    Vectors are known by their name, so their files must not change meanwhile.
+    """
+    token = _transforms.set(_transforms.get({}))
+    try:
+        yield
+    finally:
+        _transforms.reset(token)
 
 
 def fit_encoder(
@@ -47,7 +64,7 @@ def fit_encoder(
         raise SparkpoolError(reason)
     work, home = Scratch(), Scratch()
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
-        fit = _Fit(read_vectors(vectors, work.path), options, runner, corpus, work.path)
+        fit = _Fit(vectors, options, runner, corpus, work.path)
         model = fit.run(counts)
         file = model.write_into(home.path)
     manifest = {
@@ -65,8 +82,10 @@ class _Fit:
     """Until the table is built, a word is known by its row in the source."""
 
     def __init__(
-        self, vectors: WordVectors, options: FitOptions, runner: Runner, corpus: Corpus | None, work: Path
+        self, source: str, options: FitOptions, runner: Runner, corpus: Corpus | None, work: Path
     ) -> None:
+        vectors = read_vectors(source, work)
+        self.source = source
         self.vectors, self.options, self.runner, self.corpus, self.work = (
             vectors,
             options,
@@ -124,8 +143,8 @@ class _Fit:
         known = int(counts.words.sum())
         if not known:
             raise SparkpoolError(
-                f"None of the {counts.n_tokens:,} tokens in the corpus's {counts.n_texts:,} texts has a vector. "
-                "Check --text, --where and that the vectors are for the corpus's language."
+                f"None of the {counts.n_tokens:,} tokens in the corpus's {counts.n_texts:,} texts "
+                "has a vector. Check --text, --where and that the vectors are for the corpus's language."
             )
         self.facts["corpus"] = {
             "texts": int(counts.n_texts),
@@ -148,18 +167,11 @@ class _Fit:
         self, frequencies: np.ndarray | None
     ) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray | None]:
         """The map from word vectors to unweighted table rows, and a Fisher vector's exponents."""
-        options, method = self.options, self.options.parts
+        method = self.options.parts
         if method.transform is None and method.pooling == "mean":
             return (lambda block: block), None
         shared = SharedMatrix(self.runner, self.vectors.matrix_file)
-        transform = fit_transform(
-            method.transform,
-            shared,
-            dimensions=options.dimensions,
-            frequencies=frequencies if method.transform == "zipf" else None,
-            seed=options.seed,
-            ica_rounds=options.ica_rounds,
-        )
+        transform = self._fit_transform(shared, frequencies)
         self.facts["transform"] = transform.facts
         if method.pooling == "mean":
             return transform.apply, None
@@ -169,6 +181,18 @@ class _Fit:
         if method.pooling == "ggd-fv":
             self.facts["shapes"] = fitted.shape.tolist()
         return (lambda block: fitted.fisher_rows(transform.apply(block))), np.tile(1 / fitted.shape, 2)
+
+    def _fit_transform(self, shared: SharedMatrix, frequencies: np.ndarray | None) -> Transform:
+        options, kind = self.options, self.options.parts.transform
+        if kind == "zipf":  # never shared: it depends on the corpus too
+            return fit_transform(kind, shared, dimensions=options.dimensions, frequencies=frequencies)
+        fitted = _transforms.get({})
+        key = (self.source, kind, options.dimensions, options.seed, options.ica_rounds)
+        if key not in fitted:
+            fitted[key] = fit_transform(
+                kind, shared, dimensions=options.dimensions, seed=options.seed, ica_rounds=options.ica_rounds
+            )
+        return fitted[key]
 
     def _choose_rows(self, frequencies: np.ndarray | None, counts: WordCounts | None) -> np.ndarray:
         """The source rows that go into the table. Common words come first, and so share memory pages."""

@@ -60,7 +60,7 @@ def _add_rows(table: np.ndarray, rows: np.ndarray, firsts: np.ndarray, out: np.n
 
 
 def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
-    """Write the sum of each text's rows to `out`, float32 (texts, width); return its count of known tokens."""
+    """Write the sum of each text's rows to `out`, float32 (texts, width); return how many it has."""
     rows, firsts = _drop_unknown(tokens.ids, tokens.offsets)
     _add_rows(table, rows, firsts, out)
     return np.diff(firsts)
@@ -101,7 +101,10 @@ def scale_to_unit_length(out: np.ndarray) -> None:
 
 
 def raise_to_power(out: np.ndarray, exponents: np.ndarray) -> None:
-    """f becomes sign(f) |f|^exponent, by column. NumPy's log and exp are vectorised on every CPU; its power is not."""
+    """f becomes sign(f) |f|^exponent, by column.
+
+    NumPy's log and exp are vectorised on every CPU; its power is not.
+    """
     for start in range(0, len(out), 64):  # a block stays in the cache through all the passes
         block = out[start : start + 64]
         size = np.abs(block)

@@ -29,7 +29,7 @@ def _fill(values: np.ndarray, location: np.ndarray, unit: np.ndarray, histograms
 
 
 def histograms_of(transform: Transform, location: np.ndarray, unit: np.ndarray, vectors: np.ndarray) -> Sums:
-    """One array (dimensions, bins, 3): the sums of 1, z and z^2, where z = (transformed - location) / unit."""
+    """(dimensions, bins, 3): the sums of 1, z and z^2, where z = (transformed - location) / unit."""
     histograms = np.zeros((transform.dimensions, 2 * _BINS_A_SIDE, 3))
     _fill(transform.apply(vectors), np.ascontiguousarray(location), unit, histograms)
     return Sums((histograms,))

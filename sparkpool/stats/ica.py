@@ -37,7 +37,7 @@ def _nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
 def find_rotation(
     matrix: SharedMatrix, whitening: np.ndarray, seed: int, max_rounds: int, tolerance: float
 ) -> Rotation:
-    """`whitening` is (dim, k). It is folded into each round's matrix, so whitened vectors are never stored."""
+    """`whitening` is (dim, k). It is folded into each round, so whitened vectors are never stored."""
     count, centre, size = matrix.moments.weight, matrix.moments.mean.astype(np.float32), whitening.shape[1]
     rotation = _nearest_orthogonal(np.random.default_rng(seed).standard_normal((size, size)))
     for done in range(1, max_rounds + 1):

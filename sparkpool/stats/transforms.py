@@ -54,7 +54,8 @@ def fit_transform(
         return Transform(np.zeros(dim))
     if dimensions and dimensions > dim:
         raise SparkpoolError(
-            f"Cannot keep {dimensions} dimensions: the vectors have {dim}. Set --dimensions to {dim} or fewer."
+            f"Cannot keep {dimensions} dimensions: the vectors have {dim}. "
+            f"Set --dimensions to {dim} or fewer."
         )
     moments = (
         matrix.fold(Moments.of, "Weighing the vectors", frequencies) if kind == "zipf" else matrix.moments
@@ -81,8 +82,8 @@ def fit_transform(
     if not converged:
         log.warning(
             f"ICA had not settled after {rotation.rounds} rounds: the last one still moved an axis by "
-            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. That is usual on real tables, and the "
-            "model can be used. --ica-rounds allows more."
+            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. That is usual on real tables, "
+            "and the model can be used. --ica-rounds allows more."
         )
     order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")  # by the variance a source explains
     details |= {"rounds": rotation.rounds, "last_change": rotation.change, "converged": converged}
