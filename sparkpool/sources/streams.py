@@ -1,0 +1,71 @@
+"""Reading a vector or counts file from start to end, in bounded pieces."""
+
+import codecs
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import pyarrow as pa
+
+from sparkpool.errors import SparkpoolError
+
+BLOCK_BYTES = 1 << 22
+MAX_LINE_BYTES = 1 << 20
+_CODECS = {b"\x1f\x8b\x08": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+
+
+class Unreadable(Exception):
+    """What is wrong with the file being read, and the way out. `reading` adds the file's name."""
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """`what` completes "Cannot read ..."."""
+    try:
+        yield
+    except Unreadable as error:
+        raise SparkpoolError(f"Cannot read {what}. {error}") from error
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+        detail = str(error).strip().rstrip(".")[:300]
+        raise SparkpoolError(
+            f"Cannot read {what}: {detail}. If the file is cut off or damaged, fetch it again; "
+            "else check permissions and the free space in TMPDIR."
+        ) from error
+
+
+def excerpt(line: bytes) -> str:
+    return repr(line[:60].decode(errors="replace") + "..." * (len(line) > 60))
+
+
+def decompressed(file: pa.NativeFile) -> pa.NativeFile:
+    magic = file.read(8)
+    file.seek(0)
+    codec = next((name for start, name in _CODECS.items() if magic.startswith(start)), None)
+    return pa.CompressedInputStream(pa.BufferedInputStream(file, 1 << 20), codec) if codec else file
+
+
+def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    """The stream's bytes, less a byte-order mark."""
+    block = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Unreadable("It is UTF-16 text. Save it as UTF-8.")
+    while block:
+        yield block
+        block = stream.read(BLOCK_BYTES)
+
+
+def line_blocks(blocks: Iterator[bytes], first: int = 1) -> Iterator[tuple[int, list[bytes]]]:
+    """Whole lines, each block of them with the number of its first."""
+    rest = b""
+    for block in blocks:
+        *lines, rest = (rest + block).split(b"\n")
+        yield first, lines
+        first += len(lines)
+        if len(rest) > MAX_LINE_BYTES:
+            raise Unreadable(
+                f"Line {first:,} is longer than the limit of {MAX_LINE_BYTES:,} bytes: {excerpt(rest)}. "
+                "Give one word a line."
+            )
+    yield first, [rest]
