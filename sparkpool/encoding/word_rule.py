@@ -20,8 +20,12 @@ def normal_form(word: str) -> str:
 
 
 def folded_form(word: str) -> str:
-    # Lower-casing the Turkish dotted capital I leaves a combining dot that no table has.
-    return normal_form(word).lower().replace("i\u0307", "i")
+    if word.isascii():
+        return word.lower()
+    # Taken apart first, so that it makes no difference whether ASCII letters were lowered before.
+    lowered = unicodedata.normalize("NFKD", word).lower()
+    # The Turkish dotted capital I leaves a combining dot that no table has.
+    return normal_form(lowered.replace("i\u0307", "i"))
 
 
 def split_words(text: str, is_key: Callable[[str], bool], keep_case: bool) -> Iterator[str]:

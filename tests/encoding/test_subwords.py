@@ -1,0 +1,109 @@
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+from sparkpool.encoding.subwords import SubwordTokenizer
+from sparkpool.encoding.texts import as_texts
+
+LESSON = [
+    "The cat sat  on the mat, didn't it?",
+    "Café crème 中文 1999 ΣΟΦΟΣ",
+    "the cats' mats\n\nare   on it",
+]
+FRAGMENTS = [
+    *" ".join(LESSON).split(),
+    *[" ", " ", " ", "  ", "'s", "<mask>", "[UNK]", "on it"],
+    *"\t\n\r\0\x0b\x1c\x85\u00a0\u00a8\u0301\u200b\u2003\u3000\ufffd▁😀",
+]
+TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8"), max_size=14).map("".join)
+
+MODELS = {
+    "wordpiece": (lambda: models.WordPiece(unk_token="[UNK]"), trainers.WordPieceTrainer, {}),
+    "bpe": (lambda: models.BPE(unk_token="[UNK]"), trainers.BpeTrainer, {}),
+    "unigram": (models.Unigram, trainers.UnigramTrainer, {"unk_token": "[UNK]"}),
+}
+MASK = AddedToken("<mask>", lstrip=True)
+KINDS = {
+    "bert": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), MASK),
+    "added phrase": ("wordpiece", None, pre_tokenizers.BertPreTokenizer(), "on it"),
+    "whitespace": ("bpe", normalizers.NFKC(), pre_tokenizers.Whitespace(), MASK),
+    "replacing": ("bpe", normalizers.Replace("e c", "x"), pre_tokenizers.Whitespace(), MASK),
+    "gpt": ("bpe", None, pre_tokenizers.ByteLevel(add_prefix_space=False), MASK),
+    "gpt with prefix": ("bpe", normalizers.NFC(), pre_tokenizers.ByteLevel(add_prefix_space=True), MASK),
+    "gpt stripping right": ("bpe", None, pre_tokenizers.ByteLevel(False), AddedToken("<mask>", rstrip=True)),
+    "bytes unsplit": ("bpe", None, pre_tokenizers.ByteLevel(use_regex=False), MASK),
+    "metaspace": ("unigram", normalizers.NFKC(), pre_tokenizers.Metaspace(), MASK),
+    "metaspace first": ("unigram", None, pre_tokenizers.Metaspace(prepend_scheme="first"), MASK),
+    "metaspace unsplit": ("bpe", None, pre_tokenizers.Metaspace(split=False), MASK),
+    "unsplit": ("bpe", None, None, MASK),
+}
+
+
+def pair_of(library):
+    """Ours is made while `library` still pads and truncates, which it must ignore."""
+    library.enable_padding(length=9)
+    library.enable_truncation(5)
+    ours = SubwordTokenizer(library.to_str(), np.arange(library.get_vocab_size()))
+    library.no_padding()
+    library.no_truncation()
+    return ours, library
+
+
+@cache
+def trained(kind):
+    name, normalizer, splitter, added = KINDS[kind]
+    model, trainer, settings = MODELS[name]
+    library = Tokenizer(model())
+    library.normalizer, library.pre_tokenizer = normalizer, splitter
+    settings = {"vocab_size": 120, "special_tokens": ["[UNK]", "[CLS]"], "show_progress": False, **settings}
+    library.train_from_iterator(LESSON * 3, trainer(**settings))
+    library.add_tokens([added])
+    library.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 1)])
+    return pair_of(library)
+
+
+def assert_same_ids(ours, library, texts):
+    tokens = ours.tokenize(as_texts(texts))
+    expected = [library.encode(text or "", add_special_tokens=False).ids for text in texts]
+    assert [tokens.ids[start:stop].tolist() for start, stop in pairwise(tokens.offsets)] == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(texts=st.lists(TEXTS | st.none(), max_size=4))
+def test_ids_are_the_librarys(kind, texts):
+    assert_same_ids(*trained(kind), texts)
+
+
+def test_each_word_of_a_list_is_tokenized_alone():
+    ours, library = trained("bert")
+    expected = library.encode(["cats", "mat,"], is_pretokenized=True, add_special_tokens=False).ids
+    tokens = ours.tokenize(as_texts([None, ["cats", None, "mat,"]]))
+    assert (tokens.ids.tolist(), tokens.offsets.tolist()) == (expected, [0, 0, len(expected)])
+
+
+def test_unknown_words_are_those_whose_token_has_no_row():
+    ours, library = trained("bert")
+    without_unk = ours.renumbered(np.arange(library.get_vocab_size()) - 1)
+    assert without_unk.unknown_words(as_texts(["the жук sat", None])) == ["жук"]
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return pair_of(Tokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"))
+
+
+@pytest.mark.slow
+@given(texts=st.lists(TEXTS, max_size=20))
+def test_minilm_on_odd_text(minilm, texts):
+    assert_same_ids(*minilm, texts)
+
+
+@pytest.mark.slow
+def test_minilm_on_real_text(minilm, data_folder):
+    assert_same_ids(*minilm, (data_folder / "sick" / "SICK_trial.txt").read_text().splitlines())
+    assert_same_ids(*minilm, (data_folder / "twitter" / "test.data").read_text().splitlines())
