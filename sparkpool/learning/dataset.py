@@ -1,0 +1,256 @@
+"""Folders of features as one data set, which tasks read for themselves."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, find_column
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows, unit_rows
+from sparkpool.progress import log
+from sparkpool.runner import LocalRunner, Runner, State, merge_all
+from sparkpool.store.features import FeatureFile, FeatureFolder, as_matrix
+from sparkpool.store.location import storage_errors
+
+MAX_LOADED_BYTES = 4 << 30
+_BLOCK_ROWS = 2048
+
+# For each file of a folder, the rows to use, as `np.packbits` gives them.
+Chooser = Callable[[FeatureFolder], list[bytes]]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Spark starts only for work on more than `memory` bytes."""
+
+    memory: int
+    start: Callable[[], Runner] = LocalRunner
+
+
+@dataclass(frozen=True)
+class Part:
+    """The chosen rows of one file; small enough to send to a task."""
+
+    file: FeatureFile
+    width: int
+    sources: dict[str, list[str]]  # for each role, the file's columns that make it
+    unit_length: bool
+    chosen: bytes | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.file.rows if self.chosen is None else int(self._mask().sum())
+
+    def _mask(self) -> np.ndarray:
+        if self.chosen is None:
+            return np.ones(self.file.rows, bool)
+        return np.unpackbits(np.frombuffer(self.chosen, np.uint8), count=self.file.rows).astype(bool)
+
+    def blocks(self, roles: Sequence[str], features: bool = True) -> Iterator[Rows]:
+        """Blocks that are not empty. If the label is among the `roles`, rows that have none are left out."""
+        names = sorted({name for role in roles for name in self.sources[role]})
+        mask, start = self._mask(), 0
+        if not mask.any():
+            return
+        with storage_errors(f"read {self.file.location}"):
+            for batch in self.file.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
+                matrix = as_matrix(batch[FEATURES], self.width) if features else np.empty((len(batch), 0))
+                columns = {role: _column(batch, role, self.sources[role]) for role in roles}
+                kept = mask[start : start + len(batch)]
+                if LABEL in columns:
+                    kept = kept & columns[LABEL].is_valid().to_numpy(zero_copy_only=False)
+                start += len(batch)
+                if kept.any():
+                    rows = Rows(matrix, columns).take(kept)
+                    yield Rows(unit_rows(rows.features), rows.columns) if self.unit_length else rows
+
+
+def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
+    """Labels, keys and texts become strings, so that 7 in a Parquet file is the "7" of a CSV file."""
+    if role not in (LABEL, KEY, TEXT):
+        return batch[names[0]]
+    if not names:
+        return pa.nulls(len(batch), pa.large_string())
+    texts = [_as_text(batch[name]) for name in names]
+    if role == LABEL:
+        blank = pc.equal(pc.utf8_trim_whitespace(texts[0]), "")
+        return pc.if_else(pc.or_(blank, batch[names[0]].is_null(nan_is_null=True)), None, texts[0])
+    if role == TEXT:
+        texts = [text.fill_null("") for text in texts]
+    return pc.binary_join_element_wise(*texts, pa.scalar(":" if role == KEY else " ", pa.large_string()))
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, lists of words, structs
+        return pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.large_string())
+
+
+def group_by_model(folders: Sequence[FeatureFolder]) -> dict[str, list[FeatureFolder]]:
+    groups: dict[str, list[FeatureFolder]] = {}
+    for folder in folders:
+        group = groups.setdefault(folder.model_fingerprint, [])
+        if any(other.location == folder.location for other in group):
+            raise SparkpoolError(
+                f"{folder.location} is given twice, which would double its rows. Give it once."
+            )
+        group.append(folder)
+    return groups
+
+
+class Dataset:
+    """The labelled rows of one model's folders or, for a stack, of several models' over one corpus.
+
+    The first model's folders decide which rows there are, and give their labels.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Sequence[FeatureFolder]],
+        label: str,
+        unit_length: bool,
+        choose: Chooser | None = None,
+    ) -> None:
+        self.groups, self.label, self.unit_length = groups, label, unit_length
+        self.widths = [group[0].width for group in groups]
+        self.label_types = [_label_field(folder, label).type for folder in groups[0]]
+        self.parts = [part for folder in groups[0] for part in self._parts(folder, True, choose)]
+        self.rows = sum(part.rows for part in self.parts)  # with or without a label
+        if not self.rows:
+            cause = "--where matches no row of" if choose else "There are no rows in"
+            raise SparkpoolError(f"{cause} {self}. Check the condition and the corpus that was encoded.")
+
+    def __str__(self) -> str:
+        return ", ".join(str(folder.location) for folder in self.groups[0])
+
+    def _parts(self, folder: FeatureFolder, labelled: bool, choose: Chooser | None = None) -> list[Part]:
+        if len(self.groups) > 1 and not folder.key_columns:
+            raise SparkpoolError(
+                f"A stack matches rows by their key, and {folder.location} has none. Encode it with --id."
+            )
+        texts = folder.manifest.get("settings", {}).get("text", [])
+        sources = {
+            LABEL: [_label_field(folder, self.label).name] if labelled else [],
+            KEY: folder.key_columns,
+            TEXT: [name for name in texts if name in folder.schema.names],
+            N_TOKENS: [N_TOKENS],
+            N_KNOWN: [N_KNOWN],
+        }
+        files = folder.files
+        masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
+        return [
+            Part(file, folder.width, sources, self.unit_length, mask)
+            for file, mask in zip(files, masks, strict=True)
+        ]
+
+    def size(self, rows: int) -> int:
+        """The bytes that the features of so many rows take."""
+        return rows * sum(self.widths) * 4
+
+    def runner(self, engine: Engine, size: int) -> Runner:
+        """Who reads `size` bytes of this. A stack is joined here, and only this process reaches Hadoop."""
+        stays = len(self.groups) > 1 or any(part.file.location.needs_hadoop for part in self.parts)
+        return LocalRunner() if stays or size <= engine.memory else engine.start()
+
+    def count_unlabelled(self, labelled_rows: int) -> int:
+        if unlabelled := self.rows - labelled_rows:
+            log.warning("%s of %s rows have no label, and are left out.", f"{unlabelled:,}", f"{self.rows:,}")
+        return unlabelled
+
+    def fold(
+        self,
+        runner: Runner,
+        roles: Sequence[str],
+        task: Callable[[Rows], State],
+        label: str = "",
+        features: bool = True,
+    ) -> State:
+        """The merged states of all blocks of labelled rows."""
+        roles = [LABEL, *roles]
+        if features and len(self.groups) > 1:
+            return merge_all(task(block) for block in self.load(roles).blocks(_BLOCK_ROWS))
+        state = runner.fold(self.parts, partial(_fold_part, roles, features, task), label).state
+        if state is None:
+            raise self._no_labels()
+        return state
+
+    def _no_labels(self) -> SparkpoolError:
+        return SparkpoolError(
+            f"None of the {self.rows:,} rows of {self} has a label in {self.label!r}. Check --label and --where."
+        )
+
+    def load(self, roles: Sequence[str] = (), labelled_rows: int | None = None) -> Rows:
+        """All labelled rows, with their keys, in this process."""
+        capacity = self.rows if labelled_rows is None else labelled_rows
+        if self.size(capacity) > MAX_LOADED_BYTES:
+            raise SparkpoolError(
+                f"This learner or stack holds its rows in memory, up to {MAX_LOADED_BYTES >> 30} GB, and these "
+                f"take {self.size(capacity) / 2**30:.1f} GB. Choose fewer with --where, or one linear learner."
+            )
+        roles = list({LABEL, KEY, *roles})
+        blocks = (block for part in self.parts for block in part.blocks(roles))
+        first = Rows.join(blocks, capacity, self.widths[0])
+        if not len(first):
+            raise self._no_labels()
+        if len(self.groups) == 1:
+            return first
+        features = np.empty((len(first), sum(self.widths)), np.float32)
+        members = np.split(features, np.cumsum(self.widths)[:-1], axis=1)
+        members[0][:] = first.features
+        for group, member in zip(self.groups[1:], members[1:], strict=True):
+            self._fill_by_key(group, first.columns[KEY], member)
+        return Rows(features, first.columns)
+
+    def _fill_by_key(self, group: Sequence[FeatureFolder], keys: pa.Array, out: np.ndarray) -> None:
+        wanted = pd.Index(keys.to_numpy(zero_copy_only=False))
+        _check_keys(keys, wanted.duplicated() | wanted.isna(), f"is null or repeated in {self}")
+        found = np.zeros(len(keys), np.int64)
+        for part in (part for folder in group for part in self._parts(folder, False)):
+            for block in part.blocks([KEY]):
+                places = wanted.get_indexer(block.columns[KEY].to_numpy(zero_copy_only=False))
+                out[places[places >= 0]] = block.features[places >= 0]
+                np.add.at(found, places[places >= 0], 1)
+        others = ", ".join(str(folder.location) for folder in group)
+        _check_keys(keys, found == 0, f"of {self} is missing from {others}")
+        _check_keys(keys, found > 1, f"is repeated in {others}")
+
+
+def _check_keys(keys: pa.Array, faulty: np.ndarray, fault: str) -> None:
+    if faulty.any():
+        raise SparkpoolError(
+            f"A stack matches rows by their key, but the key {keys[int(faulty.argmax())].as_py()!r} {fault} "
+            f"({faulty.sum():,} such rows). Encode one corpus with each model, with the same unique --id."
+        )
+
+
+def _label_field(folder: FeatureFolder, label: str) -> pa.Field:
+    try:
+        return folder.schema.field(find_column(label, folder.schema.names, "--label"))
+    except SparkpoolError as error:
+        raise SparkpoolError(f"{folder.location} lacks the label. {error}") from error
+
+
+@dataclass(frozen=True)
+class _Maybe:
+    """The state of a part, which may have no rows."""
+
+    state: Any = None
+
+    def merge(self, other: "_Maybe") -> "_Maybe":
+        if self.state is None or other.state is None:
+            return other if self.state is None else self
+        return _Maybe(self.state.merge(other.state))
+
+
+def _fold_part(roles: Sequence[str], features: bool, task: Callable[[Rows], State], part: Part) -> _Maybe:
+    merged = _Maybe()
+    for block in part.blocks(roles, features):
+        merged = merged.merge(_Maybe(task(block)))
+    return merged

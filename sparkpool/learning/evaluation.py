@@ -1,0 +1,142 @@
+"""Scoring a predictor on labelled features. Only counts, and a few mistakes, come back from the rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.dataset import Chooser, Dataset, Engine, group_by_model
+from sparkpool.learning.metrics import classification_metrics, regression_metrics
+from sparkpool.learning.predictor import Predictor, SharedLearner
+from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows
+from sparkpool.learning.targets import MAX_CLASSES, Classes, Target
+from sparkpool.progress import log
+from sparkpool.store.features import FeatureFolder
+
+MISTAKES = 25
+_TEXT_LENGTH = 400
+
+
+@dataclass(frozen=True)
+class Mistake:
+    size: float  # how far the predicted class's score is above the true one's, or a regression's error
+    label: str
+    prediction: str
+    source: str
+    text: str
+
+
+@dataclass(frozen=True)
+class _Tally:
+    coverage: Counter[str]
+    mistakes: list[Mistake]
+    confusion: Counter[tuple[str, str]]  # by label and prediction
+    numbers: list[np.ndarray]  # of a regression: (rows, 2), the truth and the answer
+
+    def merge(self, other: "_Tally") -> "_Tally":
+        mistakes = sorted(self.mistakes + other.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
+        confusion = self.confusion + other.confusion
+        _check_label_count(confusion)
+        return _Tally(self.coverage + other.coverage, mistakes, confusion, self.numbers + other.numbers)
+
+
+def _check_label_count(confusion: Counter[tuple[str, str]]) -> None:
+    if len({label for label, _ in confusion}) > 2 * MAX_CLASSES:
+        raise SparkpoolError(f"The rows have more than {2 * MAX_CLASSES:,} different labels. Check --label.")
+
+
+def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Tally:
+    scores, truths = learner.open().scores(rows), target.examples(rows).targets
+    labels = rows.columns[LABEL].to_pylist()
+    confusion: Counter[tuple[str, str]] = Counter()
+    numbers = []
+    if isinstance(target, Classes):
+        best = scores.argmax(axis=1)
+        predictions = [target.names[number] for number in best]
+        confusion.update(zip(labels, predictions, strict=True))
+        # An unseen label has no score, so the runner-up's stands in.
+        true_scores = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
+        sizes, wrong = scores.max(axis=1) - true_scores, best != truths
+    else:
+        predictions = [f"{answer:.4g}" for answer in scores[:, 0]]
+        numbers.append(np.column_stack([truths, scores[:, 0]]))
+        sizes = np.abs(scores[:, 0] - truths)
+        wrong = sizes > 0
+    mistakes = []
+    for row in np.flatnonzero(wrong)[np.argsort(-sizes[wrong], kind="stable")[:MISTAKES]].tolist():
+        source, text = (rows.columns[role][row].as_py() or "" for role in (KEY, TEXT))
+        shown = text if len(text) <= _TEXT_LENGTH else text[:_TEXT_LENGTH] + "…"
+        mistakes.append(Mistake(float(sizes[row]), labels[row], predictions[row], source, shown))
+    tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
+    coverage = Counter(
+        rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()), blank=int((known == 0).sum())
+    )
+    return _Tally(coverage, mistakes, confusion, numbers)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]  # JSON
+    mistakes: list[Mistake]
+    confusion: np.ndarray | None = None  # in the order of metrics["classes"]
+
+
+def data_for_models(
+    models: Sequence[str],
+    folders: Sequence[FeatureFolder],
+    label: str,
+    unit_length: bool,
+    choose: Chooser | None = None,
+) -> Dataset:
+    """`folders` as rows for a predictor of the `models` with these fingerprints."""
+    groups = group_by_model(folders)
+    wanted = ", ".join(model[:12] for model in models)
+    for fingerprint, group in groups.items():
+        if fingerprint not in models:
+            raise SparkpoolError(
+                f"{group[0].location} holds features of another model ({fingerprint[:12]}) than the predictor's "
+                f"({wanted}), so its scores would mean nothing. Encode that corpus with the predictor's model."
+            )
+    if missing := [model[:12] for model in models if model not in groups]:
+        raise SparkpoolError(
+            f"The predictor stacks the models {wanted}, and no folder holds features of {missing[0]}. "
+            "Give a folder for each model."
+        )
+    return Dataset([groups[model] for model in models], label, unit_length, choose)
+
+
+def evaluate_predictor(predictor: Predictor, data: Dataset, engine: Engine) -> Evaluation:
+    target = predictor.target
+    runner = data.runner(engine, data.size(data.rows))
+    task = partial(_tally, predictor.learner(runner), target)
+    tally = data.fold(runner, [KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
+    coverage = tally.coverage
+    counts = {
+        "rows": coverage["rows"],
+        "unlabelled_rows": data.count_unlabelled(coverage["rows"]),
+        "known_share": coverage["known"] / max(coverage["tokens"], 1),
+        "rows_with_no_known_word": coverage["blank"],
+    }
+    if not isinstance(target, Classes):
+        truths, answers = np.concatenate(tally.numbers).T
+        return Evaluation({**regression_metrics(truths, answers, target.mean), **counts}, tally.mistakes)
+
+    _check_label_count(tally.confusion)
+    unseen = sorted({label for label, _ in tally.confusion} - set(target.names))
+    numbers = {name: number for number, name in enumerate([*target.names, *unseen])}
+    confusion = np.zeros((len(numbers), len(numbers)), np.int64)
+    for (label, prediction), count in tally.confusion.items():
+        confusion[numbers[label], numbers[prediction]] = count
+    missed = {label: int(confusion[numbers[label]].sum()) for label in unseen}
+    if missed:
+        named = ", ".join(repr(label[:60]) for label in unseen[:20]) + (", ..." if len(unseen) > 20 else "")
+        log.warning(
+            "%d rows count as misses, as training never saw their label: %s.", sum(missed.values()), named
+        )
+    metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.counts)))
+    return Evaluation({**metrics, "unseen_labels": missed, **counts}, tally.mistakes, confusion)

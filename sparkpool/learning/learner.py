@@ -1,0 +1,49 @@
+"""What a learner must offer. registry.py lists the learners."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from sparkpool.learning.rows import Examples, Rows
+from sparkpool.runner import State
+
+
+class Fitted(Protocol):
+    """A dataclass whose fields are arrays, numbers, strings, fitted learners or lists of these.
+
+    It is stored by its `kind` and its fields' names, so they are part of the predictor's format.
+    """
+
+    kind: ClassVar[str]
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        """(rows, outputs). The highest score names the class; a regression's only score is its answer."""
+
+
+class Passes(Protocol):
+    def __call__(self, task: Callable[[Examples], State]) -> State:
+        """Run `task` on every block of the training rows, where they are, and merge the states."""
+
+
+class Learner(ABC):
+    """A way to fit, with one number to tune."""
+
+    regression: ClassVar[bool] = False
+    parameter: ClassVar[str]
+    grid: ClassVar[Sequence[float]]
+    default: ClassVar[float]  # wins ties, and serves when there are too few rows to tune
+
+    @abstractmethod
+    def fit(self, train: Examples, value: Any) -> Fitted: ...
+
+    def try_values(self, train: Examples, held: Rows, values: Sequence[Any]) -> Iterator[np.ndarray]:
+        """The scores of `held` for each of the rising `values`. `train` may lack some classes."""
+        return (self.fit(train, value).scores(held) for value in values)
+
+
+class ScalableLearner(Learner):
+    @abstractmethod
+    def fit_in_passes(self, passes: Passes, sample: Examples, value: Any) -> Fitted:
+        """Fit on rows that do not fit in memory, of which `sample` is a random part."""

@@ -1,0 +1,83 @@
+"""Rows in memory, as learners see them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+# What a column is for. A data set renames the user's columns to these.
+LABEL = "label"
+KEY = "key"
+TEXT = "text"
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    features: np.ndarray  # float32 (rows, width); for a stack, each model's features side by side
+    columns: dict[str, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        """The rows where the mask `chosen` is true."""
+        if chosen.all():
+            return self
+        mask = pa.array(chosen)
+        return Rows(
+            self.features[chosen], {name: values.filter(mask) for name, values in self.columns.items()}
+        )
+
+    def blocks(self, size: int) -> Iterator["Rows"]:
+        for start in range(0, len(self), size):
+            columns = {name: values.slice(start, size) for name, values in self.columns.items()}
+            yield Rows(self.features[start : start + size], columns)
+
+    def draws(self) -> np.ndarray:
+        """A uint64 for each row that looks random, and depends only on its key or, with none, its features."""
+        keys = self.columns[KEY]
+        draws = pd.util.hash_array(keys.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
+        if keys.null_count:
+            keyless = keys.is_null().to_numpy(zero_copy_only=False)
+            contents = np.array([row.tobytes() for row in self.features[keyless]], object)
+            draws[keyless] = pd.util.hash_array(contents, categorize=False)
+        return draws
+
+    @classmethod
+    def join(cls, blocks: Iterable["Rows"], capacity: int, width: int) -> "Rows":
+        """At most `capacity` rows, with no second copy in memory."""
+        features, filled = np.empty((capacity, width), np.float32), 0
+        pieces: dict[str, list[pa.Array]] = {}
+        for block in blocks:
+            features[filled : filled + len(block)] = block.features
+            filled += len(block)
+            for name, values in block.columns.items():
+                pieces.setdefault(name, []).append(values)
+        return cls(features[:filled], {name: pa.concat_arrays(found) for name, found in pieces.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows with their answers."""
+
+    rows: Rows
+    targets: np.ndarray  # class numbers (-1 for a label that is no class), or float64 values
+    weights: np.ndarray  # float64 (rows,)
+    outputs: int  # scores for each row: the number of classes, or 1 for regression
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, chosen: np.ndarray) -> "Examples":
+        return Examples(self.rows.take(chosen), self.targets[chosen], self.weights[chosen], self.outputs)
+
+    def with_features(self, features: np.ndarray) -> "Examples":
+        return replace(self, rows=replace(self.rows, features=features))
+
+
+def unit_rows(features: np.ndarray) -> np.ndarray:
+    """A copy with each row scaled to length 1. A row of zeros stays."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", features, features))
+    return features * (1 / np.where(lengths > 0, lengths, 1))[:, None]

@@ -1,0 +1,138 @@
+"""Minimising |W|² / 2 + C * (sum of losses) for all classes at once, in few passes over the rows.
+
+The objectives are scikit-learn's. Coefficients are float64 (width + 1, outputs), the intercepts last.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sparkpool.learning.learner import Passes
+from sparkpool.learning.rows import Examples
+from sparkpool.progress import log
+from sparkpool.runner import State
+
+MAX_PASSES = 200
+_TOLERANCE = 2e-5  # of the objective, gained in one step
+
+# From scores (rows, outputs) and targets: each row's loss, and its first and second derivatives.
+Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def squared_hinge(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
+    """Each class against the rest."""
+    signs = np.where(targets[:, None] == np.arange(scores.shape[1]), 1.0, -1.0)
+    shortfall = np.maximum(1 - signs * scores, 0)
+    return np.einsum("ij,ij->i", shortfall, shortfall), -2 * signs * shortfall, 2.0 * (shortfall > 0)
+
+
+def cross_entropy(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    powers = np.exp(shifted)
+    totals = powers.sum(axis=1)
+    chances, own = powers / totals[:, None], targets[:, None] == np.arange(scores.shape[1])
+    # With two classes scikit-learn penalises one vector w, and we penalise w/2 and -w/2: half as much.
+    scale = 0.5 if scores.shape[1] == 2 else 1.0
+    return scale * (np.log(totals) - shifted[own]), scale * (chances - own), scale * chances * (1 - chances)
+
+
+def squared_error(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
+    errors = scores - targets[:, None]
+    return errors[:, 0] ** 2 / 2, errors, np.ones_like(errors)
+
+
+@dataclass(frozen=True)
+class Loss:
+    derivatives: Callable[[np.ndarray, np.ndarray], Derivatives]
+    penalises_intercept: bool = False  # liblinear does
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """Weighted sums over rows."""
+
+    loss: float
+    slope: np.ndarray  # (width + 1, outputs)
+    curvature: np.ndarray  # (outputs,): second derivatives in the scores
+
+    def merge(self, other: "Gradient") -> "Gradient":
+        return Gradient(self.loss + other.loss, self.slope + other.slope, self.curvature + other.curvature)
+
+
+def gradient_of(loss: Loss, coefficients: np.ndarray, block: Examples) -> Gradient:
+    """Products are float32, over slices that stay in the cache for both of them; sums are float64."""
+    weights = coefficients[:-1].astype(np.float32)
+    total, slope, curvature = 0.0, np.zeros_like(coefficients), np.zeros(block.outputs)
+    for start in range(0, len(block), 1024):
+        rows = slice(start, start + 1024)
+        features, importance = block.rows.features[rows], block.weights[rows]
+        losses, first, second = loss.derivatives(features @ weights + coefficients[-1], block.targets[rows])
+        first *= importance[:, None]
+        total += float(importance @ losses)
+        slope[:-1] += (first.astype(np.float32).T @ features).T
+        slope[-1] += first.sum(axis=0)
+        curvature += importance @ second
+    return Gradient(total, slope, curvature)
+
+
+class Solver:
+    """L-BFGS in coordinates that whiten the features of a `sample`, where the objective is nearly round."""
+
+    def __init__(self, loss: Loss, sample: Examples) -> None:
+        self.loss, self.sample = loss, sample
+        width = sample.rows.features.shape[1]
+        moments = np.zeros((width + 1, width + 1))
+        step = max(1, len(sample) // (20 * width))  # 20 rows a dimension show the shape well enough
+        for start in range(0, len(sample), 4096 * step):
+            rows = slice(start, start + 4096 * step, step)
+            block = np.pad(sample.rows.features[rows], ((0, 0), (0, 1)), constant_values=1)
+            block *= np.sqrt(sample.weights[rows, None]).astype(np.float32)
+            moments += block.T @ block
+        spreads, self._axes = np.linalg.eigh(moments / moments[-1, -1])
+        self._spreads = np.maximum(spreads, 0)[:, None]
+        self._penalised = np.append(np.ones(width), float(loss.penalises_intercept))[:, None]
+
+    def on_sample(self, c: float, start: np.ndarray | None = None) -> np.ndarray:
+        def passes(task: Callable[[Examples], State]) -> State:
+            return task(self.sample)
+
+        if start is None:
+            start = np.zeros((len(self._axes), self.sample.outputs))
+            if self.sample.outputs == 1:  # or else a large mean would hide all progress from the tolerance
+                start[-1] = self.sample.targets.mean()
+        return self.minimise(passes, c, start)
+
+    def minimise(self, passes: Passes, c: float, start: np.ndarray) -> np.ndarray:
+        from scipy.optimize import minimize
+
+        def objective(coefficients: np.ndarray, sums: Gradient) -> tuple[float, np.ndarray]:
+            penalised = coefficients * self._penalised
+            return c * sums.loss + np.sum(penalised**2) / 2, c * sums.slope + penalised
+
+        first = passes(partial(gradient_of, self.loss, start))
+        first_value, first_slope = objective(start, first)
+        scales = 1 / np.sqrt(1 + c * self._spreads * first.curvature)
+        # SciPy's first step has length 1. In these units, that is Newton's step.
+        scales *= np.linalg.norm(scales * (self._axes.T @ first_slope))
+        if not (scales.any() and first_value > 0):
+            return start
+        magnify = 1e9 / first_value  # SciPy's tolerance is relative only for values above 1
+
+        def coefficients_at(point: np.ndarray) -> np.ndarray:
+            return start + self._axes @ (scales * point.reshape(start.shape))
+
+        def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
+            coefficients = coefficients_at(point)
+            sums = passes(partial(gradient_of, self.loss, coefficients)) if point.any() else first
+            value, slope = objective(coefficients, sums)
+            return magnify * value, magnify * (scales * (self._axes.T @ slope)).ravel()
+
+        options = {"ftol": _TOLERANCE, "gtol": 0, "maxfun": MAX_PASSES, "maxls": 8, "maxcor": 20}
+        result = minimize(whitened, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
+        if result.nfev >= MAX_PASSES:
+            log.warning(
+                "With C = %g the fit was still improving after %d passes, and stops there.", c, MAX_PASSES
+            )
+        return coefficients_at(result.x)

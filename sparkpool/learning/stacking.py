@@ -1,0 +1,53 @@
+"""One more linear learner on the out-of-fold scores of several models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sparkpool.learning.learner import Fitted
+from sparkpool.learning.linear import Ridge, Svm
+from sparkpool.learning.rows import Examples, Rows
+from sparkpool.learning.tuning import Tuner
+
+
+def _split(rows: Rows, widths: Sequence[int]) -> list[Rows]:
+    return [replace(rows, features=own) for own in np.split(rows.features, np.cumsum(widths)[:-1], axis=1)]
+
+
+def _member_scores(members: Sequence[Fitted], widths: Sequence[int], rows: Rows) -> np.ndarray:
+    scores = [member.scores(own) for member, own in zip(members, _split(rows, widths), strict=True)]
+    return np.hstack(scores).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    kind: ClassVar[str] = "stack"
+
+    members: list[Fitted]
+    widths: list[int]
+    combiner: Fitted
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        return self.combiner.scores(replace(rows, features=_member_scores(self.members, self.widths, rows)))
+
+
+def fit_stack(
+    tuner: Tuner, train: Examples, dev: Examples | None, widths: list[int]
+) -> tuple[Stack, dict[str, Any]]:
+    """The stack, and the combiner's tuning with that of the `members` inside."""
+    devs = [replace(dev, rows=own) for own in _split(dev.rows, widths)] if dev else [None] * len(widths)
+    members, tunings, unseen_scores = [], [], []
+    for own, own_dev in zip(_split(train.rows, widths), devs, strict=True):
+        own_train = replace(train, rows=own)
+        tuning, scores = tuner.out_of_fold(own_train, own_dev)
+        members.append(tuner.learner.fit(own_train, tuning["value"]))
+        tunings.append(tuning)
+        unseen_scores.append(scores)
+
+    combiner = Ridge() if tuner.learner.regression else Svm()
+    train = train.with_features(np.hstack(unseen_scores).astype(np.float32))
+    dev = dev.with_features(_member_scores(members, widths, dev.rows)) if dev else None
+    tuning = Tuner(tuner.target, combiner, combiner.grid).tune(train, dev)
+    return Stack(members, widths, combiner.fit(train, tuning["value"])), {**tuning, "members": tunings}

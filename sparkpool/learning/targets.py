@@ -1,0 +1,165 @@
+"""What a predictor answers: one of some classes, or a number."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.dataset import Dataset
+from sparkpool.learning.rows import LABEL, Examples, Rows
+from sparkpool.runner import Runner
+
+MAX_CLASSES = 1000
+PREDICTION = "prediction"
+SCORES = "scores"
+
+_LABEL_TYPES = {"string": pa.string(), "integer": pa.int64(), "boolean": pa.bool_()}
+
+
+@dataclass(frozen=True)
+class Classes:
+    kind: ClassVar[str] = "classes"
+
+    names: list[str]  # the labels as text, in the order of the scores
+    label_type: str
+    counts: list[int]  # in the training rows
+    balanced: bool = False
+
+    @property
+    def rows(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def labels(self) -> pa.Array:
+        return pa.array(self.names, pa.string()).cast(_LABEL_TYPES[self.label_type])
+
+    @property
+    def measure(self) -> str:
+        return "balanced accuracy" if self.balanced else "accuracy"
+
+    def examples(self, rows: Rows) -> Examples:
+        known = pa.array(self.names, pa.large_string())
+        numbers = pc.index_in(rows.columns[LABEL], known).fill_null(-1).to_numpy()
+        weights = (
+            self.rows / len(self.names) / np.array(self.counts) if self.balanced else np.ones(len(known))
+        )
+        return Examples(rows, numbers, np.append(weights, 1.0)[numbers], len(self.names))
+
+    def merit(self, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> float:
+        """The `measure` that tuning raises."""
+        return float(np.average(scores.argmax(axis=1) == targets, weights=weights))
+
+    def fields(self) -> list[pa.Field]:
+        scores = pa.list_(pa.field("element", pa.float32(), nullable=False))
+        return [pa.field(PREDICTION, _LABEL_TYPES[self.label_type], False), pa.field(SCORES, scores, False)]
+
+    def answers(self, scores: np.ndarray) -> pa.Array:
+        return self.labels.take(scores.argmax(axis=1))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    kind: ClassVar[str] = "numbers"
+    measure: ClassVar[str] = "R²"
+
+    rows: int
+    mean: float  # of the training rows
+
+    def merge(self, other: "Numbers") -> "Numbers":
+        rows = self.rows + other.rows
+        return Numbers(rows, self.mean + (other.mean - self.mean) * other.rows / rows)
+
+    def examples(self, rows: Rows) -> Examples:
+        return Examples(rows, _numbers_of(rows), np.ones(len(rows)), 1)
+
+    def merit(self, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> float:
+        return float(1 - np.mean((scores[:, 0] - targets) ** 2) / (targets.var() or 1.0))
+
+    def fields(self) -> list[pa.Field]:
+        return [pa.field(PREDICTION, pa.float64(), False)]
+
+    def answers(self, scores: np.ndarray) -> pa.Array:
+        return pa.array(scores[:, 0].astype(np.float64))
+
+
+Target = Classes | Numbers
+TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers)}
+
+
+def _numbers_of(rows: Rows) -> np.ndarray:
+    try:
+        values = pc.utf8_trim_whitespace(rows.columns[LABEL]).cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid as error:
+        raise SparkpoolError(
+            f"Regression needs numbers as labels. {error}. Check --label, or choose a classifier with --learner."
+        ) from error
+    if not np.isfinite(values).all():
+        odd = values[~np.isfinite(values)][0]
+        raise SparkpoolError(f"Regression needs finite labels, and one is {odd}. Leave it out with --where.")
+    return values
+
+
+def _mean_of(rows: Rows) -> Numbers:
+    return Numbers(len(rows), float(_numbers_of(rows).mean()))
+
+
+def survey_numbers(data: Dataset, runner: Runner) -> Numbers:
+    return data.fold(runner, [], _mean_of, "Reading the labels", features=False)
+
+
+@dataclass(frozen=True)
+class _LabelCounts:
+    column: str
+    counts: Counter[str]
+
+    def __post_init__(self) -> None:
+        if len(self.counts) > MAX_CLASSES:
+            raise SparkpoolError(
+                f"The column {self.column!r} has more than {MAX_CLASSES:,} different labels, which is the limit. "
+                "Check --label; for numbers, use --learner ridge."
+            )
+
+    def merge(self, other: "_LabelCounts") -> "_LabelCounts":
+        return _LabelCounts(self.column, self.counts + other.counts)
+
+
+def _count_labels(column: str, rows: Rows) -> _LabelCounts:
+    found = pc.value_counts(rows.columns[LABEL]).to_pylist()
+    return _LabelCounts(column, Counter({each["values"]: each["counts"] for each in found}))
+
+
+def survey_classes(data: Dataset, runner: Runner, balanced: bool) -> Classes:
+    kinds = {_label_type(kind, data.label) for kind in data.label_types}
+    label_type = kinds.pop() if len(kinds) == 1 else "string"
+    counts = data.fold(runner, [], partial(_count_labels, data.label), "Reading the labels", False).counts
+    if len(counts) < 2:
+        raise SparkpoolError(
+            f"Every labelled row has the class {next(iter(counts))!r} in {data.label!r}, "
+            "and a classifier needs two or more. Check --label and --where."
+        )
+    names = pa.array(list(counts), pa.string())
+    try:
+        ordered = names.take(pc.sort_indices(names.cast(_LABEL_TYPES[label_type]))).to_pylist()
+    except pa.ArrowInvalid as error:
+        raise SparkpoolError(
+            f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
+            "Use --learner ridge, or another --label."
+        ) from error
+    return Classes(ordered, label_type, [counts[name] for name in ordered], balanced)
+
+
+def _label_type(kind: pa.DataType, column: str) -> str:
+    if pa.types.is_dictionary(kind):
+        return _label_type(kind.value_type, column)
+    if pa.types.is_nested(kind):
+        raise SparkpoolError(
+            f"The column {column!r} holds {kind}. A label is one string, integer or boolean; check --label."
+        )
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):  # pandas stores integers with gaps as floats
+        return "integer"
+    return "boolean" if pa.types.is_boolean(kind) else "string"

@@ -1,0 +1,124 @@
+"""From a data set to a fitted learner, in memory or in passes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.dataset import Dataset, Engine
+from sparkpool.learning.learner import Fitted, Learner, ScalableLearner
+from sparkpool.learning.rows import KEY, Examples, Rows
+from sparkpool.learning.stacking import fit_stack
+from sparkpool.learning.targets import Target, survey_classes, survey_numbers
+from sparkpool.learning.tuning import Tuner
+from sparkpool.progress import advance
+from sparkpool.runner import Runner, State
+
+SAMPLE_BYTES = 96 << 20
+_LABEL_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Trained:
+    fitted: Fitted
+    target: Target
+    facts: dict[str, Any]  # JSON: row counts, the engine and the tuning
+
+
+def train_learner(
+    data: Dataset,
+    learner: Learner,
+    engine: Engine,
+    *,
+    values: Sequence[Any] = (),
+    dev: Dataset | None = None,
+    balanced: bool = False,
+) -> Trained:
+    """Tune among `values`, or the learner's own, and then fit on all labelled rows of `data`."""
+    if learner.regression and balanced:
+        raise SparkpoolError("Class weights are for classifiers. Leave out --class-weights for a regression.")
+    surveyor = data.runner(engine, data.rows * _LABEL_BYTES)
+    target = (
+        survey_numbers(data, surveyor) if learner.regression else survey_classes(data, surveyor, balanced)
+    )
+    unlabelled = data.count_unlabelled(target.rows)
+    tuner = Tuner(target, learner, sorted(set(values)) or learner.grid)
+    held = None
+    if dev:
+        surveyor = dev.runner(engine, dev.rows * _LABEL_BYTES)
+        rows = dev.fold(surveyor, [], _RowCount.of, features=False).rows
+        held = target.examples(_sample(dev, dev.runner(engine, dev.size(rows)), rows))
+    facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": unlabelled, "engine": "memory"}
+
+    fitted: Fitted
+    if len(data.widths) > 1:
+        fitted, tuning = fit_stack(tuner, target.examples(data.load([], target.rows)), held, data.widths)
+    elif isinstance(learner, ScalableLearner) and data.size(target.rows) > engine.memory:
+        passes = _Passes(data, target, data.runner(engine, data.size(target.rows)))
+        sample = target.examples(_sample(data, passes.runner, target.rows))
+        tuning = tuner.tune(sample, held)
+        fitted = learner.fit_in_passes(passes, sample, tuning["value"])
+        advance("Training passes", passes.count, passes.count)
+        facts |= {"engine": "spark", "passes": passes.count, "sample_rows": len(sample)}
+    else:
+        train = target.examples(data.load([], target.rows))
+        tuning = tuner.tune(train, held)
+        advance("Training", 0, 1)
+        fitted = learner.fit(train, tuning["value"])
+        advance("Training", 1, 1)
+    return Trained(fitted, target, {**facts, "tuning": tuning})
+
+
+@dataclass
+class _Passes:
+    data: Dataset
+    target: Target
+    runner: Runner
+    count: int = 0
+
+    def __call__(self, task: Callable[[Examples], State]) -> State:
+        advance("Training passes", self.count)
+        self.count += 1
+        return self.data.fold(self.runner, [], partial(_on_examples, self.target, task))
+
+
+def _on_examples(target: Target, task: Callable[[Examples], State], rows: Rows) -> State:
+    return task(target.examples(rows))
+
+
+@dataclass(frozen=True)
+class _RowCount:
+    rows: int
+
+    @classmethod
+    def of(cls, rows: Rows) -> "_RowCount":
+        return cls(len(rows))
+
+    def merge(self, other: "_RowCount") -> "_RowCount":
+        return _RowCount(self.rows + other.rows)
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    blocks: list[Rows]
+
+    def merge(self, other: "_Blocks") -> "_Blocks":
+        return _Blocks(self.blocks + other.blocks)
+
+
+def _draw(share: float, rows: Rows) -> _Blocks:
+    """The high bits of a row's draw decide this, and the low bits its fold."""
+    drawn = rows.take(rows.draws() <= share * 2.0**64)
+    return _Blocks([drawn] if len(drawn) else [])
+
+
+def _sample(data: Dataset, runner: Runner, rows: int) -> Rows:
+    """About SAMPLE_BYTES of the `rows` rows; the same ones however the files are cut."""
+    share = min(1.0, SAMPLE_BYTES / data.size(rows))
+    blocks = data.fold(runner, [KEY], partial(_draw, share), "Drawing a sample").blocks
+    if not blocks:
+        raise SparkpoolError(
+            f"The rows of {data} have too few different keys to sample. Encode with a unique --id."
+        )
+    return Rows.join(blocks, sum(map(len, blocks)), sum(data.widths))

@@ -1,0 +1,82 @@
+"""Choosing a learner's one number on rows that it was not fitted on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log as logarithm
+from typing import Any
+
+import numpy as np
+
+from sparkpool.learning.learner import Learner
+from sparkpool.learning.rows import Examples
+from sparkpool.learning.targets import Target
+from sparkpool.progress import advance
+
+FOLDS = 5
+ENOUGH_HELD_OUT = 7500  # rows; they measure an accuracy to about .005
+
+
+@dataclass(frozen=True)
+class Tuner:
+    target: Target
+    learner: Learner
+    values: Sequence[Any]  # rising
+
+    def tune(self, train: Examples, dev: Examples | None) -> dict[str, Any]:
+        """The chosen `value` and the `curve`, on `dev` or else on as many folds of `train` as it takes."""
+        if len(self.values) == 1:
+            return self._outcome(self.values[0], [], 0, None)
+        if dev is not None:
+            scores = list(self.learner.try_values(train, dev.rows, self.values))
+            return self._choose(dev.targets, dev.weights, scores, "dev")
+        held, scores = self._hold_out(train, self.values, ENOUGH_HELD_OUT)
+        return self._choose(train.targets[held], train.weights[held], [s[held] for s in scores], "held-out")
+
+    def out_of_fold(self, train: Examples, dev: Examples | None) -> tuple[dict[str, Any], np.ndarray]:
+        """As `tune`, and each training row's scores from a fit that did not see it."""
+        if dev is not None or len(self.values) == 1:
+            tuning = self.tune(train, dev)
+            return tuning, self._hold_out(train, [tuning["value"]], len(train))[1][0]
+        _, scores = self._hold_out(train, self.values, len(train))
+        tuning = self._choose(train.targets, train.weights, scores, "held-out")
+        return tuning, scores[list(self.values).index(tuning["value"])]
+
+    def _hold_out(
+        self, train: Examples, values: Sequence[Any], enough: int
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Which rows were held out, and for each value the scores of all rows (zeros for the others)."""
+        folds = train.rows.draws() % np.uint64(FOLDS)
+        scores = [np.zeros((len(train), train.outputs)) for _ in values]
+        done = np.zeros(len(train), bool)
+        label, total = f"Tuning {self.learner.parameter}", min(enough, len(train))
+        for fold in range(FOLDS):
+            held = folds == fold
+            if held.any() and not held.all() and done.sum() < enough:
+                advance(label, int(done.sum()), total)
+                tried = self.learner.try_values(train.take(~held), train.rows.take(held), values)
+                for kept, found in zip(scores, tried, strict=True):
+                    kept[held] = found
+                done |= held
+        advance(label, total, total)
+        return done, scores
+
+    def _choose(
+        self, targets: np.ndarray, weights: np.ndarray, scores: Sequence[np.ndarray], source: str
+    ) -> dict[str, Any]:
+        merits = [self.target.merit(targets, weights, each) if len(targets) else 0.0 for each in scores]
+        curve = [{"value": value, "score": merit} for value, merit in zip(self.values, merits, strict=True)]
+        best = max(curve, key=lambda p: (p["score"], -abs(logarithm(p["value"] / self.learner.default))))
+        return self._outcome(best["value"], curve if len(targets) else [], len(targets), source)
+
+    def _outcome(
+        self, value: Any, curve: list[dict[str, Any]], rows: int, source: str | None
+    ) -> dict[str, Any]:
+        return {
+            "parameter": self.learner.parameter,
+            "value": value,
+            "measure": self.target.measure,
+            "score": max((point["score"] for point in curve), default=None),
+            "on": source,
+            "rows": rows,
+            "curve": curve,
+        }
