@@ -1,6 +1,9 @@
+import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -26,3 +29,88 @@ def data_folder():
 def lg_folder():
     """spaCy's en_core_web_lg."""
     return folder_from("SPARKPOOL_LG")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """The one session of the tests. Commands that run in this process find it and leave it running."""
+    from sparkpool.spark.session import start_session
+
+    warehouse = f"-Dspark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "SPARK_SUBMIT_OPTS", f"{warehouse} -Dspark.sql.shuffle.partitions=2 -XX:TieredStopAtLevel=1"
+        )
+        session = start_session("local[2]")
+    yield session
+    session.stop()
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def summary(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def refused(self, *phrases):
+        """Whether it ended as a user's mistake should, with all of `phrases` in its message."""
+        assert (self.code, self.out) == (2, ""), self.err
+        assert "Traceback" not in self.err and "\tat " not in self.err
+        assert all(phrase in self.err for phrase in phrases), self.err
+        return True
+
+
+@pytest.fixture
+def cli(spark, capsys):
+    """`cli("encode", "--model", ...)` runs a command with --json on the shared session."""
+    from sparkpool.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([*map(str, arguments), "--json"])
+        return Outcome(code, *capsys.readouterr())
+
+    return run
+
+
+@dataclass
+class Toy:
+    """Made-up vectors for the words w0 to w199, and their `mean` model."""
+
+    vectors: Path
+    model: Path
+    table: dict
+
+    def texts(self, count, seed=0):
+        """Zipf-like, with an unknown word here and there."""
+        random = np.random.default_rng(seed)
+        words = [*self.table, "unheard"]
+        shares = np.append(1 / np.arange(1, len(words)), 0.3)
+        lengths = random.integers(1, 15, count)
+        return [" ".join(random.choice(words, length, p=shares / shares.sum())) for length in lengths]
+
+    def means(self, texts):
+        """The formula, written out."""
+        known = ([self.table[w] for w in (text or "").lower().split() if w in self.table] for text in texts)
+        return np.array([np.mean(rows, axis=0) if rows else np.zeros(8) for rows in known])
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    from sparkpool.encoding.fitting import fit_encoder
+    from sparkpool.encoding.method import FitOptions
+    from sparkpool.runner import LocalRunner
+
+    folder = tmp_path_factory.mktemp("toy")
+    rows = np.random.default_rng(0).laplace(0.3, size=(200, 8)).round(4)
+    table = {f"w{number}": row for number, row in enumerate(rows)}
+    (folder / "vectors.txt").write_text(
+        "".join(f"{w} {' '.join(map(str, row))}\n" for w, row in table.items())
+    )
+    fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), LocalRunner()).save(folder / "model")
+    return Toy(folder / "vectors.txt", folder / "model", table)

@@ -1,1 +1,18 @@
-"""The Spark layer."""
+"""sparkpool on DataFrames. Public: `fit`, `encode` and `encode_udf`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sparkpool.spark.api import encode, encode_udf, fit
+
+__all__ = ["encode", "encode_udf", "fit"]
+
+# Imported on first use: tasks import this package, and need none of these.
+_HOMES = dict.fromkeys(("encode", "encode_udf", "fit"), "sparkpool.spark.api")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sparkpool.spark' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -18,6 +18,8 @@ from sparkpool.store.manifest import Manifest, check_files, read_manifest
 if TYPE_CHECKING:
     import pandas as pd
 
+FEATURES_TYPE = pa.list_(pa.field("element", pa.float32(), nullable=False))
+
 
 @dataclass(frozen=True)
 class FeatureFile:
@@ -68,7 +70,11 @@ class FeatureFolder:
     @property
     def files(self) -> list[FeatureFile]:
         listed = self.manifest["files"]
-        return [FeatureFile(self.location / f["name"], f["rows"]) for f in listed if f["name"].endswith(".parquet")]
+        return [
+            FeatureFile(self.location / f["name"], f["rows"])
+            for f in listed
+            if f["name"].endswith(".parquet")
+        ]
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -80,12 +86,21 @@ def as_matrix(features: pa.Array, width: int) -> np.ndarray:
     return features.flatten().to_numpy().reshape(-1, width)
 
 
+def as_number_array(numbers: np.ndarray) -> pa.Array:
+    """A contiguous NumPy array, without a copy. `pa.array` would import pandas into every worker."""
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
+    )
+
+
 def as_list_array(matrix: np.ndarray) -> pa.ListArray:
     """float32 (rows, width) as a column of features, without a copy."""
     rows, width = matrix.shape
-    offsets = pa.array(np.arange(rows + 1, dtype=np.int32) * width)
-    values = pa.array(matrix.reshape(-1))
-    return pa.ListArray.from_arrays(offsets, values, pa.list_(pa.field("element", values.type, nullable=False)))
+    offsets = as_number_array(np.arange(rows + 1, dtype=np.int32) * width)
+    values = as_number_array(np.ascontiguousarray(matrix).reshape(-1))
+    return pa.ListArray.from_arrays(
+        offsets, values, pa.list_(pa.field("element", values.type, nullable=False))
+    )
 
 
 def read_features(
@@ -129,4 +144,6 @@ def _filtered(table: pa.Table, condition: "pc.Expression | None") -> pa.Table:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         types = ", ".join(f"{field.name} ({field.type})" for field in table.schema if field.name != FEATURES)
         cause = str(error).splitlines()[0]
-        raise SparkpoolError(f"Cannot apply the filter {condition}: {cause}. The columns are: {types}.") from error
+        raise SparkpoolError(
+            f"Cannot apply the filter {condition}: {cause}. The columns are: {types}."
+        ) from error

@@ -28,7 +28,9 @@ def acquire_lock(folder: Location) -> Lock:
 
 
 def _busy(folder: Location) -> SparkpoolError:
-    return SparkpoolError(f"Another job is writing to {folder}. Wait for it to end, or choose another folder.")
+    return SparkpoolError(
+        f"Another job is writing to {folder}. Wait for it to end, or choose another folder."
+    )
 
 
 class _FileLock:

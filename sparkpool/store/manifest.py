@@ -68,7 +68,9 @@ def read_manifest(folder: Location, kind: str | None = None) -> Manifest:
             "Upgrade sparkpool."
         )
     if kind and found != kind:
-        raise SparkpoolError(f"{folder} is a {found} folder, where a {kind} folder is needed. Check the path.")
+        raise SparkpoolError(
+            f"{folder} is a {found} folder, where a {kind} folder is needed. Check the path."
+        )
     return manifest
 
 

@@ -58,7 +58,7 @@ class Publisher:
         self._exit.close()
 
     def is_up_to_date(self, recipe: dict[str, Any], overwrite: bool) -> bool:
-        """Whether the folder was made from `recipe`. If it was made from another, only `overwrite` goes on."""
+        """Whether the folder was made from `recipe`. One made from another needs `overwrite`."""
         if self.existing is None:
             return False
         if overwrite:
@@ -74,7 +74,7 @@ class Publisher:
         return True
 
     def publish(self, manifest: Manifest, files: Sequence[dict[str, Any]]) -> Manifest:
-        """Make the staged `files` (each with a "name") the folder's content. Other staged files are dropped."""
+        """Make the staged `files` (each with a "name") the folder's content. Drops the other staged files."""
         with storage_errors(f"write to {self.folder}"):
             manifest = new_manifest(self.kind, {**manifest, "files": keep_only(self.staging, files)})
             self._check_nothing_foreign()
@@ -163,7 +163,8 @@ def changed_keys(manifest: Manifest, recipe: dict[str, Any]) -> list[str]:
     for key, wanted in json.loads(json.dumps(recipe)).items():
         found = manifest.get(key)
         if isinstance(found, dict) and isinstance(wanted, dict):
-            names = [name for name in wanted if found.get(name) != wanted[name]]
+            # A setting that is newer than the manifest was off when it was written.
+            names = [name for name, value in wanted.items() if found.get(name, value and None) != value]
             changed += [f"{key} ({', '.join(names)})"] if names else []
         elif found != wanted:
             changed.append(key)

@@ -1,0 +1,34 @@
+# Every target sets up what it needs in .venv. docs/testing.md explains the settings.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+ifneq ($(wildcard .venv/java/lib/jvm),)
+export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
+endif
+
+.PHONY: setup demo test test-slow lint bench
+
+setup: .venv/.installed
+	@scripts/get-java.sh .venv/java
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/sparkpool demo
+
+test: setup
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python -m benchmarks.speed $(ARGS)

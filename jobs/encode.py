@@ -1,0 +1,7 @@
+"""`sparkpool encode` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["encode", *sys.argv[1:]]))

@@ -1,0 +1,7 @@
+"""`sparkpool fit` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["fit", *sys.argv[1:]]))

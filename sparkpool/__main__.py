@@ -1,0 +1,3 @@
+from sparkpool.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,52 @@
+"""The commands. Each lives in `sparkpool.steps.NAME`, which holds `NameSettings`, the function
+`NAME(settings, context)` and `describe(summary)`, and is imported only when it is used."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.settings import Settings
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    example: str
+    uses_spark: bool = True
+
+    @property
+    def _module(self) -> ModuleType:
+        return import_module(f"sparkpool.steps.{self.name}")
+
+    @property
+    def settings(self) -> type[Settings]:
+        return getattr(self._module, f"{self.name.capitalize()}Settings")
+
+    def run(self, settings: Settings, context: Context) -> Summary:
+        return getattr(self._module, self.name)(settings, context)
+
+    def describe(self, summary: Summary) -> list[str]:
+        return self._module.describe(summary)
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command(
+            "fit",
+            "fit a model from word vectors and a corpus",
+            "--vectors glove.txt --method sif --input posts.csv --text body --model model",
+        ),
+        Command(
+            "encode",
+            "encode a corpus to Parquet features",
+            "--model model --input posts.csv --text title --text body --output features",
+        ),
+        Command(
+            "inspect", "show what a folder holds, and check that it is whole", "features", uses_spark=False
+        ),
+        Command("demo", "run everything on texts that are already on this machine", "--folder demo"),
+    )
+}

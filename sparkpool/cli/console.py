@@ -1,0 +1,80 @@
+"""Progress and warnings on standard error: bars on a terminal, a few plain lines in a log."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sparkpool.progress import log
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def _text(record: logging.LogRecord) -> str:
+    return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+class _Lines(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._label, self._shown = "", 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = _text(record)
+        if step := getattr(record, "step", None):
+            if step[0] == self._label and time.monotonic() - self._shown < _SECONDS_BETWEEN_LINES:
+                return
+            text = text if step[0] == self._label else f"{step[0]}..."
+            self._label, self._shown = step[0], time.monotonic()
+        print(text, file=sys.stderr, flush=True)
+
+
+class _Bar(logging.Handler):
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        super().__init__()
+        self._progress = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        bar = self._progress
+        if not (step := getattr(record, "step", None)):
+            bar.console.print(_text(record), markup=False, highlight=False, soft_wrap=True)
+            return
+        label, done, total = step
+        if bar.tasks and bar.tasks[0].description != label:
+            bar.remove_task(bar.tasks[0].id)
+        if not bar.tasks:
+            bar.add_task(label, total=None)
+            bar.start()
+        bar.update(bar.tasks[0].id, completed=done, total=total)
+
+    def close(self) -> None:
+        self._progress.stop()
+        super().close()
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    handler = _Bar() if sys.stderr.isatty() else _Lines()
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+        handler.close()

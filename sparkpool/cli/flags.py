@@ -1,0 +1,121 @@
+"""Command-line flags, made from the fields of a command's settings."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from sparkpool import __version__
+from sparkpool.cli.commands import COMMANDS, Command
+from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.steps.settings import CorpusSettings
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, epilog: str, usage: str) -> None:
+        super().__init__(
+            prog,
+            usage,
+            description,
+            epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            argument_default=argparse.SUPPRESS,  # so that a TOML file can fill what the flags leave out
+            allow_abbrev=False,  # a later flag would break a program that relied on one
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise SparkpoolError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def choose_command(arguments: Sequence[str]) -> Command:
+    """The command that the first argument names. Answers --help and --version, and exits."""
+    listing = "\n".join(f"  {command.name:<10}{command.help}" for command in COMMANDS.values())
+    parser = _Parser(
+        "sparkpool",
+        f"Pooled word vectors on Spark: a text corpus in, Parquet features out.\n\ncommands:\n{listing}",
+        "Start with `sparkpool demo`. `sparkpool COMMAND --help` shows a command's flags and an example.",
+        "sparkpool COMMAND [flags]",
+    )
+    parser.add_argument("--version", action="version", version=f"sparkpool {__version__}")
+    name = arguments[0] if arguments else "--help"
+    if name.startswith("-"):
+        parser.parse_args([name])
+    if name not in COMMANDS:
+        raise SparkpoolError(
+            f"There is no command {name!r}.{did_you_mean(name, COMMANDS)} "
+            f"The commands are: {', '.join(COMMANDS)}."
+        )
+    return COMMANDS[name]
+
+
+def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
+    """Only what was given, by setting's name. pydantic converts and checks the values."""
+    fields = command.settings.model_fields
+    needed = " ".join(_usage(name, field) for name, field in fields.items() if field.is_required())
+    prog = f"sparkpool {command.name}"
+    description = f"{command.help[0].upper()}{command.help[1:]}."
+    parser = _Parser(prog, description, f"example:\n  {prog} {command.example}", f"{prog} {needed} [flags]")
+    own, corpus, general = (parser.add_argument_group(title) for title in (command.name, "corpus", "general"))
+    is_corpus = issubclass(command.settings, CorpusSettings)
+    for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
+        _add(corpus if is_corpus and name in CorpusSettings.model_fields else own, name, field)
+    general.add_argument("--config", metavar="FILE.toml", help="settings from a file; flags win")
+    general.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+    general.add_argument("--verbose", action="store_true", help="show Spark's log and UI, and tracebacks")
+    if command.uses_spark:
+        help = "default: what spark-submit or SPARK_REMOTE set, else all local cores"
+        general.add_argument("--master", metavar="URL", help=help)
+    given, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        advice = did_you_mean(unknown[0].partition("=")[0], map(flag_of, fields))
+        if not unknown[0].startswith("-"):
+            advice = " Put a pattern, or a value with spaces, in quotes, and repeat a flag for each value."
+        raise SparkpoolError(f"{prog} does not take {unknown[0]!r}.{advice} See `{prog} --help`.")
+    return {name: value for name, value in vars(given).items() if value != argparse.SUPPRESS}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _extra(field: FieldInfo) -> dict[str, Any]:
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+
+
+def _usage(name: str, field: FieldInfo) -> str:
+    extra = _extra(field)
+    return extra["placeholder"] if extra.get("positional") else f"{flag_of(name)} {extra['placeholder']}"
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    """An annotation and all those inside it."""
+    yield annotation
+    if get_origin(annotation) is not Literal:
+        for inner in get_args(annotation):
+            yield from _kinds(inner)
+
+
+def _add(group: Any, name: str, field: FieldInfo) -> None:
+    extra, kinds = _extra(field), list(_kinds(field.annotation))
+    choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    help = str(field.description)
+    if field.default and not field.is_required():
+        shown = " ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+        help += f" (default: {shown})"
+    options: dict[str, Any] = {
+        "help": help.replace("%", "%%"),
+        "metavar": extra["placeholder"] or "|".join(choices),
+    }
+    if extra.get("positional"):
+        group.add_argument(name, nargs="?", **options)
+    elif field.annotation is bool:
+        group.add_argument(flag_of(name), action="store_true", help=options["help"])
+        # It can undo a TOML file's `true`, and would double the length of the help.
+        group.add_argument(flag_of(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
+    elif extra.get("several"):
+        group.add_argument(flag_of(name), action="extend", nargs="+", **options)
+    elif list in map(get_origin, kinds):
+        group.add_argument(flag_of(name), action="append", **options)
+    else:
+        group.add_argument(flag_of(name), **options)

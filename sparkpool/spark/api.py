@@ -1,0 +1,89 @@
+"""Fitting and encoding for people who already hold a DataFrame."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkpool.columns import ENCODED
+from sparkpool.encoding.encoder import Encoder
+from sparkpool.encoding.fitting import Corpus, fit_encoder
+from sparkpool.encoding.method import FitOptions
+from sparkpool.encoding.texts import TextJoin
+from sparkpool.errors import SparkpoolError
+from sparkpool.spark.computation import Encoding
+from sparkpool.spark.planning import free_names, text_columns
+from sparkpool.spark.rows import FrameRows, Selection, column_named
+from sparkpool.spark.runner import SparkRunner
+from sparkpool.spark.shipping import ship
+from sparkpool.spark.udfs import first_field_udf, with_computed
+from sparkpool.store.location import PathLike
+
+# A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
+_IN_USE: "WeakKeyDictionary[SparkSession, dict[str, Encoder]]" = WeakKeyDictionary()
+
+
+def fit(
+    df: DataFrame | None = None,
+    vectors: PathLike | None = None,
+    method: str = "sif",
+    text: str | Sequence[str] = "text",
+    *,
+    counts: PathLike | None = None,
+    **options: Any,
+) -> Encoder:
+    """Fit a model on Spark. `df` may be None for a method that needs no corpus.
+
+    `options` are the flags of `sparkpool fit` that shape a model, as in `dimensions=100`.
+    """
+    if vectors is None:
+        raise SparkpoolError("fit needs word vectors. Pass vectors= a path, a URI or 'hf:ORG/NAME'.")
+    if df is not None and df.isStreaming:
+        raise SparkpoolError("fit needs a batch DataFrame. Fit on stored texts, then encode the stream.")
+    runner = SparkRunner(SparkSession.active if df is None else df.sparkSession)
+    corpus = None
+    if df is not None:
+        rows = FrameRows(df, runner, _as_list(text))
+        corpus = Corpus(Selection(rows, text_columns(rows, text)))
+    counts = None if counts is None else os.fspath(counts)
+    return fit_encoder(os.fspath(vectors), FitOptions(method, **options), runner, corpus, counts)
+
+
+def encode(
+    df: DataFrame,
+    model: Encoder | PathLike,
+    text: str | Sequence[str] = "text",
+    *,
+    keep: str | Sequence[str] | None = None,
+) -> DataFrame:
+    """The columns of `keep`, or else all but the text ones, and features, n_tokens and n_known.
+
+    `df` may be a batch or a stream. Several text columns are joined by a space.
+    """
+    rows = FrameRows(df, SparkRunner(df.sparkSession), _as_list(text) + _as_list(keep or []))
+    inputs = text_columns(rows, text)
+    kept = [name for name in rows.own_columns if name not in inputs]
+    if keep is not None:
+        kept = list(dict.fromkeys(column_named(name, rows) for name in _as_list(keep)))
+    frame = rows.frame([*kept, *inputs])
+    texts = frame.columns[len(kept) :]
+    encoded = with_computed(frame, list(map(F.col, texts)), _encoding(df.sparkSession, model)).drop(*texts)
+    return encoded.toDF(*free_names(kept, ENCODED).values(), *ENCODED)
+
+
+def encode_udf(model: Encoder | PathLike) -> Any:
+    """A pandas UDF, for the active session, from one or more text columns to their features."""
+    return first_field_udf(_encoding(SparkSession.active(), model))
+
+
+def _encoding(spark: SparkSession, model: Encoder | PathLike) -> Encoding:
+    encoder = model if isinstance(model, Encoder) else Encoder.load(model)
+    _IN_USE.setdefault(spark, {})[str(encoder.file)] = encoder
+    return Encoding(ship(spark, encoder.file), encoder.width, TextJoin())
+
+
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

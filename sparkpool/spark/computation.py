@@ -1,0 +1,74 @@
+"""What a task adds to each row, and the plan of a whole output row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS
+from sparkpool.encoding.model import mapped_model
+from sparkpool.encoding.texts import TextJoin
+from sparkpool.runner import SharedFile
+from sparkpool.store.features import FEATURES_TYPE, as_list_array, as_number_array
+
+
+class Computation(Protocol):
+    """Pickled into every task, so it names its model's file and holds nothing large."""
+
+    @property
+    def fields(self) -> pa.Schema:
+        """The columns that it adds. The sink sums n_tokens and n_known, so they must be among them."""
+
+    @property
+    def row_bytes(self) -> int:
+        """About how much memory one row needs, which bounds a batch."""
+
+    def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
+        """From a batch's input columns, an array for each of `fields`."""
+
+
+COUNT_FIELDS = [pa.field(N_TOKENS, pa.int32()), pa.field(N_KNOWN, pa.int32())]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    model: SharedFile
+    width: int
+    join: TextJoin
+
+    @property
+    def fields(self) -> pa.Schema:
+        return pa.schema([(FEATURES, FEATURES_TYPE), *COUNT_FIELDS])
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.width
+
+    def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
+        pooled = mapped_model(self.model.path()).pool(self.join(columns))
+        return [
+            as_list_array(pooled.features),
+            as_number_array(pooled.n_tokens),
+            as_number_array(pooled.n_known),
+        ]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An output row: the kept columns, then what `computation` makes of `inputs`."""
+
+    kept: pa.Schema  # as they are written
+    kept_from: tuple[str, ...]  # their names in the input
+    key_columns: tuple[str, ...]  # those of `kept` that trace a row
+    inputs: tuple[str, ...]
+    computation: Computation
+
+    @property
+    def columns(self) -> list[str]:
+        """What a task reads."""
+        return [*self.kept_from, *self.inputs]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.kept, *self.computation.fields])

@@ -1,0 +1,164 @@
+"""Writing one part of an output inside a task, and saying what was written."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.errors import SparkpoolError
+from sparkpool.sources.corpus import BadRow, Split, SplitReader
+from sparkpool.spark.computation import Plan
+from sparkpool.spark.rows import read_split
+from sparkpool.spark.runner import task_number
+from sparkpool.spark.types import as_batch
+from sparkpool.store.location import Location, storage_errors
+
+QUARANTINE = "_quarantine"
+DRIVER_MARK = "_driver"  # a file that the driver puts into the staging folder, for tasks to look for
+_ROW_GROUP_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Written:
+    """Entries for the manifest's list of files, each with its counts."""
+
+    files: list[dict[str, Any]] = field(default_factory=list)
+
+    def merge(self, other: "Written") -> "Written":
+        return Written(self.files + other.files)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        names = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
+        counts: dict[str, Any] = {name: sum(file.get(name, 0) for file in self.files) for name in names}
+        counts["rows_in"] = counts["rows"] + counts["quarantined_rows"]
+        counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
+        return counts
+
+
+def check_shared(folder: Location) -> None:
+    if folder.is_local and not (folder / DRIVER_MARK).exists():
+        raise SparkpoolError(
+            f"An executor cannot see the driver's {folder.parent}. "
+            "Choose an output that the driver and all executors share."
+        )
+
+
+def _attempt_name(suffix: str) -> str:
+    """Two attempts at one task never write to one file, and only the one that Spark accepts is kept."""
+    return f"part-{task_number():05d}-{uuid.uuid4().hex[:16]}{suffix}"
+
+
+class PartFile:
+    """One Parquet file of `schema`, which holds n_tokens and n_known."""
+
+    def __init__(self, folder: Location, name: str, schema: pa.Schema) -> None:
+        self.entry: dict[str, Any] = {
+            "name": name,
+            "rows": 0,
+            "tokens": 0,
+            "known_tokens": 0,
+            "empty_rows": 0,
+        }
+        # Dictionaries, statistics and compression gain nothing on floats, and triple the time to write them.
+        flat = [column.name for column in schema if not pa.types.is_nested(column.type)]
+        self._stream = (folder / name).create()
+        self._writer = pq.ParquetWriter(
+            self._stream,
+            schema,
+            use_dictionary=flat,
+            write_statistics=flat,
+            compression=dict.fromkeys(flat, "snappy"),
+        )
+
+    def write(self, table: pa.Table) -> None:
+        import pyarrow.compute as pc
+
+        self._writer.write_table(table)
+        self.entry["rows"] += table.num_rows
+        self.entry["tokens"] += pc.sum(table[N_TOKENS], min_count=0).as_py()
+        self.entry["known_tokens"] += pc.sum(table[N_KNOWN], min_count=0).as_py()
+        self.entry["empty_rows"] += (
+            table.num_rows - pc.sum(table[N_KNOWN].cast(pa.bool_()), min_count=0).as_py()
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stream:
+            self._writer.close()
+
+
+def write_part(plan: Plan, folder: Location, batches: Iterator[pa.RecordBatch]) -> Written:
+    """`batches` hold `plan.columns`. Without rows, nothing is written."""
+    check_shared(folder)
+    schema, kept, part = plan.schema, len(plan.kept), None
+    with storage_errors(f"write to {folder.parent}"), ExitStack() as stack:
+        for group in _row_groups(batches, max(1, _ROW_GROUP_BYTES // plan.computation.row_bytes)):
+            rows = [as_batch([*b.columns[:kept], *plan.computation(b.columns[kept:])], schema) for b in group]
+            part = part or stack.enter_context(PartFile(folder, _attempt_name(".parquet"), schema))
+            part.write(pa.Table.from_batches(rows))
+    return Written([part.entry] if part else [])
+
+
+def write_split(plan: Plan, folder: Location, reader: SplitReader, split: Split) -> Written:
+    """Read, compute and write in one go."""
+    with Quarantine(folder) as quarantine:
+        written = write_part(plan, folder, read_split(reader, plan.columns, split, quarantine.add))
+    return written.merge(quarantine.written)
+
+
+def quarantine_split(plan: Plan, folder: Location, reader: SplitReader, split: Split) -> Written:
+    """Only the bad rows, for when the good ones go through the JVM."""
+    with Quarantine(folder) as quarantine:
+        for _ in read_split(reader, plan.columns, split, quarantine.add):
+            pass
+    return quarantine.written
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """Large batches cut, and small ones gathered."""
+    group, rows, size = [], 0, 0
+    for batch in batches:
+        while batch.num_rows:
+            taken, batch = (
+                batch.slice(0, most_rows - rows),
+                batch.slice(min(most_rows - rows, batch.num_rows)),
+            )
+            group.append(taken)
+            rows, size = rows + taken.num_rows, size + taken.nbytes
+            if rows == most_rows or size >= _ROW_GROUP_BYTES:
+                yield group
+                group, rows, size = [], 0, 0
+    if group:
+        yield group
+
+
+class Quarantine(ExitStack):
+    """Bad rows, as JSON Lines, which no reader of `**/*.parquet` picks up."""
+
+    def __init__(self, folder: Location) -> None:
+        super().__init__()
+        self._folder, self._stream = folder, None
+        name = f"{QUARANTINE}/{_attempt_name('.jsonl')}"
+        self._entry: dict[str, Any] = {"name": name, "quarantined_rows": 0, "quarantined_files": 0}
+
+    def add(self, bad: BadRow) -> None:
+        with storage_errors(f"write to {self._folder.parent}"):
+            if self._stream is None:
+                check_shared(self._folder)
+                (self._folder / QUARANTINE).make_folder()
+                self._stream = self.enter_context((self._folder / self._entry["name"]).create())
+            self._stream.write(json.dumps(asdict(bad)).encode() + b"\n")
+        self._entry["quarantined_files" if bad.row is None else "quarantined_rows"] += 1
+
+    @property
+    def written(self) -> Written:
+        return Written([] if self._stream is None else [self._entry])

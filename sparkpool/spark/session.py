@@ -1,0 +1,115 @@
+"""Starting Spark for a command, and what differs between the kinds of session."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
+
+from sparkpool.errors import SparkpoolError
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+
+MIN_JAVA = 17
+_MASTER = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
+_JAVA_ADVICE = (
+    "Install one, say with `conda install -c conda-forge openjdk=17` or "
+    "`sudo apt install openjdk-17-jre-headless`, or point JAVA_HOME at it."
+)
+
+
+def start_session(master: str | None = None, *, catalog: bool = False, verbose: bool = False) -> SparkSession:
+    """`master` defaults to what spark-submit or SPARK_REMOTE set, else to all local cores.
+
+    `catalog` connects a session of our own to the Hive metastore, as `spark-sql` would.
+    """
+    if master and not _MASTER.fullmatch(master):
+        raise SparkpoolError(
+            f"--master is {master!r}. Give one like local[4], spark://HOST:7077, yarn or sc://HOST:15002."
+        )
+    builder = SparkSession.builder
+    if (
+        remote := master
+        if master and master.startswith("sc://")
+        else not master and os.getenv("SPARK_REMOTE")
+    ):
+        return builder.remote(remote).getOrCreate()
+    os.environ.pop("SPARK_REMOTE", None)  # --master wins
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
+        _prepare_launch(builder, verbose)
+        builder = builder.master(master or "local[*]")
+        builder = builder.enableHiveSupport() if catalog else builder
+    elif master:
+        builder = builder.master(master)
+    spark = builder.getOrCreate()
+    context = spark.sparkContext
+    if not verbose and not context.getConf().contains("spark.log.level"):
+        context.setLogLevel("OFF")
+    if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+        context.pythonExec = sys.executable  # the python3 on PATH may lack the dependencies
+    return spark
+
+
+def _prepare_launch(builder: SparkSession.Builder, verbose: bool) -> None:
+    _find_java()
+    os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{max(2, (os.cpu_count() or 1) // 2)}g")
+    builder.appName("sparkpool").config("spark.ui.showConsoleProgress", "false")
+    if not verbose:
+        quiet = f"-Dlog4j2.configurationFile={(Path(__file__).parent / 'quiet.properties').as_uri()}"
+        os.environ["SPARK_SUBMIT_OPTS"] = f"{quiet} {os.getenv('SPARK_SUBMIT_OPTS', '')}".strip()
+        builder.config("spark.ui.enabled", "false")
+
+
+def _find_java() -> None:
+    beside = Path(sys.prefix) / "java" / "lib" / "jvm"  # where `make setup` puts one
+    if beside.is_dir():
+        os.environ["JAVA_HOME"] = str(beside)
+    home = os.getenv("JAVA_HOME")
+    java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
+    if java is None:
+        place = f"in JAVA_HOME ({home})" if home else "on PATH"
+        raise SparkpoolError(
+            f"Spark needs Java {MIN_JAVA} or later, and there is none {place}. {_JAVA_ADVICE}"
+        )
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if version is None or int(version[1]) < _oldest_java():
+        found = f"is version {version[1]}" if version else "does not run"
+        raise SparkpoolError(
+            f"Spark needs Java {_oldest_java()} or later, and {java} {found}. {_JAVA_ADVICE}"
+        )
+
+
+def _oldest_java() -> int:
+    from pyspark import __version__
+
+    return 8 if __version__.startswith("3.") else MIN_JAVA
+
+
+def spark_context(spark: SparkSession) -> "SparkContext | None":
+    """None under Spark Connect."""
+    return None if type(spark).__module__.startswith("pyspark.sql.connect") else spark.sparkContext
+
+
+def is_one_process(spark: SparkSession) -> bool:
+    """Whether tasks run inside the driver, and so see its files."""
+    context = spark_context(spark)
+    return context is not None and re.match(r"local($|\[)", context.master) is not None
+
+
+@contextmanager
+def session_setting(spark: SparkSession, key: str, value: str) -> Iterator[None]:
+    """Set `key` for a while, since the session may be the user's own."""
+    before = spark.conf.get(key)
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.set(key, str(before))

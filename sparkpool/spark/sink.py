@@ -1,0 +1,143 @@
+"""Rows to Parquet in a staging folder, by either writer. Publishing them is the caller's step."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+
+from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.errors import SparkpoolError
+from sparkpool.spark.computation import Computation, Plan
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.parts import (
+    DRIVER_MARK,
+    PartFile,
+    Written,
+    check_shared,
+    quarantine_split,
+    write_part,
+    write_split,
+)
+from sparkpool.spark.rows import FileRows, Rows
+from sparkpool.spark.runner import SparkRunner
+from sparkpool.spark.session import session_setting
+from sparkpool.spark.udfs import with_computed
+from sparkpool.store.location import Location, storage_errors
+
+
+def choose_writer(writer: str, staging: Location, runner: SparkRunner) -> str:
+    """`auto` takes `arrow` wherever executors can write with pyarrow."""
+    if staging.needs_hadoop and writer == "arrow":
+        raise SparkpoolError(f"Only Hadoop reaches {staging.parent}. Use --writer spark or auto.")
+    if writer != "auto":
+        return writer
+    works = staging.is_local or (staging.is_object_store and runner.map([staging], _can_write)[0])
+    return "arrow" if works else "spark"
+
+
+def _can_write(folder: Location) -> bool:
+    try:
+        (folder / "_trial").write_bytes(b"")
+    except OSError:
+        return False
+    return True
+
+
+def write_rows(
+    rows: Rows, plan: Plan, staging: Location, writer: str, label: str, source: FileRows | None = None
+) -> Written:
+    """Write every row once. `source` is the files behind `rows`, whose bad rows are set aside.
+
+    `staging` may end up with files of failed tasks too: only those in the result count.
+    """
+    runner, files = rows.runner, source.corpus if source else None
+    if files and files.reader.quarantines and staging.needs_hadoop:
+        raise SparkpoolError(f"Tasks cannot write a quarantine to {staging.parent}. Use --bad-rows fail.")
+    with storage_errors(f"write to {staging.parent}"):
+        (staging / DRIVER_MARK).write_bytes(b"")
+    if files and rows is source and writer == "arrow":
+        parts = runner.map(files.splits, partial(write_split, plan, staging, files.reader), label)
+    else:
+        if writer == "arrow":
+            parts = rows.map(plan.columns, partial(write_part, plan, staging), label)
+        else:
+            parts = [_write_with_spark(rows, plan, staging, label)]
+        if files and files.reader.quarantines:
+            task = partial(quarantine_split, plan, staging, files.reader)
+            parts += runner.map(files.splits, task, "Setting bad rows aside")
+    written = reduce(Written.merge, parts, Written())
+    if not written.counts["rows"]:  # readers learn the schema from a file
+        with storage_errors(f"write to {staging.parent}"):
+            name = f"part-00000-{staging.name[-16:]}.parquet"
+            with PartFile(staging, name, plan.schema) as empty:
+                written = written.merge(Written([empty.entry]))
+    return written
+
+
+@dataclass(frozen=True)
+class _OnSharedFolder:
+    """Spark's writer would lose, without a word, what executors write to a disk of their own."""
+
+    inner: Computation
+    staging: Location
+
+    @property
+    def fields(self) -> pa.Schema:
+        return self.inner.fields
+
+    @property
+    def row_bytes(self) -> int:
+        return self.inner.row_bytes
+
+    def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
+        check_shared(self.staging)
+        return self.inner(columns)
+
+
+def _write_with_spark(rows: Rows, plan: Plan, staging: Location, label: str) -> Written:
+    spark, frame = rows.runner.spark, rows.frame(plan.columns)
+    inputs = frame.columns[len(plan.kept) :]
+    computation = _OnSharedFolder(plan.computation, staging)
+    result = (
+        with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs).toDF(*plan.schema.names)
+    )
+    micros = session_setting(spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
+    with user_errors(), micros, rows.runner.watch(label):
+        # Append, since the folder holds the driver's mark; it is new, so there is nothing to double.
+        writer = result.write.mode("append").option("compression", "uncompressed")
+        writer.option("parquet.enable.dictionary", "false").parquet(staging.spark_uri)
+        return _count_files(rows.runner, staging)
+
+
+def _count_files(runner: SparkRunner, staging: Location) -> Written:
+    """Counted from the files themselves, so that a retried task cannot count twice."""
+    paths = [file.location.spark_uri for file in staging.files() if _is_committed(file.location, staging)]
+    if not paths:
+        return Written()
+    reader = runner.spark.read.schema(f"{N_TOKENS} int, {N_KNOWN} int")
+    counted = (
+        reader.parquet(*map(escape_glob, paths))
+        .groupBy(F.input_file_name().alias("name"))
+        .agg(
+            F.count("*").alias("rows"),
+            F.sum(N_TOKENS).alias("tokens"),
+            F.sum(N_KNOWN).alias("known_tokens"),
+            F.count_if(F.col(N_KNOWN) == 0).alias("empty_rows"),
+        )
+    )
+    entries = [{**row.asDict(), "name": unquote(posixpath.basename(row.name))} for row in counted.collect()]
+    return Written(sorted(entries, key=lambda entry: entry["name"]))
+
+
+def _is_committed(file: Location, staging: Location) -> bool:
+    parts = file.relative_to(staging).split("/")
+    return parts[-1].endswith(".parquet") and not any(part.startswith(("_", ".")) for part in parts)
+
+
+def escape_glob(uri: str) -> str:
+    """Spark's readers take every path as a pattern."""
+    return "".join(f"\\{letter}" if letter in "*?[]{}\\" else letter for letter in uri)

@@ -1,0 +1,77 @@
+"""From a command's corpus settings to rows on Spark."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from sparkpool.encoding.texts import TextJoin
+from sparkpool.errors import SparkpoolError
+from sparkpool.sources.corpus import CorpusFile, ReadOptions, list_files, open_corpus
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.rows import FileRows, FrameRows, Rows
+from sparkpool.steps.context import Context
+from sparkpool.steps.settings import CorpusSettings
+from sparkpool.store.location import Location
+
+
+@dataclass(frozen=True)
+class OpenInput:
+    rows: Rows  # after --where
+    files: FileRows | None  # before it; None for a table
+
+
+class Input:
+    """Lists its files once, so that a manifest names just those that were read."""
+
+    def __init__(self, settings: CorpusSettings, context: Context) -> None:
+        if bool(settings.input) == bool(settings.table):
+            raise SparkpoolError("Give the corpus with either --input PATH or --table NAME.")
+        self._settings, self._context = settings, context
+        self.options = ReadOptions(
+            settings.format, settings.columns, settings.encoding, settings.delimiter, settings.bad_rows
+        )
+        self.join = TextJoin(settings.escaped_newlines)
+        context.needs_catalog |= bool(settings.table)
+        self.files: list[CorpusFile] = list_files(settings.input) if settings.input else []
+
+    @cached_property
+    def _table(self) -> DataFrame:
+        with user_errors():
+            table = self._context.spark.table(str(self._settings.table))
+            table.schema  # noqa: B018  (Spark Connect looks a table up only now)
+        return table
+
+    def stamps(self) -> list[dict[str, Any]]:
+        """What tells whether the input has changed since a manifest was written."""
+        if not self._settings.table:
+            return [file.stored.stamp() for file in self.files]
+        stored = [file for uri in sorted(self._table.inputFiles()) for file in Location.of(uri).files()]
+        table = {"table": self._settings.table, "schema": self._table.schema.simpleString()}
+        # With no files to compare, as over JDBC, a table counts as changed.
+        return (
+            [table, *(file.stamp() for file in stored)] if stored else [{**table, "read": uuid.uuid4().hex}]
+        )
+
+    def check_apart_from(self, output: Location) -> None:
+        """An output among the input would be read as input by the next run."""
+        source = self._settings.input and Location.of(self._settings.input)
+        if not source or source.root != output.root:
+            return
+        inside = output.relative_to(source)
+        if source.is_folder() and not inside.startswith((".", "_")):
+            raise SparkpoolError(f"{output} lies inside the input {source}. Choose a folder outside it.")
+        if any(not file.stored.location.relative_to(output).startswith("../") for file in self.files):
+            raise SparkpoolError(f"The input {source} has files inside {output}. Choose another folder.")
+
+    def open(self, wanted: Sequence[str]) -> OpenInput:
+        """`wanted` are the columns that the user named, which every file must have."""
+        runner, where = self._context.runner, self._settings.where
+        if self._settings.table:
+            with user_errors():
+                return OpenInput(FrameRows(self._table.where(where or "true"), runner, wanted), None)
+        files = FileRows(open_corpus(self.files, self.options, wanted, runner), runner)
+        return OpenInput(files.where(where) if where else files, files)

@@ -1,0 +1,48 @@
+"""`sparkpool demo`: the whole way through, on the docstrings of the installed libraries."""
+
+import csv
+import zlib
+from pathlib import Path
+
+from sparkpool.sources.docstrings import labelled_paragraphs
+from sparkpool.steps import encode, fit
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.settings import Settings, setting
+from sparkpool.store.location import storage_errors
+
+MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
+
+
+class DemoSettings(Settings):
+    folder: str = setting("out/demo", "DIR", "a local folder for the corpus and all results")
+    vectors: str = setting(MINILM, "SOURCE", "word vectors: a path, a URI or hf:ORG/NAME")
+    overwrite: bool = setting(False, "", "replace the results of a demo with other vectors")
+
+
+def demo(settings: DemoSettings, context: Context) -> Summary:
+    folder = Path(settings.folder)
+    corpus = folder / "docstrings.csv"
+    if not corpus.exists():
+        _write_corpus(corpus)
+    shared = {"input": str(corpus), "model": str(folder / "model"), "overwrite": settings.overwrite}
+    return {
+        "fit": fit.fit(fit.FitSettings(vectors=settings.vectors, **shared), context),
+        "encode": encode.encode(encode.EncodeSettings(output=str(folder / "features"), **shared), context),
+    }
+
+
+def _write_corpus(file: Path) -> None:
+    """A fifth of the rows, chosen by their text, are marked for testing."""
+    draft = file.with_suffix(".tmp")
+    with storage_errors(f"write to {file.parent}"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="utf-8", newline="") as stream:
+            writer = csv.writer(stream)
+            writer.writerow(["library", "split", "text"])
+            for text, library in labelled_paragraphs().items():
+                writer.writerow([library, "train" if zlib.crc32(text.encode()) % 5 else "test", text])
+        draft.replace(file)
+
+
+def describe(summary: Summary) -> list[str]:
+    return [*fit.describe(summary["fit"]), *encode.describe(summary["encode"])]

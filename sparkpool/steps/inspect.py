@@ -1,0 +1,81 @@
+"""`sparkpool inspect`: what a folder holds, and whether it is whole."""
+
+import json
+from statistics import median
+
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.settings import Settings, setting
+from sparkpool.steps.summaries import describe_counts
+from sparkpool.store.location import Location
+from sparkpool.store.manifest import check_files, read_manifest
+
+_INPUTS_SHOWN = 3
+
+
+class InspectSettings(Settings):
+    path: str = setting(..., "PATH", "a folder that sparkpool wrote", positional=True)
+
+
+def inspect(settings: InspectSettings, context: Context) -> Summary:
+    folder = Location.of(settings.path)
+    manifest = read_manifest(folder)
+    check_files(folder, manifest)
+    if manifest["kind"] == "model":
+        from sparkpool.encoding.encoder import Encoder
+
+        Encoder.load(folder)  # checks the table against its checksum
+    return {"path": str(folder), **manifest}
+
+
+def describe(summary: Summary) -> list[str]:
+    size = sum(file["size"] for file in summary["files"])
+    lines = [
+        f"{summary['path']}: {summary['kind']}, format {summary['format_version']}, {size / 1e6:,.1f} MB, "
+        f"written {summary['created']} by sparkpool {summary['sparkpool']}."
+    ]
+    if summary["kind"] == "model":
+        lines += _describe_model(summary)
+    elif "schema" in summary:
+        lines += _describe_output(summary)
+    if chosen := {name: value for name, value in summary.get("settings", {}).items() if value}:
+        lines.append(
+            "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())
+        )
+    return lines + _describe_files("Input", summary.get("inputs"))
+
+
+def _describe_model(manifest: Summary) -> list[str]:
+    fitted = manifest["fitted"]
+    lines = [
+        f"Method: {manifest['settings']['method']}; {manifest['table_rows']:,} words, "
+        f"{manifest['width']:,} features, token rule {manifest['tokenizer']['rule']}.",
+        f"Fingerprint: {manifest['fingerprint']}",
+        *_describe_files("Source", manifest.get("vectors")),
+    ]
+    for part in ("vectors", "transform", "corpus"):
+        facts = [
+            f"{name.replace('_', ' ')} {value}"
+            for name, value in fitted.get(part, {}).items()
+            if not isinstance(value, list)
+        ]
+        lines += [f"{part.capitalize()}: {', '.join(facts)}."] if facts else []
+    if shapes := fitted.get("shapes"):
+        lines.append(f"Shapes: {min(shapes):.2f} to {max(shapes):.2f}, median {median(shapes):.2f}.")
+    return lines
+
+
+def _describe_output(manifest: Summary) -> list[str]:
+    model, key = manifest["model"], " and ".join(manifest["key_columns"]) or "no key"
+    return [
+        f"Rows: {manifest['counts']['rows']:,}, traced by {key}.",
+        *describe_counts({**manifest["counts"], "unknown_words": manifest.get("unknown_words")}),
+        f"Model: {model['method']}, {model['width']:,} features, {model['fingerprint'][:12]}, "
+        f"from {model['location'] or 'memory'}.",
+        "Columns: " + ", ".join(f"{column['name']} ({column['type']})" for column in manifest["schema"]),
+    ]
+
+
+def _describe_files(title: str, stamps: list[Summary] | None) -> list[str]:
+    names = [str(stamp.get("path") or next(iter(stamp.values()))) for stamp in stamps or []]
+    more = f" and {len(names) - _INPUTS_SHOWN:,} more" if len(names) > _INPUTS_SHOWN else ""
+    return [f"{title}: {', '.join(names[:_INPUTS_SHOWN])}{more}"] if names else []

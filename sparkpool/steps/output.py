@@ -1,0 +1,120 @@
+"""A corpus through a computation into a published Parquet folder: what `encode` and `predict` share."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sparkpool.encoding.encoder import Encoder
+from sparkpool.encoding.texts import TextJoin, small_slices
+from sparkpool.progress import log
+from sparkpool.spark.computation import Computation, Plan
+from sparkpool.spark.planning import plan_output, text_columns
+from sparkpool.spark.rows import Rows
+from sparkpool.spark.sink import choose_writer, write_rows
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.corpus import Input
+from sparkpool.steps.settings import OutputSettings
+from sparkpool.steps.summaries import describe_counts, warn_of_coverage
+from sparkpool.store.manifest import Manifest
+from sparkpool.store.publish import Publisher
+
+SAMPLE_ROWS = 2000
+SAMPLE_BYTES = 1 << 18
+UNKNOWN_WORDS_SHOWN = 10
+
+
+def write_output(
+    settings: OutputSettings,
+    context: Context,
+    *,
+    kind: str,
+    encoder: Encoder,
+    compute: Callable[[TextJoin], Computation],
+    label: str,
+    recipe: dict[str, Any] | None = None,
+    more_text: Sequence[str] = (),
+) -> Summary:
+    """`compute` is called only if there is work to do. Its computation gets the --text columns and
+    then those of `more_text`. `recipe` holds what else decides the result, for the manifest.
+    """
+    started = time.monotonic()
+    source = Input(settings, context)
+    publisher = Publisher(settings.output, kind)
+    source.check_apart_from(publisher.folder)
+    recipe = {
+        "model": {"fingerprint": encoder.fingerprint},
+        "inputs": source.stamps(),
+        "settings": {**settings.corpus_recipe(), "keep": settings.keep},
+        **(recipe or {}),
+    }
+    with publisher:
+        if publisher.is_up_to_date(recipe, settings.overwrite):
+            return _summary(publisher, publisher.existing or {}, "up to date", started)
+        opened = source.open([*settings.text, *more_text, *([settings.id] if settings.id else [])])
+        texts = text_columns(opened.rows, settings.text)
+        inputs = [*texts, *(text_columns(opened.rows, more_text) if more_text else ())]
+        plan = plan_output(opened.rows, inputs, compute(source.join), settings.keep, settings.id)
+        writer = choose_writer(settings.writer, publisher.staging, context.runner)
+
+        writing = time.monotonic()
+        written = write_rows(opened.rows, plan, publisher.staging, writer, label, opened.files)
+        rate = written.counts["rows"] / (time.monotonic() - writing)
+        content = {
+            **recipe,
+            **describe_output(plan, encoder),
+            "writer": writer,
+            "counts": written.counts,
+            "unknown_words": sample_unknown_words(opened.files or opened.rows, texts, source.join, encoder),
+        }
+        manifest = publisher.publish(content, written.files)
+    warn_of_coverage(written.counts["known_tokens"], written.counts["tokens"])
+    if not written.counts["rows"]:
+        log.warning("The output has no rows. Check the input and --where.")
+    return _summary(publisher, manifest, "written", started) | {"rows_per_second": round(rate)}
+
+
+def describe_output(plan: Plan, encoder: Encoder) -> Manifest:
+    """What a manifest says of an output's model and columns."""
+    return {
+        "model": {
+            "fingerprint": encoder.fingerprint,
+            "location": str(encoder.location) if encoder.location else None,
+            "method": encoder.method,
+            "width": encoder.width,
+        },
+        "schema": [{"name": field.name, "type": str(field.type)} for field in plan.schema],
+        "key_columns": list(plan.key_columns),
+    }
+
+
+def sample_unknown_words(rows: Rows, texts: Sequence[str], join: TextJoin, encoder: Encoder) -> list[dict]:
+    """The commonest among the first rows."""
+    counts: Counter[str] = Counter()
+    for batch in rows.head(texts, SAMPLE_ROWS):
+        sample = next(small_slices(join(batch.columns), SAMPLE_ROWS, SAMPLE_BYTES), None)
+        if sample is not None and sample.nbytes < 4 * SAMPLE_BYTES:  # else it is one huge text
+            counts.update(encoder.model.tokenizer.unknown_words(sample))
+    return [{"word": word[:60], "count": count} for word, count in counts.most_common(UNKNOWN_WORDS_SHOWN)]
+
+
+def _summary(publisher: Publisher, manifest: Manifest, status: str, started: float) -> Summary:
+    return {
+        "status": status,
+        "output": str(publisher.folder),
+        "width": manifest["model"]["width"],
+        "writer": manifest["writer"],
+        **manifest["counts"],
+        "unknown_words": manifest["unknown_words"],
+        "seconds": round(time.monotonic() - started, 2),
+    }
+
+
+def describe_written(summary: Summary, verb: str) -> list[str]:
+    if summary["status"] == "up to date":
+        return [f"Nothing to do: {summary['output']} is up to date ({summary['rows']:,} rows)."]
+    return [
+        f"{verb} {summary['rows']:,} rows to {summary['output']} in {summary['seconds']:.1f} s "
+        f"({summary['rows_per_second']:,} rows a second with the {summary['writer']} writer).",
+        *describe_counts(summary),
+    ]

@@ -1,0 +1,64 @@
+"""Settings that several commands share. Each field is a flag and a TOML key of the same name."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _comma_separated(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_one_or_more)]  # a flag that may repeat
+AnyCase = BeforeValidator(_lower)
+
+
+def setting(default: Any, placeholder: str, help: str, **extra: Any) -> Any:
+    """A field. `...` as default makes it required; `positional=True` gives it no flag, and
+    `several=True` lets one flag take several values."""
+    return Field(default, description=help, json_schema_extra={"placeholder": placeholder, **extra})
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class CorpusSettings(Settings):
+    input: str | None = setting(None, "PATH", "a file, a folder or a glob, compressed or not")
+    table: str | None = setting(None, "NAME", "a catalog table, in place of --input")
+    text: Names = setting(["text"], "COL", "the text column; several are joined by a space")
+    id: str | None = setting(None, "COL", "your key column, in place of source_file and source_row")
+    where: str | None = setting(None, "SQL", "a Spark SQL condition that chooses rows")
+    format: Annotated[Literal["csv", "tsv", "jsonl", "parquet", "text"], AnyCase] | None = setting(
+        None, "", "the files' format, if their names do not tell"
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(_comma_separated)] | None = setting(
+        None, "A,B,C", "the columns of files that have no header"
+    )
+    encoding: str = setting("utf-8", "NAME", "the files' text encoding")
+    delimiter: str | None = setting(None, "CHAR", "the field separator, if the first rows do not tell")
+    escaped_newlines: bool = setting(False, "", r"read a literal \n in a text as a line break")
+    bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
+        "fail", "", "stop at a malformed row, or set it aside and go on"
+    )
+
+    def corpus_recipe(self) -> dict[str, Any]:
+        """What decides the rows and their texts, besides the files themselves."""
+        return self.model_dump(mode="json", include=CorpusSettings.model_fields.keys() - {"input", "table"})
+
+
+class OutputSettings(CorpusSettings):
+    output: str = setting(..., "DIR", "the folder to write")
+    keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
+    writer: Annotated[Literal["auto", "arrow", "spark"], AnyCase] = setting(
+        "auto", "", "who writes the Parquet: pyarrow inside the tasks, or Spark"
+    )
+    overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")

@@ -1,0 +1,36 @@
+"""Words for what several commands report."""
+
+from sparkpool.progress import log
+from sparkpool.steps.context import Summary
+
+LOW_KNOWN_SHARE = 0.7
+
+
+def warn_of_coverage(known_tokens: int, tokens: int) -> None:
+    if known_tokens < LOW_KNOWN_SHARE * tokens:
+        log.warning(
+            "Only %.1f%% of the tokens are known to the model. "
+            "Check --text, --encoding and that the vectors are for the corpus's language.",
+            100 * known_tokens / tokens,
+        )
+
+
+def describe_counts(counts: Summary) -> list[str]:
+    """Lines on the `counts` of a manifest, or on a summary that holds them."""
+    lines = []
+    if counts["quarantined_rows"] or counts["quarantined_files"]:
+        files = (
+            f", and {counts['quarantined_files']:,} unreadable files" if counts["quarantined_files"] else ""
+        )
+        lines.append(
+            f"Rows: {counts['rows_in']:,} in = {counts['rows']:,} out + {counts['quarantined_rows']:,} "
+            f"quarantined{files}; see _quarantine/."
+        )
+    if counts["tokens"]:
+        lines.append(f"Known tokens: {counts['known_share']:.1%} of {counts['tokens']:,}.")
+    if counts["empty_rows"]:
+        lines.append(f"Rows with no known word: {counts['empty_rows']:,}.")
+    if unknown := counts.get("unknown_words"):
+        listed = ", ".join(f"{entry['word']!r} ({entry['count']})" for entry in unknown)
+        lines.append(f"Commonest unknown words in a sample: {listed}.")
+    return lines
