@@ -1,0 +1,1 @@
+"""The learners and measures of the two papers' pair tasks."""

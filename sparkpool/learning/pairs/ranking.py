@@ -1,0 +1,19 @@
+"""MAP and MRR, as `trec_eval` defines them."""
+
+import numpy as np
+import pandas as pd
+
+
+def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
+    """A row for each group: "map" is its average precision and "mrr" its reciprocal rank.
+
+    A group with no relevant row scores 0. Among equal scores the relevant rows go last, so the order
+    of a file, which often lists them first, can never help.
+    """
+    codes, relevant = pd.factorize(groups, sort=True)[0], np.asarray(relevant, bool)
+    order = np.lexsort((relevant, -np.asarray(scores), codes))
+    rows = pd.DataFrame({"group": codes[order], "relevant": relevant[order]})
+    ranks = rows.groupby("group").cumcount() + 1
+    hits = rows.groupby("group")["relevant"].cumsum()
+    rows["map"], rows["mrr"] = (hits / ranks).where(rows["relevant"]), rows["relevant"] / ranks
+    return rows.groupby("group").agg({"map": "mean", "mrr": "max"}).fillna(0.0)
