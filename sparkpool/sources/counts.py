@@ -3,6 +3,9 @@
 import csv
 import re
 from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +14,10 @@ from sparkpool.sources.streams import Unreadable, blocks_of, decompressed, excer
 from sparkpool.sources.vectors.table import MAX_WORDS
 from sparkpool.store.location import Location, PathLike
 
-# In this order, so that "the 1,234" is refused and not read as 234 times "the 1".
-_SEPARATORS = ("\t", ";", ", ", " ", ",")
+_SEPARATORS = "\t;, "  # the first wins a tie
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
-_NAME = re.compile(r"(?!(nan?|inf|infinity|null|none)$)[^\W\d].*", re.I)
+_HEADING = re.compile(r"(?!(nan?|inf|infinity|null|none)$)[^\W\d].*", re.I)
+_COMMA_IN_COUNT = re.compile(rb"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
 
 
 def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
@@ -25,24 +28,10 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
         if not location.info().is_file:
             raise Unreadable("There is no such file. Check --counts.")
         with location.open() as file:
-            separator, may_be_header = "", True
-            for first, lines in line_blocks(blocks_of(decompressed(file))):
-                separator = separator or _separator_of(lines[:200])
-                found = []
-                for number, line in enumerate(lines, first):
-                    fields = _fields(line, number, separator)
-                    if not fields:
-                        continue
-                    if _is_entry(fields, separator):
-                        found.append(" ".join(fields[:-1]))
-                        counts.append(float(fields[-1]))
-                    elif not (may_be_header and len(fields) > 1 and _NAME.fullmatch(fields[-1])):
-                        raise Unreadable(
-                            f"Line {number:,} is not a word and a count: {excerpt(line)}. Give two columns, the "
-                            "word first, and counts of 0 or more with no thousands separators."
-                        )
-                    may_be_header = False
-                words.append(pa.array(found, pa.large_string()))
+            entries = _entries(line_blocks(blocks_of(decompressed(file))))
+            while batch := list(islice(entries, 1 << 16)):
+                words.append(pa.array([word for word, _ in batch], pa.large_string()))
+                counts.extend(count for _, count in batch)
                 if len(counts) > MAX_WORDS:
                     raise Unreadable(
                         f"It has more than the limit of {MAX_WORDS:,} words. Keep the commonest."
@@ -52,25 +41,39 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
     return pa.concat_arrays(words), np.array(counts)
 
 
-def _separator_of(lines: list[bytes]) -> str:
-    filled = [line.strip() for line in lines if line.strip()]
-    in_most = (
-        mark for mark in _SEPARATORS if 2 * sum(mark.encode() in line for line in filled) > len(filled)
+def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, float]]:
+    lines = (line for first, block in blocks for line in enumerate(block, first) if line[1].strip())
+    head = list(islice(lines, 200))
+    sample = [line for _, line in head if not _COMMA_IN_COUNT.search(line)]
+    separator = max(
+        _SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark) for line in sample)
     )
-    return next(in_most, " ")[0]
+    may_be_header = True
+    for number, line in chain(head, lines):
+        try:
+            line.decode()
+        except UnicodeDecodeError as error:
+            raise Unreadable(f"Line {number:,} is not UTF-8: {excerpt(line)}. Save it as UTF-8.") from error
+        if not (fields := _fields(line, separator)):
+            continue
+        if _is_entry(fields, separator):
+            yield " ".join(fields[:-1]), float(fields[-1])
+        elif not (may_be_header and len(fields) > 1 and _HEADING.fullmatch(fields[-1])):
+            raise Unreadable(
+                f"Line {number:,} is not a word and a count: {excerpt(line)}. Give two columns, the word "
+                "first, and counts of 0 or more with no thousands separators."
+            )
+        may_be_header = False
 
 
-def _fields(line: bytes, number: int, separator: str) -> list[str]:
-    try:
-        text = line.decode().strip()
-        if separator == " ":
-            fields = text.split()
-        elif separator == "\t" or '"' not in text:
-            fields = text.split(separator)
-        else:
+def _fields(line: bytes, separator: str) -> list[str]:
+    text = line.decode(errors="replace").strip()
+    if separator == " ":
+        return text.split()
+    fields = text.split(separator)
+    if '"' in text and (separator != "\t" or text.endswith('"')):  # between tabs, a quote is usually a word
+        with suppress(csv.Error):
             fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise Unreadable(f"Line {number:,} is not UTF-8 text: {excerpt(line)}. Save it as UTF-8.") from error
     fields = [field.strip() for field in fields]
     while fields and not fields[-1]:
         fields.pop()
@@ -81,4 +84,5 @@ def _is_entry(fields: list[str], separator: str) -> bool:
     """Only between spaces may a word have several parts, and a number among them is a third column."""
     if len(fields) > 2 and (separator != " " or any(map(_COUNT.fullmatch, fields[:-1]))):
         return False
-    return bool(_COUNT.fullmatch(fields[-1])) and (len(fields) > 1 or separator in " \t")
+    is_blank_word = len(fields) == 1 and separator in " \t"
+    return (is_blank_word or len(fields) > 1) and bool(_COUNT.fullmatch(fields[-1]))

@@ -58,9 +58,10 @@ def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
 
 def line_blocks(blocks: Iterator[bytes], first: int = 1) -> Iterator[tuple[int, list[bytes]]]:
     """Whole lines, each block of them with the number of its first."""
-    rest = b""
+    rest = ending = b""
     for block in blocks:
-        *lines, rest = (rest + block).split(b"\n")
+        ending = ending or (b"\n" if b"\n" in block else b"\r" if b"\r" in block[:-1] else b"")
+        *lines, rest = (rest + block).split(ending or b"\n")
         yield first, lines
         first += len(lines)
         if len(rest) > MAX_LINE_BYTES:

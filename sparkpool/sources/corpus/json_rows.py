@@ -159,7 +159,7 @@ def _parse_each(
 
 
 def _childless(kind: pa.StructType, parents: frozenset[str], above: str = "") -> str | None:
-    """One of `parents` that is no object. It would turn its whole column into strings, and hide the fields."""
+    """One of `parents` that is no object. It would make its whole column strings, and hide the fields."""
     for field in kind:
         name = above + loose_name(field.name)
         is_flat = any(other.startswith(f"{field.name}.") for other in kind.names)

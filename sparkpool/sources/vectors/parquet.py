@@ -72,8 +72,9 @@ def _rows(files: list[Location]) -> Iterator[WordBlock]:
                 dimensions = int(lengths[0]) if dimensions is None else dimensions
                 check_size(0, dimensions)
                 if (ragged := lengths != dimensions).any():
+                    bad = ragged.argmax()
                     raise Unreadable(
-                        f"The vector of {excerpt(words[ragged.argmax()])} has {lengths[ragged.argmax()]:,} numbers, "
+                        f"The vector of {excerpt(words[bad])} has {lengths[bad]:,} numbers, "
                         f"and those before it have {dimensions:,}. Remove its row."
                     )
                 yield words, vectors.flatten().to_numpy(zero_copy_only=False).reshape(-1, dimensions)

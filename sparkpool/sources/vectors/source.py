@@ -137,5 +137,6 @@ def _choose_member(archive: Location, names: list[str], member: str | None) -> s
     if not candidates:
         raise Unreadable(f"The zip file holds no vectors. {FORMATS}")
     raise Unreadable(
-        f"The zip file holds {', '.join(candidates[:20])}. Choose one, as in --vectors {archive}/{candidates[-1]}"
+        f"The zip file holds {', '.join(candidates[:20])}. "
+        f"Choose one, as in --vectors {archive}/{candidates[-1]}"
     )

@@ -77,8 +77,8 @@ def table_name(names: Iterable[str]) -> str:
         if found := next((name for name in names if re.fullmatch(pattern, name)), None):
             return found
     raise Unreadable(
-        f"None of its tensors ({', '.join(names[:5])[:300]}{', ...' * (len(names) > 5)}) is known as a table of "
-        "token vectors. Save that table alone, under the name embeddings."
+        f"None of its tensors ({', '.join(names[:5])[:300]}{', ...' * (len(names) > 5)}) is known as a "
+        "table of token vectors. Save that table alone, under the name embeddings."
     )
 
 
@@ -93,7 +93,8 @@ def _token_ids(definition: str, table_rows: int) -> tuple[int, int | None]:
         raise Unreadable(f"Its tokenizer.json cannot be loaded ({error}). Fetch it again.") from error
     if (needed := tokenizer.get_vocab_size(with_added_tokens=False)) > table_rows:
         raise Unreadable(
-            f"Its tokenizer has {needed:,} tokens, but its table only {table_rows:,}. Use the files of one model."
+            f"Its tokenizer has {needed:,} tokens, but its table only {table_rows:,}. "
+            "Use the files of one model."
         )
     unknown = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
     return min(table_rows, max(tokenizer.get_vocab().values(), default=-1) + 1), unknown

@@ -72,9 +72,10 @@ class MatrixFile:
             sound = largest <= MAX_VALUE
         if not sound.all():
             bad = int(sound.argmin())
+            value = f"{largest[bad]:g}".replace("nan", "NaN")
             raise Unreadable(
-                f"The vector of {name_of(bad)} holds {'NaN' if np.isnan(largest[bad]) else f'{largest[bad]:g}'}, "
-                f"where numbers must be finite and at most {MAX_VALUE:g} in size. Remove it, or fetch the file again."
+                f"The vector of {name_of(bad)} holds {value}, but numbers must be finite and at most "
+                f"{MAX_VALUE:g} in size. Remove that vector, or fetch the file again."
             )
         with self.path.open("ab") as file:
             file.write(block.data)
@@ -106,7 +107,7 @@ class MatrixFile:
 
 
 class _Decoder:
-    """The word2vec tool cuts long words at a byte count. Such a word keeps a mark, so it passes for no other."""
+    """The word2vec tool cuts long words at a byte count. A replacement mark keeps them apart from others."""
 
     def __init__(self) -> None:
         self.damaged = 0

@@ -14,9 +14,9 @@ from sparkpool.sources.streams import MAX_LINE_BYTES, Unreadable, blocks_of, exc
 from sparkpool.sources.vectors.foreign import FORMATS, refuse_foreign
 from sparkpool.sources.vectors.table import MAX_DIMENSIONS, WordBlock, WordVectors, check_size, gather_words
 
-_HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*(\n|\Z)")
+_HEADER = re.compile(rb"\s*(\d{1,30})[ \t]+(\d{1,30})[ \t]*(\r*\n|\r|\Z)")
 _NUMBER = re.compile(rb"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I)
-_FIRST_LINE = re.compile(rb"\s*(.*)")
+_FIRST_LINE = re.compile(rb"\s*([^\r\n]*)")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
 
@@ -102,9 +102,15 @@ def _parse_lines(lines: list[bytes], dimensions: int) -> WordBlock | None:
         return None
     words = [word.strip() for word in fields.values.filter(~is_number).view(pa.binary()).to_pylist()]
     for row, word in enumerate(words):
-        if len(parts := word.rsplit(None, 1)) > 1 and _NUMBER.fullmatch(parts[1]):
-            # One number too many, unless it is written unlike the others, as in "Windows 7 0.25 -0.5".
-            written = fields[row].values[1:].to_pylist()
-            if not parts[1].isdigit() or not all("." in number for number in written):
-                return None
+        if len(parts := word.split()) > 1 and not _is_phrase(parts, fields[row].values[1:]):
+            return None
     return words, numbers.to_numpy().reshape(-1, dimensions)
+
+
+def _is_phrase(parts: list[bytes], vector: pa.Array) -> bool:
+    """Whether what stands before a vector is a word with spaces, not spare numbers or a whole other line."""
+    if sum(part.lstrip(b"-")[:1].isdigit() for part in parts[1:]) >= np.clip(len(vector), 2, 5):
+        return False
+    if parts[-1].isdigit():  # as in "Windows 7 0.25 -0.5", where the vector's numbers are written otherwise
+        return all("." in number for number in vector.to_pylist())
+    return not _NUMBER.fullmatch(parts[-1])

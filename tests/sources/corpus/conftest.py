@@ -68,17 +68,6 @@ def read():
 
 
 @pytest.fixture
-def save(tmp_path):
-    def save(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-@pytest.fixture
 def shrink(monkeypatch):
     """Makes a file of a few hundred bytes take the paths of a large one."""
 
