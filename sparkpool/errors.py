@@ -10,6 +10,10 @@ class SparkpoolError(ValueError):
     exit_code = 2
 
 
+class OutOfDateError(SparkpoolError):
+    """A folder holds a result of other inputs or settings, which only --overwrite replaces."""
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(name, list(choices), n=1)

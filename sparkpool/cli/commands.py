@@ -45,6 +45,24 @@ COMMANDS = {
             "--model model --input posts.csv --text title --text body --output features",
         ),
         Command(
+            "train",
+            "train a classifier or a regression on features",
+            "--features features --label topic --predictor predictor",
+        ),
+        Command(
+            "evaluate",
+            "score a predictor on labelled features, and write a report",
+            "--predictor predictor --features test-features --report report",
+        ),
+        Command(
+            "predict",
+            "predict from raw text to Parquet",
+            "--predictor predictor --input new.csv --text body --output predictions",
+        ),
+        Command(
+            "run", "fit, encode, train and evaluate from one file", "conf/ag_news.toml --method sif pca+mean"
+        ),
+        Command(
             "inspect", "show what a folder holds, and check that it is whole", "features", uses_spark=False
         ),
         Command("demo", "run everything on texts that are already on this machine", "--folder demo"),

@@ -42,8 +42,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(command: Command, arguments: Sequence[str]) -> None:
     flags = parse_flags(command, arguments)
     as_json, verbose, config = (flags.pop(name, None) for name in ("json", "verbose", "config"))
+    if config and "file" in flags:
+        raise SparkpoolError(
+            f"`sparkpool {command.name}` reads its settings from one file. Leave out --config."
+        )
+    config = config or flags.get("file")
     values = layered(*(_layers_from(config, command) if config else ()), flags)
     master = values.pop("master", None)
+    if config and "file" in command.settings.model_fields:
+        values["file"] = config
     settings = checked(command.settings, values)
     if not verbose:  # PySpark logs a stack for each SQL error, besides raising it
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):

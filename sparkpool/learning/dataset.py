@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -135,7 +134,7 @@ class Dataset:
             raise SparkpoolError(
                 f"A stack matches rows by their key, and {folder.location} has none. Encode it with --id."
             )
-        texts = folder.manifest.get("settings", {}).get("text", [])
+        texts = folder.manifest["settings"]["text"]
         sources = {
             LABEL: [_label_field(folder, self.label).name] if labelled else [],
             KEY: folder.key_columns,
@@ -183,7 +182,8 @@ class Dataset:
 
     def _no_labels(self) -> SparkpoolError:
         return SparkpoolError(
-            f"None of the {self.rows:,} rows of {self} has a label in {self.label!r}. Check --label and --where."
+            f"None of the {self.rows:,} rows of {self} has a label in {self.label!r}. "
+            "Check --label and --where."
         )
 
     def load(self, roles: Sequence[str] = (), labelled_rows: int | None = None) -> Rows:
@@ -191,8 +191,9 @@ class Dataset:
         capacity = self.rows if labelled_rows is None else labelled_rows
         if self.size(capacity) > MAX_LOADED_BYTES:
             raise SparkpoolError(
-                f"This learner or stack holds its rows in memory, up to {MAX_LOADED_BYTES >> 30} GB, and these "
-                f"take {self.size(capacity) / 2**30:.1f} GB. Choose fewer with --where, or one linear learner."
+                f"This learner or stack holds its rows in memory, up to {MAX_LOADED_BYTES >> 30} GB, "
+                f"and these take {self.size(capacity) / 2**30:.1f} GB. "
+                "Choose fewer with --where, or one linear learner."
             )
         roles = list({LABEL, KEY, *roles})
         blocks = (block for part in self.parts for block in part.blocks(roles))
@@ -209,6 +210,8 @@ class Dataset:
         return Rows(features, first.columns)
 
     def _fill_by_key(self, group: Sequence[FeatureFolder], keys: pa.Array, out: np.ndarray) -> None:
+        import pandas as pd
+
         wanted = pd.Index(keys.to_numpy(zero_copy_only=False))
         _check_keys(keys, wanted.duplicated() | wanted.isna(), f"is null or repeated in {self}")
         found = np.zeros(len(keys), np.int64)

@@ -99,8 +99,8 @@ def data_for_models(
     for fingerprint, group in groups.items():
         if fingerprint not in models:
             raise SparkpoolError(
-                f"{group[0].location} holds features of another model ({fingerprint[:12]}) than the predictor's "
-                f"({wanted}), so its scores would mean nothing. Encode that corpus with the predictor's model."
+                f"{group[0].location} holds features of another model ({fingerprint[:12]}) than the "
+                f"predictor's ({wanted}). Encode that corpus with the model that it is trained on."
             )
     if missing := [model[:12] for model in models if model not in groups]:
         raise SparkpoolError(

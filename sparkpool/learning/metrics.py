@@ -19,7 +19,7 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority: int) -> dict[str, Any]:
-    """`confusion` is square: true labels down, predictions across. `majority` is training's commonest class."""
+    """`confusion` has true labels down and predictions across. `majority` is training's commonest class."""
     truths, predictions = np.nonzero(confusion)
     cells, rows = confusion[truths, predictions], int(confusion.sum())
 

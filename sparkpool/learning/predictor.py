@@ -2,80 +2,25 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property, lru_cache
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
-from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.encoding.encoder import Encoder, Scratch
-from sparkpool.encoding.model import Model, fingerprint_of, mapped_model
-from sparkpool.encoding.texts import as_texts
-from sparkpool.learning.learner import Fitted
-from sparkpool.learning.registry import describe, restore
-from sparkpool.learning.rows import Rows, unit_rows
-from sparkpool.learning.targets import TARGETS, Classes, Target
+from sparkpool.encoding.model import fingerprint_of
+from sparkpool.encoding.texts import TextJoin, as_texts
+from sparkpool.learning.registry import describe
+from sparkpool.learning.scoring import Predicting, SharedLearner, TextScorer, answers_of
+from sparkpool.learning.targets import TARGETS, Target
 from sparkpool.learning.training import Trained
-from sparkpool.runner import LocalRunner, Runner, SharedFile
-from sparkpool.store.features import as_list_array
+from sparkpool.runner import LocalRunner, Runner
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.manifest import Manifest, check_files, damaged, read_manifest
 from sparkpool.store.publish import Publisher
-
-_BLOCK_ROWS = 1024  # their features stay in the cache between pooling and scoring
-
-
-@lru_cache(maxsize=2)
-def _arrays_in(file: Path) -> dict[str, np.ndarray]:
-    return load_file(file)
-
-
-@dataclass(frozen=True)
-class SharedLearner:
-    """A fitted learner as a task holds it: JSON, and the name of a file of arrays."""
-
-    described: Any
-    arrays: SharedFile
-
-    def open(self) -> Fitted:
-        return restore(self.described, _arrays_in(self.arrays.path()))
-
-
-@dataclass(frozen=True)
-class TextScorer:
-    """Texts to answers; small enough to send to a task."""
-
-    learner: SharedLearner
-    tables: list[SharedFile]
-    target: Target
-    unit_length: bool
-
-    def scores(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scores, and the first model's counts of all and of known tokens."""
-        fitted, models = self.learner.open(), [mapped_model(table.path()) for table in self.tables]
-        starts = range(0, max(len(texts), 1), _BLOCK_ROWS)
-        blocks = [self._score_block(fitted, models, texts.slice(start, _BLOCK_ROWS)) for start in starts]
-        scores, n_tokens, n_known = map(np.concatenate, zip(*blocks, strict=True))
-        return scores, n_tokens, n_known
-
-    def _score_block(self, fitted: Fitted, models: list[Model], texts: pa.Array) -> tuple[np.ndarray, ...]:
-        pooled = [model.pool(texts) for model in models]
-        features = [unit_rows(each.features) if self.unit_length else each.features for each in pooled]
-        rows = Rows(features[0] if len(features) == 1 else np.hstack(features), {})
-        return fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
-
-    def fields(self) -> list[pa.Field]:
-        return [*self.target.fields(), *(pa.field(name, pa.int32(), False) for name in (N_TOKENS, N_KNOWN))]
-
-    def columns(self, texts: pa.Array) -> list[pa.Array]:
-        """The values of `fields` for `texts`, which come from `as_texts`."""
-        scores, n_tokens, n_known = self.scores(texts)
-        by_class = [as_list_array(scores.astype(np.float32))] if isinstance(self.target, Classes) else []
-        return [self.target.answers(scores), *by_class, pa.array(n_tokens), pa.array(n_known)]
 
 
 class Predictor:
@@ -102,7 +47,7 @@ class Predictor:
     def load(cls, path: PathLike | Location) -> "Predictor":
         """Open a predictor folder, at a path or URI. Nothing in it is run as code."""
         predictor = cls.open(path)
-        predictor.scores([])  # reads every file now, so that the folder may then be replaced
+        predictor.scores([])  # opens every file now, so that the folder may then be replaced
         return predictor
 
     @classmethod
@@ -114,34 +59,34 @@ class Predictor:
         return cls(folder, manifest)
 
     def predict(self, texts: Any) -> np.ndarray:
-        """A label, of the type it had in training, or a number for each text. Texts are as for `Encoder.encode`."""
-        return self.target.answers(self.scores(texts)).to_numpy(zero_copy_only=False, writable=True)
+        """For each text a label, of the type it had in training, or a number. Texts are as for `Encoder`."""
+        answers = answers_of(self.scores(texts), self.target.labels)
+        return answers.to_numpy(zero_copy_only=False, writable=True)
 
     def scores(self, texts: Any) -> np.ndarray:
         """float64 (len(texts), len(classes)); one column for a regression."""
-        return self._local.scores(as_texts(texts))[0]
+        return self._scorer(as_texts(texts))[0]
 
     @property
     def classes(self) -> list[Any]:
         """The labels, in the order of the scores; none for a regression."""
-        return self.target.labels.to_pylist() if isinstance(self.target, Classes) else []
+        return [] if self.target.labels is None else self.target.labels.to_pylist()
 
     @cached_property
-    def _local(self) -> TextScorer:
-        return self.scorer(LocalRunner())
+    def encoders(self) -> list[Encoder]:
+        return [Encoder(self._file(model), model, self.location) for model in self.models]
+
+    @cached_property
+    def _scorer(self) -> TextScorer:
+        models = [encoder.model for encoder in self.encoders]
+        return TextScorer(self.learner(LocalRunner()).open(), models, self.unit_length)
 
     def learner(self, runner: Runner) -> SharedLearner:
         return SharedLearner(self._described, runner.share(self._file(self._arrays)))
 
-    def scorer(self, runner: Runner) -> TextScorer:
-        tables = [runner.share(self._file(model)) for model in self.models]
-        return TextScorer(self.learner(runner), tables, self.target, self.unit_length)
-
-    def common_words(self, count: int) -> list[str]:
-        """A spelling for each of the first model's first `count` rows, which are its commonest words."""
-        words, rows = mapped_model(self._file(self.models[0])).tokenizer.vocabulary()
-        _, firsts = np.unique(rows, return_index=True)
-        return [words[first] for first in firsts[:count]]
+    def computation(self, runner: Runner, join: TextJoin) -> Predicting:
+        tables = [runner.share(encoder.file) for encoder in self.encoders]
+        return Predicting(self.learner(runner), tables, self.unit_length, self.target.labels, join)
 
     @cached_property
     def _scratch(self) -> Scratch:
@@ -184,11 +129,7 @@ def publish_predictor(
         save_file(arrays, file := scratch.path / "arrays")
         own = stage(file, fingerprint_of(file), "learner-{}.safetensors")
         models = [
-            {
-                **stage(each.file, each.fingerprint, "table-{}.arrow"),
-                "method": each.method,
-                "width": each.width,
-            }
+            stage(each.file, each.fingerprint, "table-{}.arrow") | {"settings": each.manifest["settings"]}
             for each in encoders
         ]
     deciding = {

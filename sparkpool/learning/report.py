@@ -22,7 +22,7 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
     environment.filters |= {"score": lambda x: "n/a" if x is None else f"{x:.3f}", "count": "{:,}".format}
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     tuning = predictor.manifest["training"]["tuning"]
-    methods = [model["method"] for model in predictor.models]
+    methods = [encoder.method for encoder in predictor.encoders]
     tunings = [("", tuning)]
     if "members" in tuning:
         tunings = [*zip(methods, tuning["members"], strict=True), ("the stack", tuning)]
@@ -40,7 +40,9 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
 
 def telling_words(predictor: Predictor) -> dict[str, list[str]]:
     """For each class, the common words that, as a text of one word, put it furthest ahead of the others."""
-    words = [word for word in predictor.common_words(_COMMON_WORDS) if word.isalpha()]
+    spellings, rows = predictor.encoders[0].word_rows()
+    firsts = np.unique(rows, return_index=True)[1][:_COMMON_WORDS]  # a table lists its commonest words first
+    words = [spellings[first] for first in firsts if spellings[first].isalpha()]
     scores = predictor.scores(words)
     if isinstance(predictor.target, Classes):
         names = predictor.target.names

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 # What a column is for. A data set renames the user's columns to these.
@@ -36,7 +35,9 @@ class Rows:
             yield Rows(self.features[start : start + size], columns)
 
     def draws(self) -> np.ndarray:
-        """A uint64 for each row that looks random, and depends only on its key or, with none, its features."""
+        """A random-looking uint64 for each row, from its key alone or, with none, its features."""
+        import pandas as pd
+
         keys = self.columns[KEY]
         draws = pd.util.hash_array(keys.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
         if keys.null_count:

@@ -15,8 +15,6 @@ from sparkpool.learning.rows import LABEL, Examples, Rows
 from sparkpool.runner import Runner
 
 MAX_CLASSES = 1000
-PREDICTION = "prediction"
-SCORES = "scores"
 
 _LABEL_TYPES = {"string": pa.string(), "integer": pa.int64(), "boolean": pa.bool_()}
 
@@ -54,18 +52,12 @@ class Classes:
         """The `measure` that tuning raises."""
         return float(np.average(scores.argmax(axis=1) == targets, weights=weights))
 
-    def fields(self) -> list[pa.Field]:
-        scores = pa.list_(pa.field("element", pa.float32(), nullable=False))
-        return [pa.field(PREDICTION, _LABEL_TYPES[self.label_type], False), pa.field(SCORES, scores, False)]
-
-    def answers(self, scores: np.ndarray) -> pa.Array:
-        return self.labels.take(scores.argmax(axis=1))
-
 
 @dataclass(frozen=True)
 class Numbers:
     kind: ClassVar[str] = "numbers"
     measure: ClassVar[str] = "R²"
+    labels: ClassVar[None] = None
 
     rows: int
     mean: float  # of the training rows
@@ -80,12 +72,6 @@ class Numbers:
     def merit(self, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> float:
         return float(1 - np.mean((scores[:, 0] - targets) ** 2) / (targets.var() or 1.0))
 
-    def fields(self) -> list[pa.Field]:
-        return [pa.field(PREDICTION, pa.float64(), False)]
-
-    def answers(self, scores: np.ndarray) -> pa.Array:
-        return pa.array(scores[:, 0].astype(np.float64))
-
 
 Target = Classes | Numbers
 TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers)}
@@ -96,7 +82,7 @@ def _numbers_of(rows: Rows) -> np.ndarray:
         values = pc.utf8_trim_whitespace(rows.columns[LABEL]).cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid as error:
         raise SparkpoolError(
-            f"Regression needs numbers as labels. {error}. Check --label, or choose a classifier with --learner."
+            f"Regression needs numbers as labels. {error}. Check --label, or choose another --learner."
         ) from error
     if not np.isfinite(values).all():
         odd = values[~np.isfinite(values)][0]
@@ -120,7 +106,7 @@ class _LabelCounts:
     def __post_init__(self) -> None:
         if len(self.counts) > MAX_CLASSES:
             raise SparkpoolError(
-                f"The column {self.column!r} has more than {MAX_CLASSES:,} different labels, which is the limit. "
+                f"The column {self.column!r} has more labels than the limit of {MAX_CLASSES:,}. "
                 "Check --label; for numbers, use --learner ridge."
             )
 

@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 
 from sparkpool.sources.docstrings import labelled_paragraphs
-from sparkpool.steps import encode, fit
+from sparkpool.steps import encode, evaluate, fit, train
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.settings import Settings, setting
 from sparkpool.store.location import storage_errors
@@ -25,9 +25,25 @@ def demo(settings: DemoSettings, context: Context) -> Summary:
     if not corpus.exists():
         _write_corpus(corpus)
     shared = {"input": str(corpus), "model": str(folder / "model"), "overwrite": settings.overwrite}
+    features, predictor = str(folder / "features"), str(folder / "predictor")
+    fitting = fit.FitSettings(vectors=settings.vectors, **shared)
+    encoding = encode.EncodeSettings(output=features, keep=["library", "split", "text"], **shared)
+    training = train.TrainSettings(
+        features=[features],
+        where="split = 'train'",
+        label="library",
+        model=[fitting.model],
+        predictor=predictor,
+        overwrite=settings.overwrite,
+    )
+    evaluation = evaluate.EvaluateSettings(
+        features=[features], where="split = 'test'", predictor=predictor, report=str(folder / "report")
+    )
     return {
-        "fit": fit.fit(fit.FitSettings(vectors=settings.vectors, **shared), context),
-        "encode": encode.encode(encode.EncodeSettings(output=str(folder / "features"), **shared), context),
+        "fit": fit.fit(fitting, context),
+        "encode": encode.encode(encoding, context),
+        "train": train.train(training, context),
+        "evaluate": evaluate.evaluate(evaluation, context),
     }
 
 
@@ -45,4 +61,9 @@ def _write_corpus(file: Path) -> None:
 
 
 def describe(summary: Summary) -> list[str]:
-    return [*fit.describe(summary["fit"]), *encode.describe(summary["encode"])]
+    return [
+        *fit.describe(summary["fit"]),
+        *encode.describe(summary["encode"]),
+        *train.describe(summary["train"]),
+        *evaluate.describe(summary["evaluate"]),
+    ]

@@ -13,7 +13,7 @@ MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 
 # Raise a version only together with code that still reads the older ones; see docs/formats.md.
-FORMAT_VERSIONS = {"model": 1, "features": 1, "predictor": 1, "predictions": 1}
+FORMAT_VERSIONS = {"model": 1, "features": 1, "predictor": 1, "predictions": 1, "report": 1}
 
 Manifest = dict[str, Any]
 

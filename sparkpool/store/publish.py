@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
@@ -66,7 +66,7 @@ class Publisher:
             return False
         changed = changed_keys(self.existing, recipe)
         if changed:
-            raise SparkpoolError(
+            raise OutOfDateError(
                 f"{self.folder} already holds a result made with other {' and '.join(changed)}. "
                 "Pass --overwrite to replace it, or choose another folder."
             )

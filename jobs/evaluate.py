@@ -1,0 +1,7 @@
+"""`sparkpool evaluate` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["evaluate", *sys.argv[1:]]))

@@ -1,0 +1,7 @@
+"""`sparkpool predict` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["predict", *sys.argv[1:]]))

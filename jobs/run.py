@@ -1,0 +1,7 @@
+"""`sparkpool run` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["run", *sys.argv[1:]]))

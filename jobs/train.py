@@ -1,0 +1,7 @@
+"""`sparkpool train` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["train", *sys.argv[1:]]))

@@ -1,0 +1,214 @@
+"""`sparkpool run`: fit, encode, train and evaluate from one file, for one method or several."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from sparkpool.columns import FEATURES
+from sparkpool.encoding.method import Method
+from sparkpool.errors import OutOfDateError, SparkpoolError
+from sparkpool.progress import log
+from sparkpool.steps import encode, evaluate, fit, train
+from sparkpool.steps.config import check_keys, checked, layered, read_toml
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.settings import Names, Settings, setting
+from sparkpool.store.features import FeatureFolder
+from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import write_json
+
+_STEPS: dict[str, type[Settings]] = {
+    "fit": fit.FitSettings,
+    "encode": encode.EncodeSettings,
+    "train": train.TrainSettings,
+    "evaluate": evaluate.EvaluateSettings,
+}
+_TIMES = "seconds.json"  # how long each step took when it last had work to do
+_STACK = "stack"
+
+
+class RunSettings(Settings):
+    file: str = setting(..., "FILE.toml", "the settings of the run and of its steps", positional=True)
+    folder: str = setting("sparkpool-run", "DIR", "where the results go, in a folder for each method")
+    method: Names = setting([], "METHOD", "one or more methods to compare", several=True)
+    vectors: str | None = setting(None, "SOURCE", "word vectors, in place of the file's")
+    train: str | None = setting(None, "PATH", "the training corpus, in place of the file's input")
+    dev: str | None = setting(None, "PATH", "a corpus to tune on")
+    test: str | None = setting(None, "PATH", "a corpus to evaluate on; without one, a fifth is held out")
+    stack: bool = setting(False, "", "also stack the methods")
+    refit: bool = setting(False, "", "fit the model again if its corpus has changed")
+
+
+def run(settings: RunSettings, context: Context) -> Summary:
+    job = _Run(settings, read_toml(settings.file), context)
+    methods = job.methods()
+    stack = settings.stack or job.values("train").get("stack", False)
+    if stack and len(methods) < 2:
+        raise SparkpoolError("A stack needs two or more methods. List them, or leave out `stack`.")
+    for method in methods:  # a mistake in the last step should not wait for the first three
+        job.check(method)
+    results = [job.one_method(method) for method in methods]
+    if stack:
+        results.append(job.learn(_STACK, methods, {}))
+    return {"folder": str(job.folder), "results": results}
+
+
+@dataclass
+class _Run:
+    settings: RunSettings
+    content: dict[str, Any]
+    context: Context
+    folder: Location = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.folder = Location.of(self.settings.folder)
+        for name, kind in _STEPS.items():
+            check_keys(self._table(name), {"master", *kind.model_fields}, f"[{name}] in {self.settings.file}")
+
+    def _table(self, step: str) -> dict[str, Any]:
+        return table if isinstance(table := self.content.get(step), dict) else {}
+
+    def values(self, step: str) -> dict[str, Any]:
+        """As `--config` gives them, but a top-level `where` is for the corpus alone."""
+        own = _STEPS[step].model_fields.keys() - {"overwrite"}
+        shared = own - {"where", "dev"} if step in ("train", "evaluate") else own
+        top = {key: value for key, value in self.content.items() if key in shared}
+        table = {key: value for key, value in self._table(step).items() if key in own}
+        flags = {"input": self.settings.train, "vectors": self.settings.vectors}
+        return layered(top, table, {key: value for key, value in flags.items() if value and key in own})
+
+    def methods(self) -> list[str]:
+        named = self.settings.method or self.values("fit").get("method") or "sif"
+        methods = named if isinstance(named, list) else [named]
+        return list(dict.fromkeys(str(Method.parse(str(method))) for method in methods))
+
+    def _path(self, name: str, part: str) -> str:
+        return f"{(place := self.folder / name / part).root}{place.path}{place.query}"
+
+    def _fitting(self, method: str) -> fit.FitSettings:
+        own = {"method": method, "model": self._path(method, "model")}
+        values = self.values("fit")
+        if not values.keys() & {"input", "table"}:  # then it is fitted on the training corpus
+            corpus = self.values("encode")
+            values = {
+                key: corpus[key] for key in corpus.keys() & fit.FitSettings.model_fields.keys()
+            } | values
+        return checked(fit.FitSettings, values | own)
+
+    def _encodings(self, method: str) -> dict[str, encode.EncodeSettings]:
+        values = self.values("encode") | {"model": self._path(method, "model")}
+        corpora = {"train": {}} | {
+            name: {"input": path} for name in ("dev", "test") if (path := getattr(self.settings, name))
+        }
+        label, encodings = self._training(method, [method]).label, {}
+        for name, corpus in corpora.items():
+            own = checked(
+                encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
+            )
+            if own.keep is not None and label not in own.keep:
+                own = own.model_copy(update={"keep": [*own.keep, label]})
+            encodings[name] = own
+        return encodings
+
+    def _training(self, name: str, methods: list[str]) -> train.TrainSettings:
+        own = {
+            "features": [self._path(method, "train") for method in methods],
+            "dev": [self._path(method, "dev") for method in methods if self.settings.dev],
+            "model": [self._path(method, "model") for method in methods],
+            "predictor": self._path(name, "predictor"),
+            "stack": len(methods) > 1,
+        }
+        return checked(train.TrainSettings, self.values("train") | own)
+
+    def _evaluation(self, name: str, methods: list[str]) -> evaluate.EvaluateSettings:
+        own = {
+            "features": [self._path(method, "test" if self.settings.test else "train") for method in methods],
+            "predictor": self._path(name, "predictor"),
+            "report": self._path(name, "report"),
+        }
+        return checked(evaluate.EvaluateSettings, self.values("evaluate") | own)
+
+    def check(self, method: str) -> None:
+        from sparkpool.steps.corpus import Input
+
+        self._evaluation(method, [method])
+        self._fitting(method).options  # noqa: B018  (making them checks them)
+        for encoding in self._encodings(method).values():
+            Input(encoding, self.context).check_apart_from(self.folder)
+
+    def one_method(self, method: str) -> Summary:
+        log.info("Method %s", method)
+        fit_step = partial(fit.fit, keep_if_corpus_changed=not self.settings.refit)
+        steps = {"fit": self._bring_up_to_date(method, "fit", fit_step, self._fitting(method))}
+        for name, encoding in self._encodings(method).items():
+            steps[f"encode {name}"] = self._bring_up_to_date(
+                method, f"encode {name}", encode.encode, encoding
+            )
+        return self.learn(method, [method], steps)
+
+    def learn(self, name: str, methods: list[str], steps: dict[str, Summary]) -> Summary:
+        training, evaluation = self._training(name, methods), self._evaluation(name, methods)
+        folders = training.folders()
+        if not self.settings.test:
+            held = evaluation.where or _one_in_five(folders[0])
+            rest = f"({training.where or 'true'}\n) AND NOT coalesce({held}\n, false)"
+            training = training.model_copy(update={"where": rest})
+            evaluation = evaluation.model_copy(update={"where": held})
+        steps["train"] = self._bring_up_to_date(name, "train", train.train, training)
+        steps["evaluate"] = scores = evaluate.evaluate(evaluation, self.context)
+        measure = "accuracy" if "accuracy" in scores else "rmse"
+        return {
+            "method": name,
+            "width": sum(folder.width for folder in folders),
+            "measure": measure,
+            "score": scores[measure],
+            "interval": scores[f"{measure}_interval"],
+            "seconds": {step: seconds for step, seconds in self._times(name).items() if step in steps},
+            "report": scores["report"],
+            "steps": steps,
+        }
+
+    def _bring_up_to_date(
+        self, name: str, title: str, step: Callable[[Any, Context], Summary], settings: Settings
+    ) -> Summary:
+        """The run's folder is its own, so what is out of date there is replaced."""
+        try:
+            summary = step(settings, self.context)
+        except OutOfDateError:
+            summary = step(settings.model_copy(update={"overwrite": True}), self.context)
+        if summary["status"] == "up to date":
+            log.info("%s: up to date.", title.capitalize())
+        else:
+            with storage_errors(f"write to {self.folder}"):
+                write_json(self.folder / name / _TIMES, self._times(name) | {title: summary["seconds"]})
+        return summary
+
+    def _times(self, name: str) -> dict[str, float]:
+        file = self.folder / name / _TIMES
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def _one_in_five(folder: FeatureFolder) -> str:
+    """By key, so that a row stays on its side when the corpus grows, and for every method."""
+    names = ", ".join("`" + name.replace("`", "``") + "`" for name in folder.key_columns or [FEATURES])
+    return f"pmod(xxhash64({names}), 5) = 0"
+
+
+def describe(summary: Summary) -> list[str]:
+    results = summary["results"]
+    table = [["method", results[0]["measure"], "95% interval", "width", "fit s", "encode s", "train s"]]
+    for result in results:
+        times = [
+            sum(seconds for title, seconds in result["seconds"].items() if title.startswith(step))
+            for step in ("fit", "encode", "train")
+        ]
+        figures = [
+            f"{result['score']:.4f}",
+            "{:.4f} to {:.4f}".format(*result["interval"]),
+            f"{result['width']:,}",
+        ]
+        table.append([result["method"], *figures, *(f"{seconds:.1f}" for seconds in times)])
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in table]
+    return lines + [f"Report: {result['report']}" for result in results]

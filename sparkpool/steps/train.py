@@ -1,0 +1,160 @@
+"""`sparkpool train`: labelled features in, a predictor out."""
+
+import time
+from collections.abc import Sequence
+from math import isfinite
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from sparkpool.encoding.encoder import Encoder
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.dataset import Dataset, group_by_model
+from sparkpool.learning.evaluation import data_for_models
+from sparkpool.learning.learner import Learner
+from sparkpool.learning.predictor import publish_predictor
+from sparkpool.learning.registry import LEARNERS
+from sparkpool.learning.training import train_learner
+from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.labelled import LabelledSettings, chooser, stamps_of
+from sparkpool.steps.settings import AnyCase, Names, setting
+from sparkpool.store.features import FeatureFolder
+from sparkpool.store.manifest import Manifest
+from sparkpool.store.publish import Publisher
+
+_AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
+
+
+class TrainSettings(LabelledSettings):
+    label: str = setting(..., "COL", "the column to predict")
+    predictor: str = setting(..., "DIR", "the predictor folder to write")
+    learner: Annotated[_LearnerName, AnyCase] = setting(
+        "svm", "", "ridge predicts numbers, the others classes"
+    )
+    c: Annotated[list[float], _AsList] = setting(
+        [], "C", "a linear learner's C, or several to try", several=True
+    )
+    k: Annotated[list[int], _AsList] = setting([], "K", "knn's neighbours, or several to try", several=True)
+    dev: Names = setting([], "DIR", "features to tune on, in place of held-out training rows", several=True)
+    class_weights: Annotated[Literal["none", "balanced"], AnyCase] = setting(
+        "none", "", "balanced makes every class count the same, however few its rows"
+    )
+    keep_length: bool = setting(False, "", "do not scale each row's features to unit length")
+    stack: bool = setting(False, "", "combine folders of several models over one corpus")
+    model: Names = setting([], "DIR", "the features' model, if it has moved since `encode`", several=True)
+    overwrite: bool = setting(False, "", "replace the predictor that is there")
+
+
+def train(settings: TrainSettings, context: Context) -> Summary:
+    started, learner = time.monotonic(), LEARNERS[settings.learner]()
+    values = _values_to_try(settings, learner)
+    folders, dev_folders = settings.folders(), [FeatureFolder.open(path) for path in settings.dev]
+    groups = group_by_model(folders)
+    _check_models(groups, settings.stack)
+    if shared := {folder.location for folder in folders} & {folder.location for folder in dev_folders}:
+        raise SparkpoolError(
+            f"{shared.pop()} is in both --features and --dev. Tune on rows that are held out."
+        )
+    recipe = {
+        "inputs": stamps_of(folders),
+        "dev": stamps_of(dev_folders),
+        "settings": settings.model_dump(
+            exclude={"features", "dev", "predictor", "model", "memory", "overwrite"}
+        ),
+    }
+    with Publisher(settings.predictor, "predictor") as publisher:
+        if publisher.is_up_to_date(recipe, settings.overwrite):
+            return _summary(publisher, publisher.existing or {}, "up to date", started)
+        unit_length = not settings.keep_length
+        data = Dataset(list(groups.values()), settings.label, unit_length, chooser(settings.where, context))
+        dev = data_for_models(list(groups), dev_folders, settings.label, unit_length) if dev_folders else None
+        encoders = _find_models(groups, settings.model)
+        balanced = settings.class_weights == "balanced"
+        trained = train_learner(
+            data, learner, settings.engine(context), values=values, dev=dev, balanced=balanced
+        )
+        manifest = publish_predictor(publisher, trained, encoders, settings.label, unit_length, recipe)
+    return _summary(publisher, manifest, "written", started)
+
+
+def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]:
+    given: dict[str, Sequence[float]] = {"c": settings.c, "k": settings.k}
+    for name, values in given.items():
+        if values and name != learner.parameter.lower():
+            raise SparkpoolError(
+                f"--{name} is not a setting of the {settings.learner} learner. Leave it out."
+            )
+        if wrong := [value for value in values if not (isfinite(value) and value > 0)]:
+            raise SparkpoolError(f"--{name} must be a number above 0, not {wrong[0]}.")
+    return settings.c or settings.k
+
+
+def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
+    first, *others = (group[0].location for group in groups.values())
+    if others and not stack:
+        raise SparkpoolError(
+            f"{first} and {others[0]} hold features of different models. Encode both with one model or, "
+            "if they are the same rows, pass --stack to combine them."
+        )
+    if stack and not others:
+        raise SparkpoolError("--stack combines several models, and these features are of one. Leave it out.")
+
+
+def _find_models(groups: dict[str, list[FeatureFolder]], paths: Sequence[str]) -> list[Encoder]:
+    """The predictor gets its own copy of each, so that it can run on raw text anywhere."""
+    given = {encoder.fingerprint: encoder for encoder in map(Encoder.load, paths)}
+    for fingerprint, encoder in given.items():
+        if fingerprint not in groups:
+            raise SparkpoolError(f"The model {encoder.location} did not make these features. Check --model.")
+    return [given.get(fingerprint) or _model_of(group) for fingerprint, group in groups.items()]
+
+
+def _model_of(group: list[FeatureFolder]) -> Encoder:
+    cause = "It was never saved."
+    for place in dict.fromkeys(filter(None, (folder.manifest["model"]["location"] for folder in group))):
+        try:
+            encoder = Encoder.load(place)
+        except SparkpoolError as error:
+            cause = str(error)
+            continue
+        if encoder.fingerprint == group[0].model_fingerprint:
+            return encoder
+        cause = f"{place} now holds another model."
+    raise SparkpoolError(
+        f"A predictor needs the model that made {group[0].location}. {cause} "
+        "Name it with --model, or encode the corpus again."
+    )
+
+
+def _summary(publisher: Publisher, manifest: Manifest, status: str, started: float) -> Summary:
+    return {
+        "status": status,
+        "predictor": str(publisher.folder),
+        "learner": manifest["settings"]["learner"],
+        "classes": manifest["target"].get("names"),
+        **manifest["training"],
+        "seconds": round(time.monotonic() - started, 2),
+    }
+
+
+def describe(summary: Summary) -> list[str]:
+    shape = f"{summary['learner']}, {summary['rows']:,} rows"
+    shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
+    if summary["status"] == "up to date":
+        return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
+    lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
+    if summary["unlabelled_rows"]:
+        lines.append(f"Rows with no label, left out: {summary['unlabelled_rows']:,}.")
+    members = summary["tuning"].get("members", [])
+    lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
+    return [*lines, ("Stack: " if members else "") + _describe_tuning(summary["tuning"])]
+
+
+def _describe_tuning(tuning: dict[str, Any]) -> str:
+    chosen = f"{tuning['parameter']} = {tuning['value']:g}"
+    if not tuning["curve"]:
+        return f"{chosen}, not tuned."
+    return (
+        f"{chosen}, with {tuning['measure']} {tuning['score']:.4f} on {tuning['rows']:,} {tuning['on']} rows."
+    )
