@@ -1,4 +1,4 @@
-"""The public data sets, as DataFrames. docs/results.md says where each comes from, and the folder's layout."""
+"""The public data sets, as DataFrames. docs/results.md says where each comes from and where it goes."""
 
 import csv
 from pathlib import Path

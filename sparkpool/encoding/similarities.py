@@ -1,4 +1,4 @@
-"""The built-in lexical similarities of text pairs. `overlaps.NAMES` names them; docs/pairs.md defines them."""
+"""The built-in lexical similarities of pairs. `overlaps.NAMES` names them; docs/pairs.md defines them."""
 
 from itertools import chain
 

@@ -3,17 +3,21 @@
 import json
 from statistics import median
 
+from sparkpool.errors import SparkpoolError
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.settings import Settings, setting
 from sparkpool.steps.summaries import describe_counts
-from sparkpool.store.location import Location
-from sparkpool.store.manifest import check_files, read_manifest
+from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import Manifest, check_files, read_manifest
+from sparkpool.store.publish import Publisher
 
+SHAPES = "shapes.png"
 _INPUTS_SHOWN = 3
 
 
 class InspectSettings(Settings):
     path: str = setting(..., "PATH", "a folder that sparkpool wrote", positional=True)
+    report: str | None = setting(None, "DIR", f"a folder to draw {SHAPES} into, for a ggd-fv model")
 
 
 def inspect(settings: InspectSettings, context: Context) -> Summary:
@@ -24,7 +28,24 @@ def inspect(settings: InspectSettings, context: Context) -> Summary:
         from sparkpool.encoding.encoder import Encoder
 
         Encoder.load(folder)  # checks the table against its checksum
-    return {"path": str(folder), **manifest}
+    drawn = {"report": _draw_shapes(manifest, settings.report)} if settings.report else {}
+    return {"path": str(folder), **manifest, **drawn}
+
+
+def _draw_shapes(manifest: Manifest, folder: str) -> str:
+    from sparkpool.encoding.shapes import draw_shapes
+
+    if manifest["kind"] != "model" or "shapes" not in manifest["fitted"]:
+        raise SparkpoolError(
+            "--report draws the shapes that the ggd-fv pooling fits. Give a model of such a method, "
+            "like ica+ggd-fv, or leave --report out."
+        )
+    figure = draw_shapes({manifest["settings"]["method"]: manifest["fitted"]["shapes"]})
+    with Publisher(folder, "report") as publisher:
+        with storage_errors(f"write to {publisher.folder}"):
+            (publisher.staging / SHAPES).write_bytes(figure)
+        publisher.publish({"model": {"fingerprint": manifest["fingerprint"]}}, [{"name": SHAPES}])
+    return str(publisher.folder / SHAPES)
 
 
 def describe(summary: Summary) -> list[str]:
@@ -41,7 +62,8 @@ def describe(summary: Summary) -> list[str]:
         lines.append(
             "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())
         )
-    return lines + _describe_files("Input", summary.get("inputs"))
+    lines += _describe_files("Input", summary.get("inputs"))
+    return lines + ([f"Report: {summary['report']}"] if "report" in summary else [])
 
 
 def _describe_model(manifest: Summary) -> list[str]:

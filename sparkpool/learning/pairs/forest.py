@@ -60,7 +60,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
     Each of `n_estimators` trees sees the share `max_samples` of the rows. A node of `min_samples_split`
     rows or more has up to `n_clusters` children. Its SVM has the cost `C`, and sees the node's rows
     centred and scaled to a mean squared length of 1, in the share `max_features` of the columns.
-    After `fit`, `trees_` holds plain arrays and `oob_prediction_` each row's out-of-bag prediction.
+    After `fit`, `trees_` holds plain arrays.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
         n_clusters: int = 2,
         C: float = 1.0,
         max_samples: float = 0.7,
-        max_features: float = 1.0,
+        max_features: float = 0.3,
         min_samples_split: int = 10,
         random_state: Any = None,
     ) -> None:
@@ -86,10 +86,9 @@ class KClustersForest(RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float32, order="C", y_numeric=True)
         y, random = y.astype(np.float64), check_random_state(self.random_state)
         roots, children, values, planes = [], [], [], [np.empty((0, X.shape[1] + 1), np.float32)]
-        unseen, n_planes = np.ones((self.n_estimators, len(y)), bool), 0
+        n_planes = 0
         for tree in range(self.n_estimators):
             sample = random.permutation(len(y))[: max(1, round(self.max_samples * len(y)))]
-            unseen[tree, sample] = False
             roots.append(len(values))
             queue = [sample]
             for rows in queue:  # breadth first, so that children are neighbours
@@ -101,9 +100,6 @@ class KClustersForest(RegressorMixin, BaseEstimator):
                 queue.extend(parts)
             advance("Growing trees", tree + 1, self.n_estimators)
         self.trees_ = Trees(np.array(roots), np.array(children), np.array(values), np.concatenate(planes))
-        votes = unseen.sum(axis=0)
-        sums = (leaf_values(self.trees_, X) * unseen).sum(axis=0)
-        self.oob_prediction_ = np.where(votes > 0, sums / np.maximum(votes, 1), y.mean())
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -4,20 +4,19 @@ With a projection it is the pair model of the SIF paper: rows are [u, v], both h
 learned linear map, and the hidden layer sees [u' * v', |u' - v'|].
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from sparkpool.compiled import compiled
-from sparkpool.progress import advance
 
 Weights = dict[str, np.ndarray]  # float32: hidden, hidden_bias, output, output_bias, and perhaps projection
 
 _INPUT_SIZE = 0.3  # the root mean square that the input is scaled to
 _BATCH = 64
-_PATIENT_EPOCHS, _PATIENT_STEPS = 5, 300  # training ends when both have passed with no gain
+_FEWEST_BATCHES = 64  # so that an epoch on few rows still makes headway
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,6 @@ class Training:
     projection: int = 0
     rate: float = 1e-3
     decay: float = 0.0
-    epochs: int = 200
-    seed: int = 0
 
 
 def _forward(weights: Weights, rows: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -97,37 +94,25 @@ def _initial(width: int, outputs: int, training: Training, random: np.random.Gen
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 
-def train_network(
-    rows: np.ndarray, targets: np.ndarray, training: Training, judge: Callable[[Weights], float]
-) -> tuple[Weights, list[float]]:
-    """The weights of the epoch that `judge` scores highest, and each epoch's score.
-
-    What is judged and kept is a running mean of the weights, which varies far less than they do.
-    """
-    random, targets = np.random.default_rng(training.seed), targets.astype(np.float32)
+def train_network(rows: np.ndarray, targets: np.ndarray, training: Training) -> Iterator[Weights]:
+    """The weights after each epoch, without end: a running mean of them, which varies far less than they do."""
+    random, targets = np.random.default_rng(0), targets.astype(np.float32)
     # Adam's steps have a fixed size, so the input gets one too; it is folded into the first layer.
     scale = np.float32(_INPUT_SIZE * np.sqrt(rows.size) / (np.linalg.norm(rows) or 1))
-    first = "projection" if training.projection else "hidden"
     weights = _initial(rows.shape[1], targets.shape[1], training, random)
     states = {name: np.zeros((3, array.size), np.float32) for name, array in weights.items()}
-    best, curve, step = weights, [], 0
-    batches = -(-len(rows) // _BATCH)
-    for epoch in range(training.epochs):
+    batches, step = min(max(len(rows) // _BATCH, _FEWEST_BATCHES), len(rows)), 0
+    keep = 1 - training.rate * training.decay
+    while True:
         for chosen in np.array_split(random.permutation(len(rows)), batches):
             step += 1
             rate = training.rate * np.sqrt(1 - 0.999**step) / (1 - 0.9**step)
-            keep, blend = 1 - training.rate * training.decay, 1 / min(1 + (step - 1) / 4, 2 * batches)
+            blend = 1 / min(1 + (step - 1) / 4, 2 * batches)
             for name, gradient in gradients(weights, rows[chosen] * scale, targets[chosen]).items():
                 _adam_step(weights[name].ravel(), gradient.ravel(), states[name], rate, keep, blend)
         averaged = {name: states[name][2].reshape(array.shape).copy() for name, array in weights.items()}
-        averaged[first] *= scale
-        curve.append(judge(averaged))
-        advance("Training the network", epoch + 1)
-        if np.argmax(curve) == epoch:
-            best = averaged
-        elif epoch - np.argmax(curve) >= max(_PATIENT_EPOCHS, _PATIENT_STEPS / batches):
-            break
-    return best, curve
+        averaged["projection" if training.projection else "hidden"] *= scale
+        yield averaged
 
 
 def spread_targets(values: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -34,16 +34,17 @@ def cluster_targets(targets: np.ndarray, starts: np.ndarray) -> np.ndarray:
 @compiled
 def fit_svm(features: np.ndarray, positive: np.ndarray, cost: float, tolerance: float) -> np.ndarray:
     """The weights, then the intercept, that LinearSVC finds: squared hinge loss, by coordinate descent
-    on the dual (Hsieh et al., 2008). The rows should come in random order."""
+    on the dual (Hsieh et al., 2008)."""
     count, width = features.shape
     weights, duals = np.zeros(width + 1, np.float32), np.zeros(count)
     ridge, curvatures = 0.5 / cost, np.ones(count)
     for i in range(count):
         for j in range(width):
             curvatures[i] += features[i, j] ** 2
+    np.random.seed(0)  # numba's own generator; a fresh order in each round converges far sooner
     for _ in range(_ROUNDS):
         worst = 0.0
-        for i in range(count):
+        for i in np.random.permutation(count):
             sign, score = 1.0 if positive[i] else -1.0, weights[width]
             for j in range(width):
                 score += weights[j] * features[i, j]

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from sklearn.cluster import KMeans
-from sklearn.metrics import r2_score
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -25,14 +24,14 @@ def test_the_clusters_are_those_of_k_means():
 
 
 @pytest.mark.parametrize("clusters", [2, 3])
-def test_it_learns_an_oblique_curve_and_knows_its_own_error(clusters):
+def test_it_learns_an_oblique_curve(clusters):
     random = np.random.default_rng(0)
     features = 50 + random.normal(size=(1200, 10))
     targets = np.tanh((features - 50).sum(axis=1) / 3) + random.normal(size=1200) / 4
-    forest = KClustersForest(30, n_clusters=clusters, random_state=0).fit(features[:600], targets[:600])
-    held_out = forest.score(features[600:], targets[600:])
-    assert held_out > 0.8
-    assert r2_score(targets[:600], forest.oob_prediction_) == pytest.approx(held_out, abs=0.04)
+    forest = KClustersForest(30, n_clusters=clusters, max_features=1.0, random_state=0).fit(
+        features[:600], targets[:600]
+    )
+    assert forest.score(features[600:], targets[600:]) > 0.8
 
 
 def test_it_is_a_scikit_learn_estimator():

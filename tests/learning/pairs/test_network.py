@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -22,15 +24,11 @@ def test_gradients_equal_finite_differences(paired):
         assert (found[name] * change).sum() == pytest.approx(expected, rel=1e-4)
 
 
-def test_it_learns_what_no_line_can_and_keeps_the_best_epoch():
+def test_it_learns_what_no_line_can_at_any_scale():
     rows = 100 * np.random.default_rng(0).normal(size=(1500, 2)).astype(np.float32)
     labels = (rows[:, 0] * rows[:, 1] > 0).astype(int)
-
-    def accuracy(weights):
-        return (probabilities(weights, rows[1000:]).argmax(axis=1) == labels[1000:]).mean()
-
-    weights, curve = train_network(rows[:1000], np.eye(2)[labels[:1000]], Training(hidden=64), accuracy)
-    assert accuracy(weights) == max(curve) > 0.95
+    *_, weights = islice(train_network(rows[:1000], np.eye(2)[labels[:1000]], Training(hidden=64)), 30)
+    assert (probabilities(weights, rows[1000:]).argmax(axis=1) == labels[1000:]).mean() > 0.95
 
 
 def test_a_score_is_spread_over_the_two_nearest_levels():
