@@ -67,7 +67,7 @@ def encode(
     inputs = text_columns(rows, text)
     kept = [name for name in rows.own_columns if name not in inputs]
     if keep is not None:
-        kept = list(dict.fromkeys(column_named(name, rows) for name in _as_list(keep)))
+        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in _as_list(keep)))
     frame = rows.frame([*kept, *inputs])
     texts = frame.columns[len(kept) :]
     encoded = with_computed(frame, list(map(F.col, texts)), _encoding(df.sparkSession, model)).drop(*texts)

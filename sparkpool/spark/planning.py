@@ -15,7 +15,9 @@ from sparkpool.spark.types import has_nanoseconds, portable_type
 
 def text_columns(rows: Rows, names: str | Sequence[str]) -> tuple[str, ...]:
     """The columns that `names` mean, checked to hold text that can be joined."""
-    columns = tuple(column_named(name, rows) for name in ([names] if isinstance(names, str) else names))
+    columns = tuple(
+        column_named(name, rows, "--text") for name in ([names] if isinstance(names, str) else names)
+    )
     if not columns:
         raise SparkpoolError("No text column is named. Name one with --text.")
     check_text_types([rows.schema.field(name) for name in columns])
@@ -31,8 +33,8 @@ def plan_output(
 ) -> Plan:
     """Keep the columns of `keep`, or else all but `inputs`; and always `id`, or else the rows' source."""
     chosen = [name for name in rows.own_columns if name not in inputs] if keep is None else keep
-    key = [column_named(id, rows)] if id else []
-    kept = list(dict.fromkeys(column_named(name, rows) for name in chosen))
+    key = [column_named(id, rows, "--id")] if id else []
+    kept = list(dict.fromkeys(column_named(name, rows, "--keep") for name in chosen))
     kept = [name for name in key if name not in kept] + kept
     trace = {name: held for name, held in TRACE_COLUMNS.items() if not id and held in rows.schema.names}
 

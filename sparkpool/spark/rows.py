@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import StructType
 
-from sparkpool.columns import SOURCE_FILE, SOURCE_ROW
+from sparkpool.columns import SOURCE_FILE, SOURCE_ROW, find_column
 from sparkpool.errors import SparkpoolError
 from sparkpool.runner import Result, State
 from sparkpool.sources.corpus import BadRow, FileCorpus, Split, SplitReader
@@ -40,9 +40,9 @@ class Rows(Protocol):
         """At most `count` rows, on the driver."""
 
 
-def column_named(name: str, rows: Rows) -> str:
-    """The column that a user means by `name`."""
-    return name if name in rows.schema.names else ".".join(find_path(name, _visible(rows.schema)))
+def column_named(name: str, rows: Rows, flag: str) -> str:
+    """The column that a user means by `name`. A nested one must have been asked for on opening the rows."""
+    return find_column(name, _visible(rows.schema).names, flag)
 
 
 def _visible(schema: pa.Schema) -> pa.Schema:

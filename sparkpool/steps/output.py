@@ -51,7 +51,7 @@ def write_output(
     with publisher:
         if publisher.is_up_to_date(recipe, settings.overwrite):
             return _summary(publisher, publisher.existing or {}, "up to date", started)
-        opened = source.open([*settings.text, *more_text, *([settings.id] if settings.id else [])])
+        opened = source.open([*settings.wanted_columns, *more_text])
         texts = text_columns(opened.rows, settings.text)
         inputs = [*texts, *(text_columns(opened.rows, more_text) if more_text else ())]
         plan = plan_output(opened.rows, inputs, compute(source.join), settings.keep, settings.id)

@@ -62,3 +62,9 @@ class OutputSettings(CorpusSettings):
         "auto", "", "who writes the Parquet: pyarrow inside the tasks, or Spark"
     )
     overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
+
+    @property
+    def wanted_columns(self) -> list[str]:
+        """Those that every file must have. A kept column may be missing from some, unless it is nested."""
+        nested = [name for name in self.keep or () if "." in name]
+        return [*self.text, *([self.id] if self.id else []), *nested]

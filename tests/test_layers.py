@@ -1,0 +1,43 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sparkpool
+
+ROOT = Path(sparkpool.__file__).parent
+ORDER = ["store", "sources", "stats", "encoding", "learning", "spark", "steps", "cli"]
+
+
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_before_it(package):
+    forbidden = [f"sparkpool.{later}." for later in ORDER[ORDER.index(package) + 1 :]]
+    forbidden += ["pyspark.", "py4j."] if ORDER.index(package) < ORDER.index("spark") else []
+    files = list((ROOT / package).rglob("*.py"))
+    wrong = [
+        (f.name, name) for f in files for name in imports_of(f) if f"{name}.".startswith(tuple(forbidden))
+    ]
+    assert files and not wrong
+
+
+def test_every_package_has_its_place():
+    assert {file.parent.name for file in ROOT.glob("*/__init__.py")} == set(ORDER)
+
+
+def test_the_top_level_api_does_not_import_spark(toy):
+    script = (
+        "import sys, sparkpool; [getattr(sparkpool, name) for name in sparkpool.__all__];"
+        f"sparkpool.Encoder.load({str(toy.model)!r}).encode(['w1']); print('pyspark' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
