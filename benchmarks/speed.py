@@ -1,0 +1,222 @@
+"""The speed table of docs/speed.md: sparkpool beside its peers, on the same corpora and cores."""
+
+import argparse
+import os
+import re
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from benchmarks import peers, speed_report
+from benchmarks.measure import hardware, median_seconds, seconds_of, time_command
+from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
+from sparkpool import Encoder
+from sparkpool.spark import encode
+
+KINDS = ("short", "long", "fresh", "cyrillic")
+WARM_UP_ROWS = 50_000
+
+
+def texts_of(corpus: Path) -> pa.Array:
+    read = pq.read_table if corpus.suffix == ".parquet" else pyarrow.csv.read_csv
+    return read(corpus)["text"].combine_chunks()
+
+
+class Speed:
+    """Each public method measures some rows of the table, and records seconds by name."""
+
+    def __init__(self, work: Workspace, rows: int, fit_rows: int, runs: int) -> None:
+        self.work, self.rows, self.fit_rows, self.runs = work, rows, fit_rows, runs
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        return peers.start_spark()
+
+    def _timed(self, work: Callable[[], object]) -> float:
+        """Deleting the last run's output, and flushing it to disk, is nobody's time."""
+        shutil.rmtree(self.work.output, ignore_errors=True)
+        os.sync()
+        return seconds_of(work)
+
+    def _warm(self, kind: str, jobs: dict[str, Callable[[Path], object]], rows: int | None = None) -> None:
+        """The jobs take turns, so that a slow spell of the machine falls on all of them."""
+        corpus = self.work.corpus(kind, rows or self.rows)
+        for job in jobs.values():
+            self._timed(partial(job, self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))))
+        rounds = [[self._timed(partial(job, corpus)) for job in jobs.values()] for _ in range(self.runs)]
+        medians = map(median, zip(*rounds, strict=True))
+        self.work.record({f"{name} {kind}": seconds for name, seconds in zip(jobs, medians, strict=True)})
+
+    def _model(self, method: str, kind: str = "long") -> Path:
+        self.spark  # noqa: B018  (commands then share this session)
+        if kind == "cyrillic":
+            return self.work.model(method, name=kind, vectors=self.work.word_table(cyrillic=True))
+        corpus = ("--input", self.work.corpus("long", self.rows)) if method == "sif" else ()
+        return self.work.model(method, *corpus)
+
+    def _ours(self, model: Path, *flags: object) -> Callable[[Path], object]:
+        return lambda corpus: command(*self._encode(model, corpus), *flags)
+
+    def _encode(self, model: Path, corpus: Path) -> list[object]:
+        return ["encode", "--model", model, "--input", corpus, "--output", self.work.output]
+
+    def _through_spark(self, transform: peers.Transform) -> Callable[[Path], object]:
+        return lambda corpus: peers.write(transform(peers.read(self.spark, corpus)), self.work.output)
+
+    def _floor(self, model: Path, kind: str) -> Callable[[Path], object]:
+        """The kernel and pyarrow's writer on one core, with the texts already in memory."""
+        encoder = Encoder.load(model)
+        corpora = (self.work.corpus(kind, rows) for rows in (self.rows, min(self.rows, WARM_UP_ROWS)))
+        loaded = {corpus: texts_of(corpus) for corpus in corpora}
+        schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
+        plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+
+        def run(corpus: Path) -> None:
+            self.work.output.mkdir()
+            with pq.ParquetWriter(self.work.output / "floor.parquet", schema, **plain) as writer:
+                for start in range(0, len(loaded[corpus]), 10_000):
+                    matrix = encoder.encode(loaded[corpus][start : start + 10_000])
+                    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * encoder.width
+                    column = pa.ListArray.from_arrays(offsets, matrix.reshape(-1), schema.types[0])
+                    writer.write_table(pa.table([column], schema=schema))
+
+        return run
+
+    def encoding(self) -> None:
+        for kind in KINDS:
+            model, table = self._model("mean", kind), self.work.word_table(cyrillic=kind == "cyrillic")
+            transforms = {name: peer(self.spark, table) for name, peer in peers.PEERS.items()}
+            self._check_peers_agree(Encoder.load(model), transforms, kind)
+            jobs = {"mean": self._ours(model), "floor": self._floor(model, kind)}
+            jobs["mllib"] = self._through_spark(transforms["mllib"])
+            if kind in ("short", "long"):
+                jobs |= {method: self._ours(self._model(method)) for method in ("sif", "ica+ggd-fv")}
+                jobs["pandas"] = self._through_spark(transforms["pandas"])
+            if kind == "long":
+                jobs["dataframe"] = self._through_spark(partial(encode, model=Encoder.load(model)))
+            self._warm(kind, jobs)
+
+    def _check_peers_agree(self, encoder: Encoder, transforms: dict[str, peers.Transform], kind: str) -> None:
+        """On texts of plain words, where all three split alike."""
+        sample = texts_of(self.work.corpus(kind, min(self.rows, WARM_UP_ROWS)))[:200].to_pylist()
+        words = [re.findall("[a-z0-9а-я]+", text.lower()) for text in sample]
+        vocabulary = pq.read_table(self.work.word_table(kind == "cyrillic"), columns=["word"])["word"]
+        known = set(vocabulary.to_pylist())
+        plain = [" ".join(word for word in text if word in known) for text in words]
+        frame = self.spark.createDataFrame(list(enumerate(plain)), "label int, text string")
+        for transform in transforms.values():
+            found = [row.features for row in sorted(transform(frame).collect())]
+            np.testing.assert_allclose(found, encoder.encode(plain), atol=1e-4, equal_nan=False)
+
+    def commands(self) -> None:
+        """Whole commands, from Python's start to its end."""
+        for kind in ("short", "long"):
+            corpus, table = self.work.corpus(kind, self.rows), self.work.word_table()
+            lines = {"mean": [*COMMAND, *self._encode(self.work.model("mean"), corpus)]}
+            for name in peers.PEERS:
+                lines[name] = [
+                    sys.executable,
+                    "-m",
+                    "benchmarks.peers",
+                    name,
+                    table,
+                    corpus,
+                    self.work.output,
+                ]
+            for name, line in lines.items():
+                seconds = median(self._timed(partial(time_command, line)) for _ in range(self.runs))
+                self.work.record({f"{name} {kind} command": seconds})
+
+    def model2vec(self) -> None:
+        """Each run starts from a newly loaded encoder, so no memo is warm."""
+        from huggingface_hub import hf_hub_download
+        from model2vec import StaticModel
+        from safetensors.numpy import load_file
+        from tokenizers import Tokenizer
+
+        stored = partial(hf_hub_download, MINILM.removeprefix("hf:"))
+        table = load_file(stored("model.safetensors"))["embeddings.word_embeddings.weight"]
+        peer = StaticModel(table, Tokenizer.from_file(stored("tokenizer.json")), normalize=False)
+        peer.tokenizer.no_padding()
+        peer.tokenizer.no_truncation()
+        theirs = partial(peer.encode, max_length=None, use_multiprocessing=False)
+        model = self.work.model("mean", name="minilm", vectors=MINILM)
+        for kind in ("short", "long", "fresh"):
+            texts = texts_of(self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))).to_pylist()
+            np.testing.assert_allclose(
+                Encoder.load(model).encode(texts[:500]), theirs(texts[:500]), atol=1e-5
+            )
+            ours = median(seconds_of(partial(Encoder.load(model).encode, texts)) for _ in range(self.runs))
+            rates = {"encoder": ours, "model2vec": median_seconds(partial(theirs, texts), self.runs)}
+            self.work.record({f"{name} {kind}": seconds for name, seconds in rates.items()})
+        self.work.record({"one core rows": len(texts)})
+
+    def sif(self) -> None:
+        layout = (
+            "--columns",
+            "label,a,b,c",
+            "--text",
+            "a",
+            "--text",
+            "b",
+            "--text",
+            "c",
+            "--escaped-newlines",
+        )
+        fit = ("fit", "--vectors", self.work.vectors, "--model", self.work.output, *layout, "--input")
+        jobs = {"fit sif": partial(command, *fit), "encode sif": self._ours(self._model("sif"), *layout)}
+        self._warm("yahoo", jobs, self.fit_rows)
+
+    def ica(self, rounds: int = 30) -> None:
+        from sklearn.decomposition import FastICA
+
+        from sparkpool.sources.vectors import read_vectors
+
+        self.spark  # noqa: B018  (commands then share this session)
+        with tempfile.TemporaryDirectory() as scratch:
+            matrix = np.load(read_vectors(self.work.vectors, Path(scratch)).matrix_file).astype(np.float64)
+        fit = ("fit", "--vectors", self.work.vectors, "--method", "ica", "--model", self.work.output)
+        ours, theirs = [], []
+        for seed in range(self.runs):  # a new seed, or the transform that this process has would be reused
+            ours.append(self._timed(partial(command, *fit, "--ica-rounds", rounds, "--seed", seed + 1)))
+            ran = command("inspect", self.work.output)["fitted"]["transform"]["rounds"]
+            peer = FastICA(max_iter=ran, tol=0, whiten_solver="eigh", random_state=seed)
+            with warnings.catch_warnings(action="ignore"):
+                theirs.append(seconds_of(partial(peer.fit, matrix)))
+        self.work.record({"fit ica": median(ours), "FastICA": median(theirs), "ica rounds": ran})
+
+
+def main() -> None:
+    parts = ["encoding", "sif", "ica", "model2vec", "commands"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_flags(parser)
+    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--fit-rows", type=int, default=1_400_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    flags = parser.parse_args()
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the comparison with model2vec is on one core
+    work = Workspace(flags)
+    speed = Speed(work, flags.rows, flags.fit_rows, flags.runs)
+    for part in flags.only:
+        getattr(speed, part)()
+    shutil.rmtree(work.output, ignore_errors=True)
+    results = work.record({"rows": flags.rows, "cores": os.cpu_count(), "hardware": hardware()})
+    print(f"{results['hardware']}; {flags.rows:,} rows; median of {flags.runs}; vectors {work.vectors}\n")
+    print(speed_report.tables(results))
+    speed_report.draw(results, work.folder / "speed.png")
+
+
+if __name__ == "__main__":
+    main()
