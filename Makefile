@@ -6,7 +6,7 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: setup demo test test-slow lint bench
+.PHONY: setup demo test test-slow lint bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -32,3 +32,6 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+reproduce: setup
+	$(BIN)/python -m benchmarks.reproduce $(ARGS)
