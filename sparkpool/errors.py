@@ -14,6 +14,16 @@ class OutOfDateError(SparkpoolError):
     """A folder holds a result of other inputs or settings, which only --overwrite replaces."""
 
 
+class GateError(SparkpoolError):
+    """A result failed a gate such as --min-rows, and was not published. Commands exit with 3."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, facts: dict | None = None) -> None:
+        super().__init__(message)
+        self.facts = facts or {}
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(name, list(choices), n=1)

@@ -45,6 +45,11 @@ COMMANDS = {
             "--model model --input posts.csv --text title --text body --output features",
         ),
         Command(
+            "stream",
+            "encode the files that arrive in a folder, each once",
+            "--model model --input inbox --text body --output features --once",
+        ),
+        Command(
             "train",
             "train a classifier or a regression on features",
             "--features features --label topic --predictor predictor",

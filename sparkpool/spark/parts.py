@@ -18,6 +18,7 @@ from sparkpool.spark.rows import read_split
 from sparkpool.spark.runner import task_number
 from sparkpool.spark.types import as_batch
 from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import total_counts
 
 QUARANTINE = "_quarantine"
 DRIVER_MARK = "_driver"  # a file that the driver puts into the staging folder, for tasks to look for
@@ -35,11 +36,7 @@ class Written:
 
     @property
     def counts(self) -> dict[str, Any]:
-        names = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
-        counts: dict[str, Any] = {name: sum(file.get(name, 0) for file in self.files) for name in names}
-        counts["rows_in"] = counts["rows"] + counts["quarantined_rows"]
-        counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
-        return counts
+        return total_counts(self.files)
 
 
 def check_shared(folder: Location) -> None:

@@ -1,16 +1,20 @@
 """Choosing and naming an output's columns."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import pyarrow as pa
 
 from sparkpool.columns import loose_name
+from sparkpool.encoding.encoder import Encoder
 from sparkpool.encoding.texts import check_text_types
 from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
 from sparkpool.spark.computation import Computation, Plan
 from sparkpool.spark.rows import TRACE_COLUMNS, Rows, column_named
 from sparkpool.spark.types import has_nanoseconds, portable_type
+from sparkpool.store.location import Location
+from sparkpool.store.manifest import Manifest
 
 
 def text_columns(rows: Rows, names: str | Sequence[str]) -> tuple[str, ...]:
@@ -30,6 +34,7 @@ def plan_output(
     computation: Computation,
     keep: Sequence[str] | None = None,
     id: str | None = None,
+    reserved: Sequence[str] = (),
 ) -> Plan:
     """Keep the columns of `keep`, or else all but `inputs`; and always `id`, or else the rows' source."""
     chosen = [name for name in rows.own_columns if name not in inputs] if keep is None else keep
@@ -38,13 +43,40 @@ def plan_output(
     kept = [name for name in key if name not in kept] + kept
     trace = {name: held for name, held in TRACE_COLUMNS.items() if not id and held in rows.schema.names}
 
-    names = free_names(kept, [*trace, *computation.fields.names])
+    names = free_names(kept, [*trace, *computation.fields.names, *reserved])
     sources = [*kept, *trace.values()]
     kinds = [rows.schema.field(name).type for name in sources]
     for name in (name for name, kind in zip(sources, kinds, strict=True) if has_nanoseconds(kind)):
         log.warning("Column %r is written in microseconds: Spark cannot read nanoseconds.", name)
     schema = pa.schema(zip([*names.values(), *trace], map(portable_type, kinds), strict=True))
     return Plan(schema, tuple(sources), (*(names[name] for name in key), *trace), tuple(inputs), computation)
+
+
+def describe_output(plan: Plan, encoder: Encoder) -> Manifest:
+    """What a manifest says of an output's model and columns."""
+    return {
+        "model": {
+            "fingerprint": encoder.fingerprint,
+            "location": str(encoder.location) if encoder.location else None,
+            "method": encoder.method,
+            "width": encoder.width,
+        },
+        "schema": [{"name": field.name, "type": str(field.type)} for field in plan.schema],
+        "key_columns": list(plan.key_columns),
+    }
+
+
+def check_same_columns(existing: Manifest | None, described: Manifest, folder: Location) -> None:
+    """The first rows in a folder pin its columns."""
+    if not existing or not existing["counts"]["rows"]:
+        return
+    old, new = ([f"{c['name']!r} ({c['type']})" for c in each["schema"]] for each in (existing, described))
+    for before, now in zip_longest(old, new, fillvalue="no column"):
+        if before != now:
+            raise SparkpoolError(
+                f"The columns of {folder} are pinned: it has {before} where the input now gives {now}. "
+                "Give the input the columns that it had, or choose a new folder."
+            )
 
 
 def free_names(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:

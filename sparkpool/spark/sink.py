@@ -1,5 +1,6 @@
 """Rows to Parquet in a staging folder, by either writer. Publishing them is the caller's step."""
 
+import json
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.spark.computation import Computation, Plan
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.parts import (
@@ -26,6 +27,7 @@ from sparkpool.spark.rows import FileRows, Rows
 from sparkpool.spark.runner import SparkRunner
 from sparkpool.spark.session import session_setting
 from sparkpool.spark.udfs import with_computed
+from sparkpool.store.gates import Gates
 from sparkpool.store.location import Location, storage_errors
 
 
@@ -76,6 +78,21 @@ def write_rows(
             with PartFile(staging, name, plan.schema) as empty:
                 written = written.merge(Written([empty.entry]))
     return written
+
+
+def check_gates(
+    gates: Gates, written: Written, staging: Location, files: int, subject: str = "The output"
+) -> None:
+    """The quarantine is dropped with the rest, so the error quotes its first entry."""
+    try:
+        gates.check(written.counts, files, subject)
+    except GateError as error:
+        if not (names := [file["name"] for file in written.files if "quarantined_rows" in file]):
+            raise
+        with (staging / names[0]).open() as file:
+            bad = json.loads(file.read(1 << 20).partition(b"\n")[0])
+        place = f"row {bad['row']} of {bad['file']}" if bad["row"] else bad["file"]
+        raise GateError(f"{error} The first fault is in {place}: {bad['reason']}", error.facts) from None
 
 
 @dataclass(frozen=True)

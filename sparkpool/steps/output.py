@@ -8,10 +8,10 @@ from typing import Any
 from sparkpool.encoding.encoder import Encoder
 from sparkpool.encoding.texts import TextJoin, small_slices
 from sparkpool.progress import log
-from sparkpool.spark.computation import Computation, Plan
-from sparkpool.spark.planning import plan_output, text_columns
+from sparkpool.spark.computation import Computation
+from sparkpool.spark.planning import describe_output, plan_output, text_columns
 from sparkpool.spark.rows import Rows
-from sparkpool.spark.sink import choose_writer, write_rows
+from sparkpool.spark.sink import check_gates, choose_writer, write_rows
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.corpus import Input
 from sparkpool.steps.settings import OutputSettings
@@ -38,7 +38,7 @@ def write_output(
     """`compute` is called only if there is work to do. Its computation gets the --text columns and
     then those of `more_text`. `recipe` holds what else decides the result, for the manifest.
     """
-    started = time.monotonic()
+    started, gates = time.monotonic(), settings.gates()
     source = Input(settings, context)
     publisher = Publisher(settings.output, kind)
     source.check_apart_from(publisher.folder)
@@ -60,6 +60,7 @@ def write_output(
         writing = time.monotonic()
         written = write_rows(opened.rows, plan, publisher.staging, writer, label, opened.files)
         rate = written.counts["rows"] / (time.monotonic() - writing)
+        check_gates(gates, written, publisher.staging, len(source.files))
         content = {
             **recipe,
             **describe_output(plan, encoder),
@@ -72,20 +73,6 @@ def write_output(
     if not written.counts["rows"]:
         log.warning("The output has no rows. Check the input and --where.")
     return _summary(publisher, manifest, "written", started) | {"rows_per_second": round(rate)}
-
-
-def describe_output(plan: Plan, encoder: Encoder) -> Manifest:
-    """What a manifest says of an output's model and columns."""
-    return {
-        "model": {
-            "fingerprint": encoder.fingerprint,
-            "location": str(encoder.location) if encoder.location else None,
-            "method": encoder.method,
-            "width": encoder.width,
-        },
-        "schema": [{"name": field.name, "type": str(field.type)} for field in plan.schema],
-        "key_columns": list(plan.key_columns),
-    }
 
 
 def sample_unknown_words(rows: Rows, texts: Sequence[str], join: TextJoin, encoder: Encoder) -> list[dict]:

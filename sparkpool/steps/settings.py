@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from sparkpool.store.gates import Gates
+
 
 def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
@@ -55,16 +57,27 @@ class CorpusSettings(Settings):
         return self.model_dump(mode="json", include=CorpusSettings.model_fields.keys() - {"input", "table"})
 
 
-class OutputSettings(CorpusSettings):
+class SinkSettings(CorpusSettings):
     output: str = setting(..., "DIR", "the folder to write")
     keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
     writer: Annotated[Literal["auto", "arrow", "spark"], AnyCase] = setting(
         "auto", "", "who writes the Parquet: pyarrow inside the tasks, or Spark"
     )
-    overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
+    max_bad_share: float | None = setting(None, "SHARE", "publish nothing if more is quarantined (0 to 1)")
+    min_known_share: float | None = setting(
+        None, "SHARE", "publish nothing if fewer tokens are known (0 to 1)"
+    )
+    min_rows: int | None = setting(None, "N", "publish nothing if there are fewer rows")
 
     @property
     def wanted_columns(self) -> list[str]:
         """Those that every file must have. A kept column may be missing from some, unless it is nested."""
         nested = [name for name in self.keep or () if "." in name]
         return [*self.text, *([self.id] if self.id else []), *nested]
+
+    def gates(self) -> Gates:
+        return Gates(self.max_bad_share, self.min_known_share, self.min_rows)
+
+
+class OutputSettings(SinkSettings):
+    overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")

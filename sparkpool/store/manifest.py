@@ -1,7 +1,10 @@
 """The JSON file that makes a folder a finished sparkpool result."""
 
 import json
+import os
 import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,6 +14,8 @@ from sparkpool.store.location import Location, storage_errors
 
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
+BATCH_RECORD = "_batch.json"
+BATCH_COLUMN = "batch"
 
 # Raise a version only together with code that still reads the older ones; see docs/formats.md.
 FORMAT_VERSIONS = {"model": 1, "features": 1, "predictor": 1, "predictions": 1, "report": 1}
@@ -18,32 +23,56 @@ FORMAT_VERSIONS = {"model": 1, "features": 1, "predictor": 1, "predictions": 1, 
 Manifest = dict[str, Any]
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def total_counts(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The sum of files' entries, or of earlier sums."""
+    names = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
+    counts: dict[str, Any] = {name: sum(part.get(name, 0) for part in parts) for name in names}
+    counts["rows_in"] = counts["rows"] + counts["quarantined_rows"]
+    counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
+    return counts
+
+
 def new_manifest(kind: str, content: Manifest) -> Manifest:
     header = {
         "kind": kind,
         "format_version": FORMAT_VERSIONS[kind],
         "sparkpool": __version__,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "created": now(),
     }
     return {**header, **{key: value for key, value in content.items() if key not in header}}
 
 
-def write_json(file: Location, content: Any) -> None:
+def flush(place: Location) -> None:
+    """Get local files onto the disk: after a power cut, a rename may have outlived their content."""
+    for file in place.files() if place.is_local else ():
+        with open(file.location.path, "rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def write_json(file: Location, content: Any, indent: int | None = 1) -> None:
     """Replace `file` in one step, so that a reader never finds half of it."""
-    encoded = json.dumps(content, indent=1, allow_nan=False).encode()
+    encoded = json.dumps(content, indent=indent, allow_nan=False).encode()
     if file.is_object_store:
         file.write_bytes(encoded)
         return
     draft = file.parent / f".{file.name}.{uuid.uuid4().hex}.tmp"
     try:
         draft.write_bytes(encoded)
+        flush(draft)
         draft.move_to(file)
     finally:
         draft.delete()
 
 
-def read_manifest(folder: Location, kind: str | None = None) -> Manifest:
-    """The manifest of a finished folder, which must be of `kind` if one is given."""
+def read_manifest(folder: Location, kind: str | None = None, *, with_batches: bool = True) -> Manifest:
+    """The manifest of a finished folder, which must be of `kind` if one is given.
+
+    A stream's batches list their own files, which `with_batches` adds to the manifest's.
+    """
     wanted = kind or "sparkpool"
     with storage_errors(f"read {folder}"):
         if not folder.exists():
@@ -71,7 +100,43 @@ def read_manifest(folder: Location, kind: str | None = None) -> Manifest:
         raise SparkpoolError(
             f"{folder} is a {found} folder, where a {kind} folder is needed. Check the path."
         )
+    if with_batches and "stream" in manifest:
+        for record, size in batch_records(folder, manifest):
+            files = [*record["files"], {"name": BATCH_RECORD, "size": size}]
+            manifest["files"] += [{**f, "name": f"{batch_name(record['batch'])}/{f['name']}"} for f in files]
     return manifest
+
+
+def batch_name(number: int) -> str:
+    return f"{BATCH_COLUMN}={number}"
+
+
+def batch_records(folder: Location, manifest: Manifest) -> list[tuple[dict[str, Any], int]]:
+    """Those since the last compaction, each with its size in bytes."""
+    numbers = range(manifest["stream"]["compacted"], manifest["stream"]["batches"])
+    return in_threads(lambda number: _read_sized(folder, f"{batch_name(number)}/{BATCH_RECORD}"), numbers)
+
+
+def read_json(folder: Location, name: str) -> Any:
+    """A file that a result cannot do without."""
+    return _read_sized(folder, name)[0]
+
+
+def _read_sized(folder: Location, name: str) -> tuple[Any, int]:
+    with storage_errors(f"read {folder}"):
+        try:
+            content = (folder / name).read_bytes()
+            return json.loads(content), len(content)
+        except FileNotFoundError as error:
+            raise damaged(folder, f"{name} is missing") from error
+        except ValueError as error:
+            raise damaged(folder, f"{name} cannot be read ({error})") from error
+
+
+def in_threads(read: Callable[[Any], Any], names: Iterable[Any]) -> list[Any]:
+    """Many small reads, each of which may wait for a server."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(read, names))
 
 
 def damaged(folder: Location, cause: str) -> SparkpoolError:

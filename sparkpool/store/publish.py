@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
+from sparkpool.store.batches import CHECKPOINT, settle_batches
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
@@ -16,6 +17,7 @@ from sparkpool.store.manifest import (
     SUCCESS,
     Manifest,
     check_files,
+    flush,
     new_manifest,
     read_manifest,
     write_json,
@@ -23,6 +25,16 @@ from sparkpool.store.manifest import (
 
 # On an object store: the files that a publish is adding or retiring, so that a crash can be tidied up.
 _PENDING = "_pending.json"
+
+
+def new_staging(folder: Location) -> Location:
+    """A sibling, because Polars and DuckDB would read a staging folder inside the output."""
+    return folder.parent / f".{folder.name}.staging-{uuid.uuid4().hex}"
+
+
+def discard(staging: Location) -> None:
+    with suppress(OSError):  # a task that is being killed may still write there; the next start sweeps
+        staging.delete()
 
 
 class Publisher:
@@ -37,8 +49,7 @@ class Publisher:
         self.kind = kind
         if not self.folder.name:
             raise SparkpoolError(f"Cannot write to the root {self.folder}. Name a folder inside it.")
-        # Siblings, because Polars and DuckDB would read a staging folder inside the output.
-        self.staging = self.folder.parent / f".{self.folder.name}.staging-{uuid.uuid4().hex}"
+        self.staging = new_staging(self.folder)
         self._retired = self.folder.parent / f".{self.folder.name}.retired"
         self.existing: Manifest | None = None
 
@@ -50,7 +61,7 @@ class Publisher:
             self._recover()
             self.existing = self._read_existing()
             self.staging.make_folder()
-            stack.callback(self._discard_staging)
+            stack.callback(discard, self.staging)
             self._exit = stack.pop_all()
         return self
 
@@ -73,20 +84,32 @@ class Publisher:
         check_files(self.folder, self.existing)
         return True
 
-    def publish(self, manifest: Manifest, files: Sequence[dict[str, Any]]) -> Manifest:
-        """Make the staged `files` (each with a "name") the folder's content. Drops the other staged files."""
+    def publish(
+        self, manifest: Manifest, files: Sequence[dict[str, Any]], kept: Sequence[dict[str, Any]] = ()
+    ) -> Manifest:
+        """Make the staged `files` (each with a "name") the folder's content. Drops the other staged files.
+
+        `kept` are entries of the existing manifest whose files stay as they are.
+        """
         with storage_errors(f"write to {self.folder}"):
-            manifest = new_manifest(self.kind, {**manifest, "files": keep_only(self.staging, files)})
+            manifest = new_manifest(
+                self.kind, {**manifest, "files": [*kept, *keep_only(self.staging, files)]}
+            )
             self._check_nothing_foreign()
             self.lock.check()
-            if self.folder.is_object_store:
-                self._switch_manifest(manifest)
+            staying = _names(manifest) - {file["name"] for file in files}
+            if self.folder.is_object_store or (self.existing and staying and self.folder.needs_hadoop):
+                self._switch_manifest(manifest, files)
             else:
-                self._switch_folder(manifest)
+                self._switch_folder(manifest, staying)
         self.existing = manifest
         return manifest
 
-    def _switch_folder(self, manifest: Manifest) -> None:
+    def _switch_folder(self, manifest: Manifest, staying: set[str]) -> None:
+        if self.existing:
+            flush(self.staging)  # the old result is about to go
+        for file in (file.location for name in staying for file in (self.folder / name).files()):
+            _link(file, self.staging / file.relative_to(self.folder))
         write_json(self.staging / MANIFEST, manifest)
         (self.staging / SUCCESS).write_bytes(b"")
         if self.folder.exists():
@@ -96,10 +119,10 @@ class Publisher:
         finally:
             self._settle_retired()
 
-    def _switch_manifest(self, manifest: Manifest) -> None:
-        names = _names(manifest)
-        write_json(self.folder / _PENDING, sorted(names | _names(self.existing)))
-        for name in sorted(names):
+    def _switch_manifest(self, manifest: Manifest, staged: Sequence[dict[str, Any]]) -> None:
+        write_json(self.folder / _PENDING, sorted(_names(manifest) | _names(self.existing)))
+        for name in sorted(file["name"] for file in staged):
+            (self.folder / name).parent.make_folder()
             (self.staging / name).move_to(self.folder / name)
         self.lock.check()
         write_json(self.folder / MANIFEST, manifest)
@@ -107,20 +130,23 @@ class Publisher:
 
     def _recover(self) -> None:
         """Finish or undo what a killed job left behind."""
-        if self.folder.is_object_store:
-            self._settle_pending()
-        else:
+        if not self.folder.is_object_store:
             self._settle_retired()
+        if not self.folder.is_local:
+            self._settle_pending()
         abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
         for sibling in self.folder.parent.children():
             if abandoned.fullmatch(sibling.name):
-                with suppress(OSError):  # an orphaned task may still be writing there
-                    sibling.delete()
+                discard(sibling)
+        if self.folder.is_folder() and (self.folder / MANIFEST).exists():
+            settle_batches(self.folder)
 
     def _settle_retired(self) -> None:
         if self._retired.exists() and not self.folder.exists():
             self._retired.move_to(self.folder)
-        self._retired.delete()
+        elif self._retired.exists():  # renamed first, so that half of it can never be put back
+            self._retired.move_to(trash := new_staging(self.folder))
+            discard(trash)
 
     def _settle_pending(self) -> None:
         if not (self.folder / _PENDING).exists():
@@ -146,15 +172,11 @@ class Publisher:
         own = _names(self.existing) | {MANIFEST, SUCCESS}
         for file in self.folder.files():
             name = file.location.relative_to(self.folder)
-            if name not in own and not file.location.name.startswith("."):
+            if not own & {name, name.partition("/")[0]} and not file.location.name.startswith("."):
                 raise SparkpoolError(
                     f"Replacing {self.folder} would delete {name}, which is not part of that result. "
                     "Move it out, or choose another folder."
                 )
-
-    def _discard_staging(self) -> None:
-        with suppress(OSError):  # a task that is being killed may still write there; the next start sweeps
-            self.staging.delete()
 
 
 def changed_keys(manifest: Manifest, recipe: dict[str, Any]) -> list[str]:
@@ -190,4 +212,17 @@ def keep_only(folder: Location, files: Sequence[dict[str, Any]]) -> list[dict[st
 
 
 def _names(manifest: Manifest | None) -> set[str]:
-    return {file["name"] for file in manifest["files"]} if manifest else set()
+    """Its files, and a stream's checkpoint folder."""
+    if not manifest:
+        return set()
+    return {file["name"] for file in manifest["files"]} | ({CHECKPOINT} if "stream" in manifest else set())
+
+
+def _link(file: Location, target: Location) -> None:
+    """A hard link costs nothing, whatever the size."""
+    target.parent.make_folder()
+    try:
+        os.link(file.path, target.path)
+    except OSError:  # some file systems have none
+        file.copy_to(target)
+        flush(target)

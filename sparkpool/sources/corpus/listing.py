@@ -65,22 +65,60 @@ def list_files(input: str) -> list[CorpusFile]:
     with storage_errors(f"list {place}"):
         if place.info().is_file:
             return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
-        folder = place
-        if not place.exists():  # a name that exists is never a pattern, even with brackets in it
-            while _WILDCARD.search(folder.path) and not folder.is_folder():
-                folder = folder.parent
-        pattern = [] if folder == place else place.relative_to(folder).split("/")
-        found = [CorpusFile(stored, stored.location.relative_to(folder)) for stored in _glob(folder, pattern)]
-        if _holds_table(folder, found):
-            raise SparkpoolError(
-                f"{place} holds a Delta or Iceberg table, whose files include deleted and replaced rows. "
-                "Read it with --table instead of --input."
-            )
+        found = InputFolder.of(place).everything()
     files = {file.name: file for file in found if not is_temporary(file.name)}
     if not files:
         detail = " Names that start with . or _, or end in .tmp or .part, are left alone." if found else ""
         raise SparkpoolError(f"There are no files at {place}.{detail} Check --input.")
     return [files[name] for name in sorted(files)]
+
+
+@dataclass(frozen=True)
+class InputFolder:
+    """A folder, and the pattern that chooses among the paths below it."""
+
+    folder: Location
+    pattern: tuple[str, ...]
+
+    @classmethod
+    def of(cls, place: Location) -> "InputFolder":
+        folder = place
+        if not place.exists():  # a name that exists is never a pattern, even with brackets in it
+            while _WILDCARD.search(folder.path) and not folder.is_folder():
+                folder = folder.parent
+        return cls(folder, () if folder == place else tuple(place.relative_to(folder).split("/")))
+
+    @classmethod
+    def to_watch(cls, input: str) -> "InputFolder":
+        """It may be empty, but must be there: a mistyped path would be watched for ever."""
+        place = Location.of(input)
+        with storage_errors(f"list {place}"):
+            watched = cls.of(place)
+            if not watched.folder.is_folder():
+                raise SparkpoolError(f"There is no folder at {watched.folder} to watch. Check --input.")
+            watched._refuse_table([])
+        return watched
+
+    def everything(self) -> list[CorpusFile]:
+        """Temporary names too."""
+        found = [CorpusFile(f, f.location.relative_to(self.folder)) for f in _glob(self.folder, self.pattern)]
+        self._refuse_table(found)
+        return found
+
+    def files(self) -> list[CorpusFile]:
+        with storage_errors(f"list {self.folder}"):
+            return [file for file in self.everything() if not is_temporary(file.name)]
+
+    def holds(self, name: str) -> bool:
+        """Whether `files` would have a file of this name."""
+        return _matches(name.split("/"), self.pattern) and not is_temporary(name)
+
+    def _refuse_table(self, found: Sequence[CorpusFile]) -> None:
+        if _holds_table(self.folder, found):
+            raise SparkpoolError(
+                f"{self.folder} holds a Delta or Iceberg table, whose files include deleted and replaced rows. "
+                "Read it with --table instead of --input."
+            )
 
 
 def _holds_table(folder: Location, found: Sequence[CorpusFile]) -> bool:

@@ -1,0 +1,7 @@
+"""`sparkpool stream` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["stream", *sys.argv[1:]]))
