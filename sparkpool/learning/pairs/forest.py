@@ -11,6 +11,8 @@ from sparkpool.compiled import compiled
 from sparkpool.learning.pairs.splits import cluster_targets, fit_svm
 from sparkpool.progress import advance
 
+_FEWEST_COLUMNS = 32
+
 
 class Trees(NamedTuple):
     """All nodes of a forest. A node's children are neighbours, and a row goes to the one that scores highest.
@@ -59,7 +61,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
 
     Each of `n_estimators` trees sees the share `max_samples` of the rows. A node of `min_samples_split`
     rows or more has up to `n_clusters` children. Its SVM has the cost `C`, and sees the node's rows
-    centred and scaled to a mean squared length of 1, in the share `max_features` of the columns.
+    centred and scaled to a mean squared length of 1, in the share `max_features` of the columns (32 or more).
     After `fit`, `trees_` holds plain arrays.
     """
 
@@ -116,7 +118,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
             return leaf
         count = min(self.n_clusters, len(distinct))
         clusters = cluster_targets(y[rows], random.permutation(distinct)[:count])
-        columns = random.permutation(width)[: max(1, round(self.max_features * width))]
+        columns = random.permutation(width)[: max(_FEWEST_COLUMNS, round(self.max_features * width))]
         features = X[rows].take(columns, axis=1)
         centre = features.mean(axis=0)
         features -= centre

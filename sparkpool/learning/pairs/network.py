@@ -95,7 +95,7 @@ def _initial(width: int, outputs: int, training: Training, random: np.random.Gen
 
 
 def train_network(rows: np.ndarray, targets: np.ndarray, training: Training) -> Iterator[Weights]:
-    """The weights after each epoch, without end: a running mean of them, which varies far less than they do."""
+    """The weights after each epoch, without end: their running mean, which varies far less than they do."""
     random, targets = np.random.default_rng(0), targets.astype(np.float32)
     # Adam's steps have a fixed size, so the input gets one too; it is folded into the first layer.
     scale = np.float32(_INPUT_SIZE * np.sqrt(rows.size) / (np.linalg.norm(rows) or 1))

@@ -1,7 +1,11 @@
 """MAP and MRR, as `trec_eval` defines them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+
+from sparkpool.learning.metrics import bootstrap
 
 
 def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
@@ -17,3 +21,18 @@ def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray)
     hits = rows.groupby("group")["relevant"].cumsum()
     rows["map"], rows["mrr"] = (hits / ranks).where(rows["relevant"]), rows["relevant"] / ranks
     return rows.groupby("group").agg({"map": "mean", "mrr": "max"}).fillna(0.0)
+
+
+def ranking_metrics(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    """MAP and MRR, with intervals from resampling whole groups, and the MAP of a random order."""
+    found = ranking_scores(groups, relevant, scores)
+    shuffled = ranking_scores(groups, relevant, np.random.default_rng(0).random(len(scores)))
+    metrics: dict[str, Any] = {}
+    for name in ("map", "mrr"):
+        metrics[name] = float(found[name].mean())
+        metrics[f"{name}_interval"] = bootstrap(np.mean, found[name].to_numpy())
+    return metrics | {
+        "random_map": float(shuffled["map"].mean()),
+        "groups": len(found),
+        "groups_with_none_relevant": int((found["mrr"] == 0).sum()),
+    }
