@@ -1,5 +1,6 @@
 """One way to compile a function with numba."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,12 +12,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
-def compiled(function: F) -> F:
+def compiled(function: F, **options: Any) -> F:
     """Compile on first use, and keep the machine code on disk for other workers where that is possible."""
+    # From a zip file, as with --py-files, numba would write to the home folder without checking that it can.
+    is_on_disk = os.path.exists(function.__code__.co_filename)
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=is_on_disk, **_OPTIONS, **options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def uncounted(function: F) -> F:
+    """`compiled`, for a function that makes no array. Its loops skip numba's atomic reference counts."""
+    return compiled(function, _nrt=False)
 
 
 def inlined(function: F) -> F:

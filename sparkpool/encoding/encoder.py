@@ -23,6 +23,13 @@ class Scratch:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
+def link_or_copy(file: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(file.resolve())
+    except OSError:  # another file system
+        shutil.copyfile(file, target)
+
+
 class Encoder:
     """Turns texts into feature vectors. Get one from `Encoder.load` or `sparkpool.spark.fit`.
 
@@ -66,6 +73,14 @@ class Encoder:
         if publisher.folder.is_local and not self.file.exists():  # it was saved over itself
             self.file = Path((publisher.folder / name).path)
         return manifest
+
+    def detached(self) -> "Encoder":
+        """This model, in a file that outlives the folder that it was loaded from."""
+        if self._scratch:
+            return self
+        scratch = Scratch()
+        link_or_copy(self.file, scratch.path / self.file.name)
+        return Encoder(scratch.path / self.file.name, self.manifest, self.location, scratch)
 
     def encode(self, texts: Any) -> np.ndarray:
         """float32 (len(texts), width), from a list, a pandas or Polars column, or an Arrow array.

@@ -1,4 +1,4 @@
-"""Two machine instructions that numba has no word for."""
+"""Machine instructions that numba has no word for."""
 
 from typing import Any
 
@@ -37,3 +37,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@intrinsic
+def bits_of(_: Any, number: Any) -> Any:
+    return types.int32(types.float32), _reinterpret
+
+
+@intrinsic
+def float_from(_: Any, bits: Any) -> Any:
+    return types.float32(types.int32), _reinterpret

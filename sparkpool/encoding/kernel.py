@@ -1,14 +1,22 @@
 """Adding up table rows and finishing the sums: the part that every method shares."""
 
+import math
+
 import numpy as np
 
-from sparkpool.compiled import compiled, inlined
-from sparkpool.encoding.intrinsics import prefetch
+from sparkpool.compiled import compiled, inlined, uncounted
+from sparkpool.encoding.intrinsics import bits_of, float_from, prefetch
 from sparkpool.encoding.pieces import Tokens
 
 _RUN = 256  # float32 sums of more rows than this are carried on in float64
 _AHEAD = 8
 _FLOATS_PER_CACHE_LINE = 16
+_FETCHED_FLOATS = 64  # the start of a row; the processor then fetches the rest by itself
+
+# Taylor series, highest term first, that are exact to float32.
+_LOG_SERIES = tuple(np.float32(2 / math.log(2) / n) for n in (7, 5, 3, 1))
+_EXP_SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(6, -1, -1))
+_BITS_OF_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
 
 
 @compiled
@@ -31,7 +39,7 @@ def _add_run(table: np.ndarray, rows: np.ndarray, start: int, stop: int, out: np
     fours = start + (stop - start) // 4 * 4
     for i in range(start, fours, 4):  # four rows for each trip through the sum
         for ahead in range(i + _AHEAD, i + _AHEAD + 4):
-            for j in range(0, width, _FLOATS_PER_CACHE_LINE):
+            for j in range(0, min(width, _FETCHED_FLOATS), _FLOATS_PER_CACHE_LINE):
                 prefetch(table, np.int64(rows[ahead]) * width + j)
         a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
         for j in range(width):
@@ -42,15 +50,17 @@ def _add_run(table: np.ndarray, rows: np.ndarray, start: int, stop: int, out: np
             out[text, j] += table[a, j]
 
 
-@compiled
-def _add_rows(table: np.ndarray, rows: np.ndarray, firsts: np.ndarray, out: np.ndarray) -> None:
-    total = np.empty(table.shape[1], np.float64)
+@uncounted
+def _add_rows(
+    table: np.ndarray, rows: np.ndarray, firsts: np.ndarray, out: np.ndarray, total: np.ndarray
+) -> None:
     for text in range(len(out)):
         start, stop = firsts[text], firsts[text + 1]
         if stop - start <= _RUN:
             _add_run(table, rows, start, stop, out, text)
             continue
-        total[:] = 0
+        for j in range(len(total)):
+            total[j] = 0
         for run in range(start, stop, _RUN):
             _add_run(table, rows, run, min(run + _RUN, stop), out, text)
             for j in range(len(total)):
@@ -62,7 +72,7 @@ def _add_rows(table: np.ndarray, rows: np.ndarray, firsts: np.ndarray, out: np.n
 def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
     """Write the sum of each text's rows to `out`, float32 (texts, width); return how many it has."""
     rows, firsts = _drop_unknown(tokens.ids, tokens.offsets)
-    _add_rows(table, rows, firsts, out)
+    _add_rows(table, rows, firsts, out, np.empty(table.shape[1], np.float64))
     return np.diff(firsts)
 
 
@@ -100,15 +110,34 @@ def scale_to_unit_length(out: np.ndarray) -> None:
     divide_rows(out, _lengths(out))
 
 
-def raise_to_power(out: np.ndarray, exponents: np.ndarray) -> None:
-    """f becomes sign(f) |f|^exponent, by column.
+@inlined
+def _log2(size: np.float32) -> np.float32:
+    """size = 2^whole * (1 + t) / (1 - t) with |t| < 0.172, and that ratio's logarithm is a series in t."""
+    whole = np.int32(np.int32(bits_of(size) - _BITS_OF_ROOT_HALF) >> 23)
+    near_one = float_from(bits_of(size) - (whole << 23))
+    t = (near_one - np.float32(1)) / (near_one + np.float32(1))
+    series = np.float32(0)
+    for term in _LOG_SERIES:
+        series = series * (t * t) + term
+    return np.float32(whole) + t * series
 
-    NumPy's log and exp are vectorised on every CPU; its power is not.
-    """
-    for start in range(0, len(out), 64):  # a block stays in the cache through all the passes
-        block = out[start : start + 64]
-        size = np.abs(block)
-        with np.errstate(divide="ignore"):
-            np.log(size, out=size)
-        size *= exponents
-        np.copysign(np.exp(size, out=size), block, out=block)
+
+@inlined
+def _exp2(power: np.float32) -> np.float32:
+    power = min(max(power, np.float32(-126)), np.float32(126))
+    biased = np.int32(power + np.float32(127.5))
+    rest, series = power - np.float32(np.int32(biased - 127)), np.float32(0)
+    for term in _EXP_SERIES:
+        series = series * rest + term
+    return series * float_from(biased << 23)
+
+
+@compiled
+def raise_to_power(out: np.ndarray, exponents: np.ndarray) -> None:
+    """f becomes sign(f) |f|^exponent, by column. Written out, since a call of `pow` would not vectorise."""
+    logs = np.empty_like(exponents)
+    for text in range(len(out)):
+        for j in range(len(logs)):  # two short loops keep more of the processor busy than one long one
+            logs[j] = exponents[j] * _log2(abs(out[text, j]))
+        for j in range(len(logs)):
+            out[text, j] = np.copysign(_exp2(logs[j]) * np.float32(out[text, j] != 0), out[text, j])

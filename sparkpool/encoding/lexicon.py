@@ -6,11 +6,12 @@ The layout and the hash are part of the model format.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.compiled import compiled, inlined
+from sparkpool.compiled import inlined, uncounted
 from sparkpool.encoding.intrinsics import load_eight, prefetch
 from sparkpool.encoding.texts import buffers_of
 
@@ -70,21 +71,39 @@ def _probe(
         if slots[slot, 0] == head:
             if length <= _HEAD:
                 break
-            offset, at = slots[slot, 1] & 0xFFFFFFFF, _HEAD
-            while at < length and keys[offset + at] == data[start + at] and keys[offset + at] != _END:
-                at += 1
-            if at == length and keys[offset + at] == _END:
-                break
+            offset = slots[slot, 1] & 0xFFFFFFFF
+            if offset + length < len(keys) and keys[offset + length] == _END:
+                differences = load_eight(keys, offset + length - 8) ^ load_eight(data, start + length - 8)
+                for at in range(_HEAD, length - 8, 8):
+                    differences |= load_eight(keys, offset + at) ^ load_eight(data, start + at)
+                if not differences:
+                    break
         slot = (slot + 1) & (len(slots) - 1)
     return slot
 
 
-@compiled
+@inlined
+def value_of(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, length: int) -> int:
+    head = _head_of(data, start, length)
+    slot = _probe(slots, keys, data, start, length, head, _home_of(data, start, length, head))
+    return slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
+
+
+@uncounted
+def _get(slots: np.ndarray, keys: np.ndarray, padded: Any) -> int:
+    return value_of(slots, keys, padded, 0, len(padded) - PADDING)
+
+
+@uncounted
 def _look_up(
-    slots: np.ndarray, keys: np.ndarray, data: np.ndarray, starts: np.ndarray, stops: np.ndarray
-) -> np.ndarray:
+    slots: np.ndarray,
+    keys: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    values: np.ndarray,
+) -> None:
     count = len(starts)
-    values = np.empty(count, np.int32)
     for i in range(count):  # hashing first lets the probes below be fetched ahead
         length = stops[i] - starts[i]
         values[i] = _home_of(data, starts[i], length, _head_of(data, starts[i], length)) & (len(slots) - 1)
@@ -93,10 +112,9 @@ def _look_up(
         length = stops[i] - starts[i]
         slot = _probe(slots, keys, data, starts[i], length, _head_of(data, starts[i], length), values[i])
         values[i] = slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
-    return values
 
 
-@compiled
+@uncounted
 def _insert(
     slots: np.ndarray,
     keys: np.ndarray,
@@ -105,8 +123,8 @@ def _insert(
     starts: np.ndarray,
     stops: np.ndarray,
     values: np.ndarray,
-) -> tuple[int, np.ndarray]:
-    added = np.zeros(len(starts), np.bool_)
+    added: np.ndarray,
+) -> int:
     for i in range(len(starts)):
         start, length = starts[i], stops[i] - starts[i]
         head = _head_of(data, start, length)
@@ -119,7 +137,7 @@ def _insert(
             keys[used + length] = _END
             used += length + 1
             added[i] = True
-    return used, added
+    return used
 
 
 class Lexicon:
@@ -132,11 +150,20 @@ class Lexicon:
         """Of equal keys the first wins. Put common keys first: they get the shortest probes."""
         growing = GrowingLexicon()
         growing.insert(keys, values)
-        return cls(growing.slots, growing.keys[: growing.used])
+        return cls(_frozen(growing.slots), _frozen(growing.keys[: growing.used]))
 
     def look_up(self, spans: Spans) -> np.ndarray:
         """The int32 value of each span, or UNKNOWN."""
-        return _look_up(_frozen(self.slots), _frozen(self.keys), spans.data, spans.starts, spans.stops)
+        values = np.empty(len(spans.starts), np.int32)
+        _look_up(*self.arrays(), spans.data, spans.starts, spans.stops, values)
+        return values
+
+    def get(self, key: str) -> int:
+        return _get(self.slots, self.keys, key.encode() + bytes(PADDING))
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first two arguments of `value_of`."""
+        return _frozen(self.slots), _frozen(self.keys)
 
     def entries(self) -> tuple[Spans, np.ndarray]:
         """Keys and values, in the order of insertion."""
@@ -168,8 +195,16 @@ class GrowingLexicon(Lexicon):
             self.slots = np.zeros((1 << (2 * count - 1).bit_length(), 2), np.int64)
             self.count = self.used = 0
             self.insert(*old)
-        self.used, added = _insert(
-            self.slots, self.keys, self.used, keys.data, keys.starts, keys.stops, values.astype(np.int32)
+        added = np.zeros(len(values), bool)
+        self.used = _insert(
+            self.slots,
+            self.keys,
+            self.used,
+            keys.data,
+            keys.starts,
+            keys.stops,
+            values.astype(np.int32),
+            added,
         )
         self.count += int(added.sum())
         return added

@@ -4,9 +4,9 @@ A piece is a run of bytes that no token reaches out of. What a piece means is al
 slow, plain definition (the word rule, or the `tokenizers` library), once, and then remembered.
 """
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,6 @@ import pyarrow as pa
 from sparkpool.compiled import compiled
 from sparkpool.encoding.lexicon import PADDING, UNKNOWN, GrowingLexicon, Spans
 from sparkpool.encoding.texts import buffers_of
-from sparkpool.errors import SparkpoolError
-
-MAX_TEXT_BYTES = 1 << 30
 
 # A piece's code is a row, UNKNOWN, or this minus the place of its tokens in the memo.
 _FIRST_MEMO_CODE = -2
@@ -28,13 +25,16 @@ class Tokens:
     offsets: np.ndarray  # int64 (texts + 1,): where each text's ids start
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[int]]) -> "Tokens":
-        offsets = np.cumsum([0, *map(len, lists)], dtype=np.int64)
-        return cls(np.fromiter(chain.from_iterable(lists), np.int32, offsets[-1]), offsets)
+    def of(cls, lists: Iterable[Iterable[int]]) -> "Tokens":
+        ids, offsets = array("i"), array("q", [0])
+        for found in lists:
+            ids.extend(found)
+            offsets.append(len(ids))
+        return cls(np.array(ids, np.int32), np.array(offsets, np.int64))
 
 
 @compiled
-def _is_alphanumeric(byte: int) -> bool:
+def is_alphanumeric(byte: int) -> bool:
     """Every byte of a non-ASCII character counts as one: the word rule looks closer."""
     return (byte >= 128) | (np.uint8(byte - 48) < 10) | (np.uint8((byte | 32) - 97) < 26)
 
@@ -46,14 +46,14 @@ def _mark_words(
     for i in range(len(data)):
         byte = data[i]
         copy[i] = byte | np.uint8(32) if lower & (np.uint8(byte - 65) < 26) else byte
-        inside[i] = _is_alphanumeric(byte)
+        inside[i] = is_alphanumeric(byte)
     before, here, after, inner = data[:-2], data[1:-1], data[2:], inside[1:-1]
     for i in range(len(here)):
         joiner = (here[i] == 39) | (here[i] == 45) | (here[i] == 46) | (here[i] == 95)  # ' - . _
-        inner[i] |= joiner & _is_alphanumeric(before[i]) & _is_alphanumeric(after[i])
+        inner[i] |= joiner & is_alphanumeric(before[i]) & is_alphanumeric(after[i])
     for edge in offsets:  # a joiner does not reach into the next text
         for i in range(max(edge - 1, 0), min(edge + 1, len(data))):
-            inside[i] = _is_alphanumeric(data[i])
+            inside[i] = is_alphanumeric(data[i])
 
 
 @compiled
@@ -83,8 +83,6 @@ def _find_edges(inside: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np
 
 def _cut(texts: pa.Array, mark: Callable[..., None]) -> tuple[Spans, np.ndarray]:
     data, offsets = buffers_of(texts)
-    if len(data) > MAX_TEXT_BYTES:
-        raise SparkpoolError(f"A text has {len(data):,} bytes, and the limit is 1 GiB. Split it into rows.")
     copy, inside = np.empty(len(data) + PADDING, np.uint8), np.empty(len(data), np.uint8)
     mark(data, offsets, copy, inside)
     starts, stops, firsts = _find_edges(inside, offsets)
@@ -99,6 +97,16 @@ def cut_at_punctuation(texts: pa.Array, lower: bool) -> tuple[Spans, np.ndarray]
 def cut_at_blanks(texts: pa.Array) -> tuple[Spans, np.ndarray]:
     """Pieces, and the index of each text's first. Spaces, tabs and line ends cut."""
     return _cut(texts, lambda data, _, copy, inside: _mark_non_blanks(data, copy, inside))
+
+
+def cut_before_spaces(texts: pa.Array) -> tuple[Spans, np.ndarray]:
+    """Pieces, and the index of each text's first. A space after printable ASCII starts a piece."""
+    whole = Spans.of(texts)
+    edges = np.append(whole.starts, len(whole.data) - PADDING)
+    is_edge = np.append(False, (whole.data[1:] == 32) & (whole.data[:-1] - np.uint8(33) < 94))
+    is_edge[edges] = True
+    cuts = np.flatnonzero(is_edge).astype(np.int32)
+    return Spans(whole.data, cuts[:-1], cuts[1:]), np.searchsorted(cuts, edges)
 
 
 @compiled

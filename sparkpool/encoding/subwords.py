@@ -1,21 +1,26 @@
 """The tokenizer of subword tables: exactly the ids of the table's own `tokenizer.json`."""
 
 import json
+import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.encoding.lexicon import UNKNOWN
-from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_blanks
+from sparkpool.encoding.lexicon import UNKNOWN, Spans
+from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_blanks, cut_before_spaces
 from sparkpool.encoding.texts import is_word_list
 from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
+from sparkpool.encoding.wordpiece import AsciiWordPiece
+from sparkpool.errors import SparkpoolError
 
 if TYPE_CHECKING:
     import tokenizers
 
 RULE = "tokenizer.json"
+MAX_UNCUT_CHARACTERS = 10_000_000  # the library needs a hundred bytes or more for each
 
 # Normalizers that neither remove a blank nor look across one, and pre-tokenizers that drop every blank.
 _LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents"}
@@ -42,12 +47,33 @@ def _never_joins_across_blanks(definition: dict[str, Any]) -> bool:
     )
 
 
+def _starts_a_word_at_spaces(definition: dict[str, Any]) -> bool:
+    """True of GPT-2's and SentencePiece's way, where a token keeps the space before it."""
+    splitter = definition.get("pre_tokenizer") or {}
+    switch = {"ByteLevel": "use_regex", "Metaspace": "split"}.get(splitter.get("type", ""))
+    added = definition.get("added_tokens", [])
+    return (
+        _step_types(definition.get("normalizer"), "normalizers") <= _LOCAL_NORMALIZERS
+        and switch is not None
+        and splitter.get(switch, True)
+        and not any(token.get("rstrip") or " " in token["content"].lstrip(" ") for token in added)
+    )
+
+
 class SubwordTokenizer(Tokenizer):
     def __init__(self, definition: str, rows: np.ndarray) -> None:
         """`rows` holds the table row of each token id."""
         super().__init__()
         self._definition, self._rows = definition, rows.astype(np.int32, copy=False)
-        self._memo = PieceMemo(self._define) if _never_joins_across_blanks(json.loads(definition)) else None
+        self._memo = PieceMemo(self._define)
+        parsed = json.loads(definition)
+        self._cut: Callable[[pa.Array], tuple[Spans, np.ndarray]] | None = None
+        if _never_joins_across_blanks(parsed):
+            self._cut = cut_at_blanks
+        elif _starts_a_word_at_spaces(parsed):
+            self._cut, self._seam = cut_before_spaces, re.compile(rb"(?<=[!-~]) ")
+        else:
+            self._seam = None
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -66,18 +92,35 @@ class SubwordTokenizer(Tokenizer):
         library.no_truncation()
         return library
 
+    @cached_property
+    def _wordpiece(self) -> AsciiWordPiece | None:
+        parsed = json.loads(self._definition)
+        return AsciiWordPiece(parsed) if AsciiWordPiece.suits(parsed) else None
+
     def _rows_of(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids < len(self._rows), self._rows.take(ids, mode="clip"), np.int32(UNKNOWN))
 
-    def _define(self, texts: list[str]) -> Tokens:
+    def _ask_library(self, texts: list[str]) -> Tokens:
+        if (longest := max(map(len, texts), default=0)) > MAX_UNCUT_CHARACTERS:
+            raise SparkpoolError(
+                f"A text has {longest:,} characters that this table's tokenizer can only take in one piece, "
+                f"and the limit is {MAX_UNCUT_CHARACTERS:,}. Split the text into rows."
+            )
         encodings = self._library.encode_batch_fast(texts, add_special_tokens=False)
-        tokens = Tokens.of([encoding.ids for encoding in encodings])
+        return Tokens.of(encoding.ids for encoding in encodings)
+
+    def _define(self, texts: list[str]) -> Tokens:
+        tokens = (
+            self._wordpiece.tokenize(texts, self._ask_library)
+            if self._wordpiece
+            else self._ask_library(texts)
+        )
         return Tokens(self._rows_of(tokens.ids), tokens.offsets)
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
-        if self._memo is None:
+        if self._cut is None:
             return self._define(texts.fill_null("").to_pylist())
-        pieces, firsts = cut_at_blanks(texts)
+        pieces, firsts = self._cut(texts)
         return self._memo.expand(self._memo.codes_of(pieces), firsts)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:

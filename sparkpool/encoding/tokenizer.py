@@ -1,7 +1,9 @@
 """What the kernel needs from a tokenizer."""
 
+import re
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +11,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.encoding.pieces import Tokens
-from sparkpool.encoding.texts import is_word_list
+from sparkpool.encoding.texts import buffers_of, is_word_list
+from sparkpool.errors import SparkpoolError
+
+MAX_TEXT_BYTES = 1 << 30
+_STRETCH_BYTES = 1 << 18
 
 
 class Tokenizer(ABC):
+    # Finds a place where a text can be cut without a change to its tokens.
+    _seam: re.Pattern[bytes] | None = re.compile(rb"[ \t\r\n]")
+
     def __init__(self) -> None:
         self._memo_lock = threading.Lock()
 
     def tokenize(self, texts: pa.Array) -> Tokens:
-        """The table rows of each text's tokens. `texts` comes from `as_texts`; a null has no tokens."""
+        """The table rows of each text's tokens; a null has none. `texts` is one of `small_slices`."""
+        strings = texts.flatten() if is_word_list(texts.type) else texts
+        data = buffers_of(strings)[0].data
+        if len(data) > MAX_TEXT_BYTES:
+            raise SparkpoolError(
+                f"A text has {len(data):,} bytes, and the limit is 1 GiB. Split it into rows."
+            )
         with self._memo_lock:
-            if not is_word_list(texts.type):
+            if len(texts) == 1 and strings is texts and len(data) > _STRETCH_BYTES:
+                ids = np.concatenate([self._tokenize_texts(part).ids for part in self._stretches(data)])
+                return Tokens(ids, np.array([0, len(ids)]))
+            if strings is texts:
                 return self._tokenize_texts(texts)
-            tokens = self._tokenize_words(texts.flatten())
+            tokens = self._tokenize_words(strings)
         lengths = pc.list_value_length(texts).fill_null(0).to_numpy()
         return Tokens(tokens.ids, tokens.offsets[np.concatenate([[0], np.cumsum(lengths)])])
+
+    def _stretches(self, text: memoryview) -> Iterator[pa.Array]:
+        """One long text in parts, since tokenizing takes many times the memory of what it is given."""
+        start = 0
+        while start < len(text):
+            seam = self._seam.search(text, start + _STRETCH_BYTES) if self._seam else None
+            stop = seam.start() if seam else len(text)
+            yield pa.LargeStringArray.from_buffers(
+                1, pa.py_buffer(np.array([start, stop])), pa.py_buffer(text)
+            )
+            start = stop
 
     @abstractmethod
     def _tokenize_texts(self, texts: pa.Array) -> Tokens: ...

@@ -16,7 +16,10 @@ _PLAIN_MARKS = str.maketrans({"\u2019": "'", "\u2018": "'", "\u02bc": "'", "\u20
 
 
 def normal_form(word: str) -> str:
-    return word if word.isascii() else unicodedata.normalize("NFKC", word).translate(_PLAIN_MARKS)
+    if word.isascii():
+        return word
+    word = unicodedata.normalize("NFKC", word)
+    return word if word.isalpha() and "\u02bc" not in word else word.translate(_PLAIN_MARKS)  # which is slow
 
 
 def folded_form(word: str) -> str:
@@ -34,7 +37,8 @@ def split_words(text: str, is_key: Callable[[str], bool], keep_case: bool) -> It
     def spell(word: str) -> str:
         return word if keep_case and is_key(word) else folded_form(word)
 
-    for compound in map(normal_form, _COMPOUND.findall(text)):
+    for match in _COMPOUND.finditer(text):
+        compound = normal_form(match[0])
         if is_key(whole := spell(compound)):
             yield whole
             continue

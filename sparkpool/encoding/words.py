@@ -1,6 +1,7 @@
 """The tokenizer of word tables: `word_rule` at the kernel's speed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -90,31 +91,18 @@ class WordTokenizer(Tokenizer):
         codes[unsettled] = self._memo.codes_of(pieces.take(unsettled))
         return self._memo.expand(codes, firsts)
 
-    def _split(self, texts: list[str]) -> tuple[list[list[str]], dict[str, int]]:
-        """The rule's tokens of each text, and their rows.
-
-        Looking keys up one by one is slow. So the rule first runs as if it found nothing, which makes it
-        ask for every key that it could want, and those are looked up together.
-        """
-        rows: dict[str, int] = {}
-        asked: list[str] = []
+    def _split(self, texts: list[str]) -> tuple[Iterator[Iterator[str]], Callable[[str], int]]:
+        """The rule's tokens of each text, and the way to their rows."""
+        row_of = lru_cache(1 << 12)(self._lexicon.get)  # the rule asks for a key more than once
 
         def is_key(key: str) -> bool:
-            if key not in rows:
-                asked.append(key)
-            return rows.get(key, UNKNOWN) != UNKNOWN
+            return row_of(key) != UNKNOWN
 
-        while True:
-            tokens = [list(split_words(text, is_key, self._keep_case)) for text in texts]
-            asked += [token for found in tokens for token in found if token not in rows]
-            if not asked:
-                return tokens, rows
-            rows.update(zip(asked, self._lexicon.look_up(_spans(asked)).tolist(), strict=True))
-            asked.clear()
+        return (split_words(text, is_key, self._keep_case) for text in texts), row_of
 
     def _define(self, pieces: list[str]) -> Tokens:
-        tokens, rows = self._split(pieces)
-        return Tokens.of([[rows[token] for token in found] for found in tokens])
+        tokens, row_of = self._split(pieces)
+        return Tokens.of(map(row_of, found) for found in tokens)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:
         present = words.is_valid().to_numpy(zero_copy_only=False)
@@ -129,8 +117,8 @@ class WordTokenizer(Tokenizer):
         if is_word_list(texts.type):
             words = texts.flatten().drop_null()
             return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
-        tokens, rows = self._split(texts.drop_null().to_pylist())
-        return [token for found in tokens for token in found if rows[token] == UNKNOWN]
+        tokens, row_of = self._split(texts.drop_null().to_pylist())
+        return [token for found in tokens for token in found if row_of(token) == UNKNOWN]
 
     def vocabulary(self) -> tuple[list[str], np.ndarray]:
         keys, rows = self._lexicon.entries()

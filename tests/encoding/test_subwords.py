@@ -3,10 +3,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
+from sparkpool import SparkpoolError
 from sparkpool.encoding.subwords import SubwordTokenizer
 from sparkpool.encoding.texts import as_texts
 
@@ -18,6 +19,7 @@ LESSON = [
 FRAGMENTS = [
     *" ".join(LESSON).split(),
     *[" ", " ", " ", "  ", "'s", "<mask>", "[UNK]", "on it"],
+    *["CAT", "[unk]", "##s", "s" * 99, "q", "-", "_", "~", "\x7f"],
     *"\t\n\r\0\x0b\x1c\x85\u00a0\u00a8\u0301\u200b\u2003\u3000\ufffd▁😀",
 ]
 TEXTS = st.lists(st.sampled_from(FRAGMENTS) | st.characters(codec="utf-8"), max_size=14).map("".join)
@@ -30,6 +32,12 @@ MODELS = {
 MASK = AddedToken("<mask>", lstrip=True)
 KINDS = {
     "bert": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), MASK),
+    "cased bert": (
+        "wordpiece",
+        normalizers.BertNormalizer(lowercase=False),
+        pre_tokenizers.BertPreTokenizer(),
+        "at",
+    ),
     "added phrase": ("wordpiece", None, pre_tokenizers.BertPreTokenizer(), "on it"),
     "whitespace": ("bpe", normalizers.NFKC(), pre_tokenizers.Whitespace(), MASK),
     "replacing": ("bpe", normalizers.Replace("e c", "x"), pre_tokenizers.Whitespace(), MASK),
@@ -57,11 +65,11 @@ def pair_of(library):
 @cache
 def trained(kind):
     name, normalizer, splitter, added = KINDS[kind]
-    model, trainer, settings = MODELS[name]
+    model, trainer, extra = MODELS[name]
     library = Tokenizer(model())
     library.normalizer, library.pre_tokenizer = normalizer, splitter
-    settings = {"vocab_size": 120, "special_tokens": ["[UNK]", "[CLS]"], "show_progress": False, **settings}
-    library.train_from_iterator(LESSON * 3, trainer(**settings))
+    lesson = {"vocab_size": 120, "special_tokens": ["[UNK]", "[CLS]"], "show_progress": False, **extra}
+    library.train_from_iterator(LESSON * 3, trainer(**lesson))
     library.add_tokens([added])
     library.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 1)])
     return pair_of(library)
@@ -74,9 +82,23 @@ def assert_same_ids(ours, library, texts):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@given(texts=st.lists(TEXTS | st.none(), max_size=4))
+@settings(max_examples=40)
+@given(texts=st.lists(TEXTS | st.none(), max_size=6))
 def test_ids_are_the_librarys(kind, texts):
     assert_same_ids(*trained(kind), texts)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_text_is_cut_only_where_that_changes_nothing(kind, monkeypatch):
+    monkeypatch.setattr("sparkpool.encoding.tokenizer._STRETCH_BYTES", 5)
+    assert_same_ids(
+        *trained(kind), ["".join(np.random.default_rng(0).choice(np.array(FRAGMENTS, object), 1500))]
+    )
+
+
+def test_too_much_for_the_library_is_refused():
+    with pytest.raises(SparkpoolError, match="Split the text into rows"):
+        trained("unsplit")[0].tokenize(as_texts(["the cat " * 1_300_000]))
 
 
 def test_each_word_of_a_list_is_tokenized_alone():

@@ -114,6 +114,12 @@ def test_threads_and_a_memo_that_overflows_change_nothing(monkeypatch):
     assert rows == [rows_by_rule(tokenizer, texts, False) for texts in batches]
 
 
+def test_a_long_text_is_cut_only_where_that_changes_nothing(monkeypatch):
+    monkeypatch.setattr("sparkpool.encoding.tokenizer._STRETCH_BYTES", 5)
+    texts = ["".join(np.random.default_rng(0).choice(FRAGMENTS, 3000))]
+    assert rows_of(TOKENIZERS[False], texts) == rows_by_rule(TOKENIZERS[False], texts, False)
+
+
 def test_spellings_that_another_hides_get_no_row():
     assert tokenizer_of(["The", "the", "THE", "Paris", "PARIS"]).reachable_rows().tolist() == [1, 3]
 
