@@ -48,7 +48,8 @@ class Encoder:
         folder = Location.of(path)
         manifest = read_manifest(folder, "model")
         check_files(folder, manifest)
-        if len(manifest["files"]) != 1 or not {"fingerprint", "settings"} <= manifest.keys():
+        has_method = isinstance(manifest.get("settings"), dict) and "method" in manifest["settings"]
+        if len(manifest["files"]) != 1 or "fingerprint" not in manifest or not has_method:
             raise damaged(folder, "its manifest is incomplete")
         table = folder / manifest["files"][0]["name"]
         scratch = None if folder.is_local else Scratch()

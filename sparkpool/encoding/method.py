@@ -1,6 +1,7 @@
 """Methods, written as weighting+transform+pooling, and the options of a fit."""
 
 from dataclasses import dataclass
+from numbers import Integral
 
 from sparkpool.errors import SparkpoolError, did_you_mean
 
@@ -67,8 +68,12 @@ class FitOptions:
             )
         lowest = {"dimensions": 1, "remove_components": 0, "max_words": 1, "ica_rounds": 1, "seed": 0}
         for name, bound in lowest.items():
-            if (value := getattr(self, name)) is not None and value < bound:
-                raise SparkpoolError(f"--{name.replace('_', '-')} must be {bound} or more, not {value}.")
+            if (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, Integral) or int(value) < bound:
+                flag = name.replace("_", "-")
+                raise SparkpoolError(f"--{flag} must be a whole number, {bound} or more, not {value!r}.")
+            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON
         if not 0 < self.sif_a < float("inf"):
             raise SparkpoolError(f"--sif-a must be a number above 0, not {self.sif_a}.")
         if self.remove_components and method.pooling != "mean":
