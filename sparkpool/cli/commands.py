@@ -49,6 +49,7 @@ COMMANDS = {
             "encode the files that arrive in a folder, each once",
             "--model model --input inbox --text body --output features --once",
         ),
+        Command("compact", "merge a stream's small batches into large files", "features", uses_spark=False),
         Command(
             "train",
             "train a classifier or a regression on features",

@@ -62,6 +62,7 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
         _add(corpus if is_corpus and name in CorpusSettings.model_fields else own, name, field)
     general.add_argument("--config", metavar="FILE.toml", help="settings from a file; flags win")
     general.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+    general.add_argument("--summary", metavar="URI", help="store the summary as JSON, on failure too")
     general.add_argument("--verbose", action="store_true", help="show Spark's log and UI, and tracebacks")
     if command.uses_spark:
         help = "default: what spark-submit or SPARK_REMOTE set, else all local cores"

@@ -11,11 +11,10 @@ from typing import Any
 from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.console import reporting
 from sparkpool.cli.flags import choose_command, parse_flags
+from sparkpool.cli.summary import FAILED, stored_summary
 from sparkpool.errors import SparkpoolError
 from sparkpool.steps.config import check_keys, checked, layered, read_toml
 from sparkpool.steps.context import Context
-
-FAILED = 1  # not by the user's mistake: a lost cluster, say, or a bug
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,16 +46,17 @@ def _run(command: Command, arguments: Sequence[str]) -> None:
             f"`sparkpool {command.name}` reads its settings from one file. Leave out --config."
         )
     config = config or flags.get("file")
-    values = layered(*(_layers_from(config, command) if config else ()), flags)
-    master = values.pop("master", None)
-    if config and "file" in command.settings.model_fields:
-        values["file"] = config
-    settings = checked(command.settings, values)
     if not verbose:  # PySpark logs a stack for each SQL error, besides raising it
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             _silence(name)
-    with reporting(), Context(master, bool(verbose)) as context:
-        summary = command.run(settings, context)
+    # The context comes first, since it may take Spark to reach the settings' file.
+    with reporting(), Context(flags.get("master"), bool(verbose)) as context:
+        values = layered(*(_layers_from(config, command) if config else ()), flags)
+        context.master, context.needs_catalog = values.pop("master", None), "table" in values
+        if config and "file" in command.settings.model_fields:
+            values["file"] = config
+        with stored_summary(values.pop("summary", None), command.name, values, context) as summary:
+            summary |= command.run(checked(command.settings, values), context)
     print(json.dumps(summary) if as_json else "\n".join(command.describe(summary)))
 
 
@@ -70,7 +70,7 @@ def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
     content = read_toml(path)
     tables = {key: value for key, value in content.items() if isinstance(value, dict)}
     shared = {key: value for key, value in content.items() if key not in tables}
-    own = {"master", *command.settings.model_fields}
+    own = {"master", "summary", *command.settings.model_fields}
     check_keys(tables, COMMANDS, path)
     check_keys(tables.get(command.name, {}), own, f"[{command.name}] in {path}")
     if shared.keys() - own:

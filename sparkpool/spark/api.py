@@ -5,22 +5,26 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkpool.columns import ENCODED
 from sparkpool.encoding.encoder import Encoder
 from sparkpool.encoding.fitting import Corpus, fit_encoder
 from sparkpool.encoding.method import FitOptions
-from sparkpool.encoding.texts import TextJoin
+from sparkpool.encoding.texts import TextJoin, check_text_types
 from sparkpool.errors import SparkpoolError
 from sparkpool.spark.computation import Encoding
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.hadoop import active_filesystem
 from sparkpool.spark.planning import free_names, text_columns
-from sparkpool.spark.rows import FrameRows, Selection, column_named
+from sparkpool.spark.rows import FrameRows, Selection, arrow_schema, column_named
 from sparkpool.spark.runner import SparkRunner
 from sparkpool.spark.shipping import ship
 from sparkpool.spark.udfs import first_field_udf, with_computed
-from sparkpool.store.location import PathLike
+from sparkpool.store.location import PathLike, fallback_filesystems
+
+fallback_filesystems.insert(0, active_filesystem)  # a command's own comes later, and wins
 
 # A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
 _IN_USE: "WeakKeyDictionary[SparkSession, dict[str, Encoder]]" = WeakKeyDictionary()
@@ -46,7 +50,7 @@ def fit(
     runner = SparkRunner(SparkSession.active if df is None else df.sparkSession)
     corpus = None
     if df is not None:
-        rows = FrameRows(df, runner, _as_list(text))
+        rows = FrameRows(df, runner, as_list(text))
         corpus = Corpus(Selection(rows, text_columns(rows, text)))
     counts = None if counts is None else os.fspath(counts)
     return fit_encoder(os.fspath(vectors), FitOptions(method, **options), runner, corpus, counts)
@@ -63,27 +67,35 @@ def encode(
 
     `df` may be a batch or a stream. Several text columns are joined by a space.
     """
-    rows = FrameRows(df, SparkRunner(df.sparkSession), _as_list(text) + _as_list(keep or []))
+    rows = FrameRows(df, SparkRunner(df.sparkSession), as_list(text) + as_list(keep or []))
     inputs = text_columns(rows, text)
     kept = [name for name in rows.own_columns if name not in inputs]
     if keep is not None:
-        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in _as_list(keep)))
+        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in as_list(keep)))
     frame = rows.frame([*kept, *inputs])
     texts = frame.columns[len(kept) :]
-    encoded = with_computed(frame, list(map(F.col, texts)), _encoding(df.sparkSession, model)).drop(*texts)
+    encoded = with_computed(frame, list(map(F.col, texts)), encoding_on(df.sparkSession, model)).drop(*texts)
     return encoded.toDF(*free_names(kept, ENCODED).values(), *ENCODED)
 
 
 def encode_udf(model: Encoder | PathLike) -> Any:
     """A pandas UDF, for the active session, from one or more text columns to their features."""
-    return first_field_udf(_encoding(SparkSession.active(), model))
+    return first_field_udf(encoding_on(SparkSession.active(), model))
 
 
-def _encoding(spark: SparkSession, model: Encoder | PathLike) -> Encoding:
+def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Column:
+    """For the pipeline stage, whose frame may hold columns that Arrow lacks."""
+    texts = [F.col(name) for name in text]
+    with user_errors("Check inputCol."):
+        check_text_types(list(arrow_schema(df.select(*texts).schema)))
+    return first_field_udf(encoding_on(df.sparkSession, model))(*texts)
+
+
+def encoding_on(spark: SparkSession, model: Encoder | PathLike) -> Encoding:
     encoder = model if isinstance(model, Encoder) else Encoder.load(model)
     _IN_USE.setdefault(spark, {})[str(encoder.file)] = encoder
     return Encoding(ship(spark, encoder.file), encoder.width, TextJoin())
 
 
-def _as_list(names: str | Sequence[str]) -> list[str]:
+def as_list(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)

@@ -5,16 +5,18 @@ client, also under Spark Connect, and a query that outlives a killed client can 
 is scratch: `store.ledger` knows what is encoded, by names that survive a move of the input.
 """
 
+import posixpath
+import re
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import unquote, urlsplit
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
 from sparkpool.sources.corpus import CorpusFile
 from sparkpool.sources.corpus.listing import InputFolder
@@ -92,7 +94,10 @@ def _watch(
 def _files(rows: list, watched: InputFolder) -> list[CorpusFile]:
     files, folder = [], watched.folder
     for uri, size, milliseconds in rows:
-        name = unquote(urlsplit(uri).path).removeprefix(folder.path.rstrip("/") + "/")
+        path = re.sub(r"^[^:]+:(//[^/]*)?", "", uri)  # Hadoop's spelling, which escapes nothing
+        name = posixpath.relpath(path, folder.path)
+        if name.startswith("../"):
+            raise SparkpoolError(f"Spark lists {uri}, which is not below {folder}. Check --input.")
         if watched.holds(name):
             files.append(CorpusFile(StoredFile(folder / name, size, milliseconds * 10**6), name))
     return files

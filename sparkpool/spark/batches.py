@@ -74,7 +74,7 @@ def check_same_stream(publisher: Publisher, recipe: Manifest, source: str) -> No
         )
     if existing["stream"]["batches"] and (changed := changed_keys(existing, recipe)):
         raise SparkpoolError(
-            f"The stream in {folder} began with other {' and '.join(changed)}, and its batches must stay alike. "
-            f"Go on with what `sparkpool inspect {folder}` shows, or stream into a new folder, "
+            f"The stream in {folder} began with other {' and '.join(changed)}, and its batches must stay "
+            f"alike. Go on with what `sparkpool inspect {folder}` shows, or stream into a new folder, "
             "which encodes everything again."
         )

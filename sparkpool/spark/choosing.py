@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import StructType
 
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.runner import SparkRunner
@@ -17,7 +19,11 @@ def choose_rows(runner: SparkRunner, condition: str, folder: FeatureFolder) -> l
     """For each file, a bit for each row. Spark reads only the columns that the condition names."""
     sizes = {file.location.relative_to(folder.location): file.rows for file in folder.files}
     with user_errors():
-        frame = runner.spark.read.parquet(*(escape_glob(file.location.spark_uri) for file in folder.files))
+        paths = [escape_glob(file.location.spark_uri) for file in folder.files]
+        frame = runner.spark.read.parquet(*paths)
+        if partition := folder.files[0].partition:  # with its type, or Spark would read 007 as a number
+            schema = StructType(list(frame.schema)).add(partition[1].name, from_arrow_type(partition[1].type))
+            frame = runner.spark.read.schema(schema).parquet(*paths, basePath=folder.location.spark_uri)
         chosen = frame.where(condition).select("_metadata.file_path", "_metadata.row_index")
     masks = {name: np.packbits(np.zeros(rows, bool)) for name, rows in sizes.items()}
     for found in runner.map_partitions(chosen, partial(_masks, sizes), "Choosing rows"):

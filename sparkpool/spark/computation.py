@@ -63,6 +63,7 @@ class Plan:
     key_columns: tuple[str, ...]  # those of `kept` that trace a row
     inputs: tuple[str, ...]
     computation: Computation
+    partition_by: str | None = None  # one of `kept`, which then names folders and is left out of the files
 
     @property
     def columns(self) -> list[str]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -19,10 +20,12 @@ from sparkpool.spark.runner import task_number
 from sparkpool.spark.types import as_batch
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import total_counts
+from sparkpool.store.partitions import check_count, folder_name
 
 QUARANTINE = "_quarantine"
 DRIVER_MARK = "_driver"  # a file that the driver puts into the staging folder, for tasks to look for
-_ROW_GROUP_BYTES = 16 << 20
+ROW_GROUP_BYTES = 16 << 20
+_MOST_OPEN_FILES = 400
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def check_shared(folder: Location) -> None:
         )
 
 
-def _attempt_name(suffix: str) -> str:
+def attempt_name(suffix: str) -> str:
     """Two attempts at one task never write to one file, and only the one that Spark accepts is kept."""
     return f"part-{task_number():05d}-{uuid.uuid4().hex[:16]}{suffix}"
 
@@ -93,16 +96,51 @@ class PartFile:
             self._writer.close()
 
 
+class PartFiles(ExitStack):
+    """A task's one file or, with `plan.partition_by`, a file for each value that it meets."""
+
+    def __init__(self, folder: Location, plan: Plan) -> None:
+        super().__init__()
+        self._folder, self._column = folder, plan.partition_by
+        self._open: dict[str | None, PartFile] = {}
+        self._met: set[str | None] = set()
+        self.entries: list[dict[str, Any]] = []
+
+    def write(self, table: pa.Table) -> None:
+        if self._column is None:
+            return self._file(None, table.schema).write(table)
+        values = table[self._column].cast(pa.string()).combine_chunks().dictionary_encode("encode")
+        self._met.update(names := values.dictionary.to_pylist())
+        check_count(self._column, len(self._met))
+        table, codes = table.drop_columns(self._column), values.indices.to_numpy()
+        places = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        for value, own in zip(names, places, strict=True):
+            self._file(value, table.schema).write(table.take(own) if len(names) > 1 else table)
+
+    def _file(self, value: str | None, schema: pa.Schema) -> PartFile:
+        if value not in self._open:
+            if len(self._open) == _MOST_OPEN_FILES:
+                self.close()
+                self._open.clear()
+            name, partition = attempt_name(".parquet"), {}
+            if self._column is not None:
+                name, partition = f"{folder_name(self._column, value)}/{name}", {"partition": value}
+                (self._folder / name).parent.make_folder()
+            self._open[value] = self.enter_context(PartFile(self._folder, name, schema))
+            self._open[value].entry |= partition
+            self.entries.append(self._open[value].entry)
+        return self._open[value]
+
+
 def write_part(plan: Plan, folder: Location, batches: Iterator[pa.RecordBatch]) -> Written:
     """`batches` hold `plan.columns`. Without rows, nothing is written."""
     check_shared(folder)
-    schema, kept, part = plan.schema, len(plan.kept), None
-    with storage_errors(f"write to {folder.parent}"), ExitStack() as stack:
-        for group in _row_groups(batches, max(1, _ROW_GROUP_BYTES // plan.computation.row_bytes)):
+    schema, kept = plan.schema, len(plan.kept)
+    with storage_errors(f"write to {folder.parent}"), PartFiles(folder, plan) as files:
+        for group in row_groups(batches, max(1, ROW_GROUP_BYTES // plan.computation.row_bytes)):
             rows = [as_batch([*b.columns[:kept], *plan.computation(b.columns[kept:])], schema) for b in group]
-            part = part or stack.enter_context(PartFile(folder, _attempt_name(".parquet"), schema))
-            part.write(pa.Table.from_batches(rows))
-    return Written([part.entry] if part else [])
+            files.write(pa.Table.from_batches(rows))
+    return Written(files.entries)
 
 
 def write_split(plan: Plan, folder: Location, reader: SplitReader, split: Split) -> Written:
@@ -120,7 +158,7 @@ def quarantine_split(plan: Plan, folder: Location, reader: SplitReader, split: S
     return quarantine.written
 
 
-def _row_groups(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[list[pa.RecordBatch]]:
+def row_groups(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[list[pa.RecordBatch]]:
     """Large batches cut, and small ones gathered."""
     group, rows, size = [], 0, 0
     for batch in batches:
@@ -131,7 +169,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[l
             )
             group.append(taken)
             rows, size = rows + taken.num_rows, size + taken.nbytes
-            if rows == most_rows or size >= _ROW_GROUP_BYTES:
+            if rows == most_rows or size >= ROW_GROUP_BYTES:
                 yield group
                 group, rows, size = [], 0, 0
     if group:
@@ -144,7 +182,7 @@ class Quarantine(ExitStack):
     def __init__(self, folder: Location) -> None:
         super().__init__()
         self._folder, self._stream = folder, None
-        name = f"{QUARANTINE}/{_attempt_name('.jsonl')}"
+        name = f"{QUARANTINE}/{attempt_name('.jsonl')}"
         self._entry: dict[str, Any] = {"name": name, "quarantined_rows": 0, "quarantined_files": 0}
 
     def add(self, bad: BadRow) -> None:

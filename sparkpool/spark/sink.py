@@ -1,5 +1,6 @@
 """Rows to Parquet in a staging folder, by either writer. Publishing them is the caller's step."""
 
+import hashlib
 import json
 import posixpath
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from functools import partial, reduce
 from urllib.parse import unquote
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
@@ -18,6 +20,7 @@ from sparkpool.spark.parts import (
     DRIVER_MARK,
     PartFile,
     Written,
+    attempt_name,
     check_shared,
     quarantine_split,
     write_part,
@@ -26,9 +29,13 @@ from sparkpool.spark.parts import (
 from sparkpool.spark.rows import FileRows, Rows
 from sparkpool.spark.runner import SparkRunner
 from sparkpool.spark.session import session_setting
+from sparkpool.spark.types import quoted
 from sparkpool.spark.udfs import with_computed
 from sparkpool.store.gates import Gates
 from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.partitions import MAX_PARTITIONS, check_count, folder_name
+
+_TAG = "sparkpool_partition"
 
 
 def choose_writer(writer: str, staging: Location, runner: SparkRunner) -> str:
@@ -125,9 +132,37 @@ def _write_with_spark(rows: Rows, plan: Plan, staging: Location, label: str) -> 
     micros = session_setting(spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
     with user_errors(), micros, rows.runner.watch(label):
         # Append, since the folder holds the driver's mark; it is new, so there is nothing to double.
-        writer = result.write.mode("append").option("compression", "uncompressed")
-        writer.option("parquet.enable.dictionary", "false").parquet(staging.spark_uri)
+        options = {"compression": "uncompressed", "parquet.enable.dictionary": "false"}
+        if plan.partition_by is not None:
+            values = frame.select(frame[plan.kept.get_field_index(plan.partition_by)].cast("string"))
+            return _write_partitions(rows.runner, result, plan.partition_by, values, staging, options)
+        result.write.mode("append").options(**options).parquet(staging.spark_uri)
         return _count_files(rows.runner, staging)
+
+
+def _write_partitions(
+    runner: SparkRunner, result: DataFrame, column: str, values: DataFrame, staging: Location, options: dict
+) -> Written:
+    """Spark writes folders named by a hash, since its own names would turn an empty text into a null."""
+    found = [row[0] for row in values.distinct().limit(MAX_PARTITIONS + 1).collect()]
+    check_count(column, len(found))
+    tags = {
+        "null" if v is None else hashlib.sha256(v.encode()).hexdigest(): (v, folder_name(column, v))
+        for v in found
+    }
+    tag = F.coalesce(F.sha2(F.col(quoted(column)).cast("string"), 256), F.lit("null"))
+    tagged = result.select(*(quoted(name) for name in result.columns if name != column), tag.alias(_TAG))
+    tagged.write.mode("append").options(**options).partitionBy(_TAG).parquet(staging.spark_uri)
+    placed = {}
+    with storage_errors(f"write to {staging.parent}"):
+        for file in (file.location for file in staging.files() if _is_committed(file.location, staging)):
+            if (own := file.parent.name.removeprefix(f"{_TAG}=")) not in tags:
+                raise SparkpoolError(f"Column {column!r} got a new value during the run. Run it again.")
+            (value, folder), name = tags[own], attempt_name(".parquet")
+            (staging / folder).make_folder()
+            file.move_to(staging / folder / name)
+            placed[name] = {"name": f"{folder}/{name}", "partition": value}
+    return Written([entry | placed[entry["name"]] for entry in _count_files(runner, staging).files])
 
 
 def _count_files(runner: SparkRunner, staging: Location) -> Written:

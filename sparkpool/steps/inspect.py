@@ -5,8 +5,10 @@ from statistics import median
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.history import describe_history, with_falls
 from sparkpool.steps.settings import Settings, setting
 from sparkpool.steps.summaries import describe_counts
+from sparkpool.store.batches import read_history
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import Manifest, check_files, read_manifest
 from sparkpool.store.publish import Publisher
@@ -28,6 +30,8 @@ def inspect(settings: InspectSettings, context: Context) -> Summary:
         from sparkpool.encoding.encoder import Encoder
 
         Encoder.load(folder)  # checks the table against its checksum
+    if "stream" in manifest:
+        manifest["history"] = with_falls(read_history(folder, manifest))
     drawn = {"report": _draw_shapes(manifest, settings.report)} if settings.report else {}
     return {"path": str(folder), **manifest, **drawn}
 
@@ -58,6 +62,11 @@ def describe(summary: Summary) -> list[str]:
         lines += _describe_model(summary)
     elif "schema" in summary:
         lines += _describe_output(summary)
+    if "history" in summary:
+        lines += describe_history(summary["history"])
+    if column := summary.get("partition_by"):
+        values = {file["partition"] for file in summary["files"] if "partition" in file}
+        lines.append(f"Partitions by {column}: {len(values):,}, from {len(summary['runs']):,} runs.")
     if chosen := {name: value for name, value in summary.get("settings", {}).items() if value}:
         lines.append(
             "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())

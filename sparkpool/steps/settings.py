@@ -81,3 +81,6 @@ class SinkSettings(CorpusSettings):
 
 class OutputSettings(SinkSettings):
     overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
+    partition_by: str | None = setting(
+        None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
+    )

@@ -14,6 +14,7 @@ from sparkpool.columns import FEATURES, find_column
 from sparkpool.errors import SparkpoolError
 from sparkpool.store.location import Location, PathLike
 from sparkpool.store.manifest import Manifest, check_files, read_manifest
+from sparkpool.store.partitions import partition_column
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,15 +28,24 @@ class FeatureFile:
 
     location: Location
     rows: int
+    # The column that its folder stands for: its place among the columns, its field, and the value as text.
+    partition: tuple[int, pa.Field, str | None] | None = None
 
     def batches(self, columns: Sequence[str], batch_rows: int = 8192) -> Iterator[pa.RecordBatch]:
+        stored = [name for name in columns if not self.partition or name != self.partition[1].name]
         with self.location.open() as file:
             parquet = pq.ParquetFile(file, pre_buffer=False)
-            yield from parquet.iter_batches(batch_rows, columns=list(columns), use_threads=False)
+            for batch in parquet.iter_batches(batch_rows, columns=stored, use_threads=False):
+                if self.partition and len(stored) < len(columns):
+                    _, field, text = self.partition
+                    value = pa.repeat(pa.scalar(text, pa.string()).cast(field.type), batch.num_rows)
+                    batch = batch.add_column(list(columns).index(field.name), field, value)
+                yield batch
 
     def schema(self) -> pa.Schema:
         with self.location.open() as file:
-            return pq.read_schema(file).remove_metadata()
+            schema = pq.read_schema(file).remove_metadata()
+        return schema.insert(*self.partition[:2]) if self.partition else schema
 
 
 @dataclass(frozen=True)
@@ -69,15 +79,21 @@ class FeatureFolder:
 
     @property
     def files(self) -> list[FeatureFile]:
-        listed = self.manifest["files"]
+        listed, column = self.manifest["files"], partition_column(self.manifest)
         return [
-            FeatureFile(self.location / f["name"], f["rows"])
+            FeatureFile(
+                self.location / f["name"],
+                f["rows"],
+                (*column, f["partition"]) if column and "partition" in f else None,
+            )
             for f in listed
             if f["name"].endswith(".parquet")
         ]
 
     @cached_property
     def schema(self) -> pa.Schema:
+        if not self.files:
+            raise SparkpoolError(f"{self.location} has no rows yet. Run its stream on some input first.")
         return self.files[0].schema()
 
 

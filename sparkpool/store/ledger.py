@@ -16,8 +16,8 @@ _MOST_PAGES = 50
 
 def lost_checkpoint(folder: Location) -> SparkpoolError:
     return SparkpoolError(
-        f"The checkpoint {folder / CHECKPOINT} is missing or does not match the batches beside it, so nothing "
-        "tells which rows are encoded already. The features are still readable. "
+        f"The checkpoint {folder / CHECKPOINT} is missing or does not match the batches beside it, so "
+        "nothing tells which rows are encoded already. The features are still readable. "
         "Restore the checkpoint, or stream into a new folder."
     )
 

@@ -50,7 +50,7 @@ class Publisher:
         if not self.folder.name:
             raise SparkpoolError(f"Cannot write to the root {self.folder}. Name a folder inside it.")
         self.staging = new_staging(self.folder)
-        self._retired = self.folder.parent / f".{self.folder.name}.retired"
+        self.retired = self.folder.parent / f".{self.folder.name}.retired"
         self.existing: Manifest | None = None
 
     def __enter__(self) -> Self:
@@ -113,7 +113,7 @@ class Publisher:
         write_json(self.staging / MANIFEST, manifest)
         (self.staging / SUCCESS).write_bytes(b"")
         if self.folder.exists():
-            self.folder.move_to(self._retired)
+            self.folder.move_to(self.retired)
         try:
             self.staging.move_to(self.folder)
         finally:
@@ -142,10 +142,10 @@ class Publisher:
             settle_batches(self.folder)
 
     def _settle_retired(self) -> None:
-        if self._retired.exists() and not self.folder.exists():
-            self._retired.move_to(self.folder)
-        elif self._retired.exists():  # renamed first, so that half of it can never be put back
-            self._retired.move_to(trash := new_staging(self.folder))
+        if self.retired.exists() and not self.folder.exists():
+            self.retired.move_to(self.folder)
+        elif self.retired.exists():  # renamed first, so that half of it can never be put back
+            self.retired.move_to(trash := new_staging(self.folder))
             discard(trash)
 
     def _settle_pending(self) -> None:
@@ -203,6 +203,10 @@ def keep_only(folder: Location, files: Sequence[dict[str, Any]]) -> list[dict[st
             sizes[name] = stored.size
         else:
             stored.location.delete()
+    holding = {name.partition("/")[0] for name in wanted}
+    for child in folder.children():
+        if child.name not in holding:  # a folder that is empty by now
+            child.delete()
     if lost := sorted(wanted - sizes.keys()):
         raise SparkpoolError(
             f"A task wrote {lost[0]}, but the driver cannot see it in {folder.parent}. "

@@ -116,8 +116,8 @@ class InputFolder:
     def _refuse_table(self, found: Sequence[CorpusFile]) -> None:
         if _holds_table(self.folder, found):
             raise SparkpoolError(
-                f"{self.folder} holds a Delta or Iceberg table, whose files include deleted and replaced rows. "
-                "Read it with --table instead of --input."
+                f"{self.folder} holds a Delta or Iceberg table, whose files include deleted and replaced "
+                "rows. Read it with --table instead of --input."
             )
 
 

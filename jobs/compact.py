@@ -1,0 +1,7 @@
+"""`sparkpool compact` for spark-submit, with the same flags."""
+
+import sys
+
+from sparkpool.cli.main import main
+
+sys.exit(main(["compact", *sys.argv[1:]]))
