@@ -67,7 +67,7 @@ class Workspace:
     @property
     def vectors(self) -> str:
         def make_up(path: Path) -> None:
-            words = self._corpus_words()
+            words = self.corpus_words()
             _write_table(path, words, np.random.default_rng(0).laplace(size=(len(words), 300)))
 
         return self._vectors or str(self.made("made-up.parquet", make_up))
@@ -76,7 +76,7 @@ class Workspace:
         """The vectors of just the corpora's words: a small table is the peers' best case."""
 
         def make(path: Path) -> None:
-            words = np.array(self._corpus_words(), object)
+            words = np.array(self.corpus_words(), object)
             matrix = Encoder.load(self.model("mean")).encode([[word] for word in words])
             known = matrix.any(axis=1)
             _write_table(path, list(map(_in_cyrillic if cyrillic else str, words[known])), matrix[known])
@@ -89,7 +89,7 @@ class Workspace:
 
         return self.made(f"model-{name or method}", make)
 
-    def _corpus_words(self) -> list[str]:
+    def corpus_words(self) -> list[str]:
         texts = (text for n in (corpora.SHORT, corpora.LONG) for _, text in corpora.real_texts(self.data, n))
         return sorted({word for text in texts for word in re.findall("[a-z0-9]+", text.lower())})
 
