@@ -6,7 +6,7 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: setup demo test test-slow lint bench reproduce
+.PHONY: setup demo test test-slow lint dist bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -29,6 +29,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+dist: setup
+	$(BIN)/python scripts/dist.py dist
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed $(ARGS)

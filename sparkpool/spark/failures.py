@@ -10,6 +10,21 @@ from sparkpool.errors import SparkpoolError
 
 _RAISED_IN_TASK = re.compile(r"^sparkpool\.errors\.SparkpoolError: (.+)", re.M)
 _MISSING_IN_TASK = re.compile(r"^ModuleNotFoundError: No module named '([\w.]+)'", re.M)
+EXECUTOR_ADVICE = (
+    "Set PYSPARK_PYTHON to a Python that has sparkpool's dependencies, or ship one with --archives."
+)
+_INPUT_ADVICE = "Mend the file, or check --format, --delimiter and --columns."
+_KNOWN_CAUSES = {
+    r'Cannot run program "[^"]*python[^"]*"': EXECUTOR_ADVICE,
+    r"Python in worker has different version[^,]*,[^,]*": EXECUTOR_ADVICE,
+    r'No FileSystem for scheme "\w+"|Class org\.apache\.hadoop\.fs\.[\w.]+ not found': (
+        "Add Hadoop's connector for that storage to Spark's jars or, on s3:// and gs://, use --writer arrow."
+    ),
+    r"Malformed records are detected in record parsing: .*": _INPUT_ADVICE,
+    r"CSV header does not conform to the schema\.(\n.*){0,4}": _INPUT_ADVICE,
+    r"Number of column in CSV header is not equal(.*\n){0,2}.*": _INPUT_ADVICE,
+    r"Unescaped quote character '\"' inside \w+ value of CSV field": _INPUT_ADVICE,
+}
 _FROM_USERS_SQL = (
     errors.AnalysisException,
     errors.ArithmeticException,
@@ -21,7 +36,7 @@ _FROM_USERS_SQL = (
 
 
 @contextmanager
-def user_errors() -> Iterator[None]:
+def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
     """Raise again, as a SparkpoolError, what a task raised as one and what the user's SQL caused."""
     try:
         yield
@@ -33,13 +48,15 @@ def user_errors() -> Iterator[None]:
             raise SparkpoolError(raised[-1]) from error
         if missing := _MISSING_IN_TASK.search(text):
             raise SparkpoolError(
-                f"The executors' Python cannot import {missing[1]}. Set PYSPARK_PYTHON to one that has "
-                "sparkpool installed, or ship it with --py-files and --archives."
+                f"The executors' Python cannot import {missing[1]}. {EXECUTOR_ADVICE}"
             ) from error
+        for pattern, way_out in _KNOWN_CAUSES.items():
+            if cause := re.search(pattern, text):
+                raise SparkpoolError(f"Spark says: {cause[0][:400].rstrip('.')}. {way_out}") from error
         if "No space left on device" in text:
             raise SparkpoolError("A disk is full. Free some space, and run the command again.") from error
         if isinstance(error, _FROM_USERS_SQL):
-            raise SparkpoolError(f"Spark says: {first_line(error)} Check --where and --table.") from error
+            raise SparkpoolError(f"Spark says: {first_line(error)} {advice}") from error
         raise
 
 

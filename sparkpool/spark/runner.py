@@ -33,7 +33,11 @@ class SparkRunner:
 
     @cached_property
     def spark(self) -> SparkSession:
-        return self._session() if callable(self._session) else self._session
+        from sparkpool.spark.shipping import ensure_package
+
+        spark = self._session() if callable(self._session) else self._session
+        ensure_package(spark)
+        return spark
 
     @property
     def parallelism(self) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 from pyspark.sql import SparkSession
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
 
 MIN_JAVA = 17
+CONNECT_SECONDS = 30
 _MASTER = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
 _JAVA_ADVICE = (
     "Install one, say with `conda install -c conda-forge openjdk=17` or "
@@ -40,6 +42,7 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
         if master and master.startswith("sc://")
         else not master and os.getenv("SPARK_REMOTE")
     ):
+        _check_server(remote)
         return builder.remote(remote).getOrCreate()
     os.environ.pop("SPARK_REMOTE", None)  # --master wins
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
@@ -55,6 +58,41 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
     if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable  # the python3 on PATH may lack the dependencies
     return spark
+
+
+def _check_server(url: str) -> None:
+    """PySpark itself would go on trying for ten minutes."""
+    try:
+        import grpc
+        from pyspark.sql.connect.client import core
+    except ImportError as error:
+        raise SparkpoolError(
+            f"Spark Connect needs more packages ({error}). Run: pip install 'pyspark[connect]'"
+        ) from error
+    server = getattr(core, "DefaultChannelBuilder", core.ChannelBuilder)(url)  # renamed in Spark 4
+    with server.toChannel() as channel:
+        try:
+            grpc.channel_ready_future(channel).result(CONNECT_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise SparkpoolError(
+                f"No Spark Connect server answers at {server.endpoint}. "
+                "Start it, or check --master and SPARK_REMOTE."
+            ) from None
+
+
+def submitted_files(spark: SparkSession) -> dict[str, str]:
+    """Where the driver has spark-submit's --files and --archives, by the names that tasks know them by."""
+    from pyspark import SparkFiles
+
+    places = {}
+    for key in ("spark.files", "spark.yarn.dist.files", "spark.archives"):
+        for uri in map(urlsplit, filter(None, spark.sparkContext.getConf().get(key, "").split(","))):
+            path = unquote(uri.path)
+            name = uri.fragment or os.path.basename(path)
+            # The original keeps its path and time, by which a rerun knows that it has nothing to do.
+            is_original = uri.scheme in ("", "file") and key != "spark.archives"
+            places[name] = path if is_original else SparkFiles.get(name)
+    return places
 
 
 def _prepare_launch(builder: SparkSession.Builder, verbose: bool) -> None:

@@ -1,20 +1,30 @@
-"""Getting a file to every executor, once, where all its workers can map it."""
+"""Getting a file to every executor, once, where all its workers can map it; and this package too."""
 
 import hashlib
-import os
-import shutil
+import threading
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
-from sparkpool.encoding.encoder import Scratch
+from sparkpool.encoding.encoder import Scratch, link_or_copy
+from sparkpool.errors import SparkpoolError
 from sparkpool.runner import LocalFile, SharedFile
-from sparkpool.spark.session import is_one_process
+from sparkpool.spark.failures import EXECUTOR_ADVICE, user_errors
+from sparkpool.spark.session import is_one_process, spark_context
 
 # Spark serves an added file from the driver's disk whenever an executor joins, so it must stay there.
 _OUTBOXES: "WeakKeyDictionary[SparkSession, Scratch]" = WeakKeyDictionary()
+_PREPARED: "WeakSet[SparkSession]" = WeakSet()
+_TASKS_NEED = ("numba", "numpy", "pandas", "pyarrow")
+_SENDING = threading.RLock()  # CrossValidator fits in several threads
 
 
 @dataclass(frozen=True)
@@ -27,21 +37,24 @@ class ShippedFile:
         return Path(SparkFiles.get(self.name)).absolute()
 
 
+@contextmanager
+def _alone() -> Iterator[None]:
+    with _SENDING:
+        yield
+
+
+@_alone()
 def ship(spark: SparkSession, file: Path) -> SharedFile:
     if is_one_process(spark):
         return LocalFile(file.absolute())
+    ensure_package(spark)
     status = file.stat()
     # Spark knows an added file by its base name alone.
     identity = hashlib.sha256(repr((file.absolute(), status.st_size, status.st_mtime_ns)).encode())
     name = f"sparkpool-{identity.hexdigest()[:24]}{file.suffix}"
-    if spark not in _OUTBOXES:
-        _OUTBOXES[spark] = Scratch()
-    copy = _OUTBOXES[spark].path / name
+    copy = _outbox(spark) / name
     if not copy.exists():
-        try:
-            os.link(file, copy)
-        except OSError:  # another file system
-            shutil.copyfile(file, copy)
+        link_or_copy(file, copy)
         try:
             _add_file(spark, copy)
         except BaseException:
@@ -50,8 +63,53 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
     return ShippedFile(name)
 
 
-def _add_file(spark: SparkSession, file: Path) -> None:
-    if hasattr(spark, "sparkContext") and spark.version.startswith("3."):
-        spark.sparkContext.addFile(str(file))
+def _outbox(spark: SparkSession) -> Path:
+    if spark not in _OUTBOXES:
+        _OUTBOXES[spark] = Scratch()
+    return _OUTBOXES[spark].path
+
+
+def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
+    context = spark_context(spark)
+    if context and spark.version.startswith("3."):
+        (context.addPyFile if is_code else context.addFile)(str(file))
     else:
-        spark.addArtifacts(str(file), file=True)
+        spark.addArtifacts(str(file), file=not is_code, pyfile=is_code)
+
+
+@_alone()
+def ensure_package(spark: SparkSession) -> None:
+    """Send this package to executors that have only its dependencies, and refuse those that lack them."""
+    if is_one_process(spark) or spark in _PREPARED:
+        return
+    with user_errors():
+        missing = _missing_on_executors(spark, ["sparkpool", *_TASKS_NEED])
+    if lacking := [name for name in missing if name != "sparkpool"]:
+        raise SparkpoolError(f"The executors' Python lacks {', '.join(lacking)}. {EXECUTOR_ADVICE}")
+    if missing:
+        _add_file(spark, write_package(_outbox(spark) / "sparkpool-code.zip"), is_code=True)
+    _PREPARED.add(spark)
+
+
+def _missing_on_executors(spark: SparkSession, packages: list[str]) -> list[str]:
+    def missing() -> list[str]:  # an inner function is pickled by value, and so runs without sparkpool
+        from importlib.util import find_spec
+
+        return [name for name in packages if not getattr(find_spec(name), "origin", None)]
+
+    return spark.range(0, 1, 1, 1).select(F.udf(missing, "array<string>", useArrow=False)()).collect()[0][0]
+
+
+def write_package(file: Path) -> Path:
+    """This package as a zip file that Python can import from. It may be running from one itself."""
+
+    def add(folder: Traversable, path: str) -> None:
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+            if entry.is_file():
+                archive.writestr(zipfile.ZipInfo(f"{path}/{entry.name}"), entry.read_bytes())
+            elif entry.name != "__pycache__":
+                add(entry, f"{path}/{entry.name}")
+
+    with zipfile.ZipFile(file, "w") as archive:
+        add(resources.files("sparkpool"), "sparkpool")
+    return file

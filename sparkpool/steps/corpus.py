@@ -97,7 +97,7 @@ class Input:
                 return OpenInput(FrameRows(self._table.where(where or "true"), runner, wanted), None)
         if self.files[0].stored.location.needs_hadoop:
             with user_errors("Check --where and the input."):
-                frame = read_with_spark(runner, self.files, self.options).where(where or "true")
+                frame = read_with_spark(runner, self.files, self.options, wanted).where(where or "true")
                 return OpenInput(FrameRows(frame, runner, wanted), None)
         files = FileRows(open_corpus(self.files, self.options, wanted, runner, pinned), runner)
         return OpenInput(files.where(where) if where else files, files)

@@ -24,6 +24,9 @@ _OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs"}
 # The Spark layer adds Hadoop's file systems here, for the schemes that pyarrow does not know.
 fallback_filesystems: list[Callable[[str], arrow_fs.FileSystem]] = []
 
+# Under spark-submit: where --files and --archives lie. Only some deploy modes put them in the working folder.
+submitted_paths: dict[str, str] = {}
+
 
 @lru_cache
 def _object_store(root: str) -> arrow_fs.FileSystem:
@@ -47,6 +50,9 @@ class Location:
             raise SparkpoolError("A path is empty. Give a file, a folder or a URI.")
         uri = _URI.fullmatch(text)
         if uri is None:
+            first, slash, rest = os.path.normpath(text).partition("/")
+            if first in submitted_paths and not os.path.exists(first):
+                text = submitted_paths[first] + slash + rest
             return cls(os.path.abspath(os.path.expanduser(text)))
         if uri["scheme"] == "file":
             return cls(os.path.abspath(unquote(uri["path"])))

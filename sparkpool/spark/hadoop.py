@@ -1,0 +1,218 @@
+"""Hadoop's file systems (hdfs://, abfs://, viewfs://...) as pyarrow's, through the driver's JVM."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+from py4j.protocol import Py4JJavaError
+from pyarrow import fs as arrow_fs
+from pyspark.errors.exceptions.captured import CapturedException
+from pyspark.sql import SparkSession
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.spark.session import spark_context
+from sparkpool.store.location import Location, PathLike
+
+_CHUNK_BYTES = 1 << 22  # what one call to the JVM carries
+
+
+def hadoop_filesystem(spark: SparkSession, root: str) -> arrow_fs.FileSystem:
+    if spark_context(spark) is None:
+        raise SparkpoolError(
+            f"A Spark Connect client cannot reach {root}, which only Hadoop knows. "
+            "Use spark-submit, or storage that is mounted, s3:// or gs://."
+        )
+    return arrow_fs.PyFileSystem(_Handler(spark, root))
+
+
+def active_filesystem(root: str) -> arrow_fs.FileSystem:
+    """For the Python API, where the session is the user's."""
+    try:
+        spark = SparkSession.active()
+    except RuntimeError:
+        raise SparkpoolError(f"Only Hadoop reaches {root}. Start a SparkSession first.") from None
+    return hadoop_filesystem(spark, root)
+
+
+def as_spark_reads(spark: SparkSession, path: PathLike) -> Location:
+    """To Spark, a path with no scheme lies on Hadoop's default file system."""
+    if spark_context(spark) is None:
+        return Location.of(path)
+    with _os_errors():
+        given = _java(spark).org.apache.hadoop.fs.Path(str(path))
+        qualified = given.getFileSystem(_configuration(spark)).makeQualified(given).toString()
+    return Location.of(qualified.removeprefix("file:"))
+
+
+def _java(spark: SparkSession) -> Any:
+    return spark._jvm
+
+
+def _configuration(spark: SparkSession) -> Any:
+    """The one that Spark's readers use, with what `spark.conf.set` added."""
+    return spark._jsparkSession.sessionState().newHadoopConf()
+
+
+@contextmanager
+def _os_errors() -> Iterator[None]:
+    try:
+        yield
+    except Py4JJavaError as error:
+        said = error.java_exception.toString().partition("\n")[0]
+        raise (FileNotFoundError if "FileNotFoundException" in said else OSError)(said) from error
+    except CapturedException as error:  # PySpark's own wrapping, as of an unknown host
+        raise OSError(str(error).partition("\n")[0]) from error
+
+
+class _Handler(arrow_fs.FileSystemHandler):
+    def __init__(self, spark: SparkSession, root: str) -> None:
+        self._root, self._apache = root, _java(spark).org.apache
+        self._new_path = self._apache.hadoop.fs.Path
+        with _os_errors():
+            self._fs = self._path("/").getFileSystem(_configuration(spark))
+
+    def _path(self, path: str) -> Any:
+        return self._new_path(self._root + path)
+
+    def get_type_name(self) -> str:
+        return "hadoop"
+
+    def normalize_path(self, path: str) -> str:
+        return path
+
+    def get_file_info(self, paths: list[str]) -> list[arrow_fs.FileInfo]:
+        return [self._info(path) for path in paths]
+
+    def _info(self, path: str) -> arrow_fs.FileInfo:
+        try:
+            with _os_errors():
+                return _described(path, self._fs.getFileStatus(self._path(path)))
+        except FileNotFoundError:
+            return arrow_fs.FileInfo(path, arrow_fs.FileType.NotFound)
+
+    def get_file_info_selector(self, selector: arrow_fs.FileSelector) -> list[arrow_fs.FileInfo]:
+        found, folders = [], [selector.base_dir]
+        while folders:
+            folder = folders.pop()
+            try:
+                with _os_errors():
+                    statuses = list(self._fs.listStatus(self._path(folder)))
+            except FileNotFoundError:
+                if selector.allow_not_found:
+                    continue
+                raise
+            inside = [_described(f"{folder.rstrip('/')}/{s.getPath().getName()}", s) for s in statuses]
+            folders += [info.path for info in inside if selector.recursive and not info.is_file]
+            found += inside
+        return found
+
+    @_os_errors()
+    def create_dir(self, path: str, recursive: bool) -> None:
+        if not (self._fs.isDirectory(self._path(path)) or self._fs.mkdirs(self._path(path))):
+            raise OSError(f"Hadoop did not create {path}")
+
+    @_os_errors()
+    def delete_dir(self, path: str) -> None:
+        if not self._fs.delete(self._path(path), True) and self._fs.exists(self._path(path)):
+            raise OSError(f"Hadoop did not delete {path}")
+
+    delete_file = delete_dir
+
+    @_os_errors()
+    def move(self, src: str, dest: str) -> None:
+        """Hadoop refuses to rename onto a file, and would move a folder into one that exists."""
+        target = self._info(dest)
+        if target.type == arrow_fs.FileType.Directory:
+            raise FileExistsError(f"{dest} exists")
+        source, destination = self._path(src), self._path(dest)
+        if target.is_file:
+            self._replace(source, destination)
+        elif not self._fs.rename(source, destination):
+            raise OSError(f"Hadoop did not rename {src} to {dest}")
+
+    def _replace(self, source: Any, destination: Any) -> None:
+        """Only FileContext can; on HDFS it is one atomic step."""
+        from pyspark import SparkContext
+
+        fs = self._apache.hadoop.fs
+        rename = getattr(fs, "Options$Rename")
+        options = SparkContext._gateway.new_array(rename, 1)  # type: ignore[union-attr]
+        options[0] = rename.OVERWRITE
+        fs.FileContext.getFileContext(source.toUri(), self._fs.getConf()).rename(source, destination, options)
+
+    @_os_errors()
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        size = self._fs.getFileStatus(self._path(path)).getLen()
+        raw = _Reader(self._fs.open(self._path(path)), size, self._apache.commons.io.IOUtils.toByteArray)
+        return pa.PythonFile(io.BufferedReader(raw, 1 << 16), mode="r")
+
+    open_input_stream = open_input_file
+
+    @_os_errors()
+    def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
+        raw = _Writer(self._fs.create(self._path(path), True))
+        return pa.PythonFile(io.BufferedWriter(raw, 1 << 16), mode="w")
+
+    def _unused(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError("Location never asks for this")
+
+    copy_file = delete_dir_contents = delete_root_dir_contents = open_append_stream = _unused
+
+
+def _described(path: str, status: Any) -> arrow_fs.FileInfo:
+    if status.isDirectory():
+        return arrow_fs.FileInfo(path, arrow_fs.FileType.Directory)
+    modified = status.getModificationTime() * 10**6
+    return arrow_fs.FileInfo(path, arrow_fs.FileType.File, size=status.getLen(), mtime_ns=modified)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._position = stream, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    @_os_errors()
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._stream.close()
+
+
+class _Reader(_Stream):
+    def __init__(self, stream: Any, size: int, read_exactly: Any) -> None:
+        super().__init__(stream)
+        self._size, self._read_exactly = size, read_exactly
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    @_os_errors()
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self._size - self._position, _CHUNK_BYTES))
+        if count:
+            self._stream.seek(self._position)
+            buffer[:count] = self._read_exactly(self._stream, count)
+            self._position += count
+        return count
+
+
+class _Writer(_Stream):
+    def writable(self) -> bool:
+        return True
+
+    @_os_errors()
+    def write(self, content: Any) -> int:
+        chunk = bytes(content[:_CHUNK_BYTES])
+        self._stream.write(chunk)
+        self._position += len(chunk)
+        return len(chunk)

@@ -1,0 +1,187 @@
+"""Pooling as stages of a `pyspark.ml` pipeline. A saved stage names its class: never move or rename one."""
+
+import json
+import re
+import time
+from typing import Any, Self
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasInputCol, HasInputCols, HasOutputCol
+from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritable, MLWriter
+from pyspark.sql import DataFrame
+
+from sparkpool.columns import FEATURES, loose_name
+from sparkpool.encoding.encoder import Encoder
+from sparkpool.encoding.method import FitOptions
+from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.spark.api import features_column, fit
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.hadoop import as_spark_reads
+from sparkpool.store.location import Location, PathLike, storage_errors
+from sparkpool.store.manifest import damaged, write_json
+
+__all__ = ["TextPooler", "TextPoolerModel"]
+
+FORMAT_VERSION = 1
+_METADATA = "metadata/part-00000"  # where Spark's own readers look
+
+
+def _param(name: str, doc: str, converter: Any) -> Param:
+    return Param(Params._dummy(), name, doc, lambda value: None if value is None else converter(value))
+
+
+def _path(value: PathLike) -> str:
+    return str(value)
+
+
+class _Stage(HasInputCol, HasInputCols, HasOutputCol, MLReadable, MLWritable):
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(inputCol="text", outputCol=FEATURES)
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Self:
+        names = [param.name for param in self.params]
+        for name in params.keys() - set(names):
+            raise SparkpoolError(
+                f"{type(self).__name__} has no parameter {name!r}.{did_you_mean(name, names)}"
+            )
+        return self._set(**params)
+
+    def setInputCol(self, value: str) -> Self:
+        return self._set(inputCol=value)
+
+    def setInputCols(self, value: list[str]) -> Self:
+        return self._set(inputCols=value)
+
+    def setOutputCol(self, value: str) -> Self:
+        return self._set(outputCol=value)
+
+    def _text_columns(self) -> list[str]:
+        if self.isSet(self.inputCol) and self.isSet(self.inputCols):
+            raise SparkpoolError("Both inputCol and inputCols are set. Set only one.")
+        return self.getInputCols() if self.isSet(self.inputCols) else [self.getInputCol()]
+
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader:
+        return _Reader(cls)
+
+
+class TextPooler(_Stage, Estimator["TextPoolerModel"]):
+    """Fits on `inputCol`, or on `inputCols` joined by a space. The rest are flags of `sparkpool fit`."""
+
+    vectors = _param("vectors", "word vectors: a path, a URI or hf:ORG/NAME", _path)
+    counts = _param("counts", "a file of word counts to use in place of the corpus's", _path)
+    method = _param("method", "weighting+transform+pooling, as in sif or ica+ggd-fv", TypeConverters.toString)
+    dimensions = _param("dimensions", "how many directions pca, ica or zipf keep", TypeConverters.toInt)
+    sifA = _param("sifA", "SIF's smoothing: a word weighs a / (a + p)", TypeConverters.toFloat)
+    removeComponents = _param("removeComponents", "common components to remove", TypeConverters.toInt)
+    normalize = _param("normalize", "scale mean vectors to unit length", TypeConverters.toBoolean)
+    keepCase = _param("keepCase", "look a word up as written first", TypeConverters.toBoolean)
+    maxWords = _param("maxWords", "keep only this many of the commonest words", TypeConverters.toInt)
+    corpusWords = _param("corpusWords", "keep only the corpus's words", TypeConverters.toBoolean)
+    icaRounds = _param("icaRounds", "the most rounds that ICA runs", TypeConverters.toInt)
+    seed = _param("seed", "seeds ICA's start", TypeConverters.toInt)
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        defaults = {_camel(name): getattr(FitOptions, name) for name in FitOptions.__dataclass_fields__}
+        self._setDefault(vectors=None, counts=None, **defaults)
+
+    def _fit(self, dataset: DataFrame) -> "TextPoolerModel":
+        names = ["vectors", "counts", *FitOptions.__dataclass_fields__]
+        chosen = {name: self.getOrDefault(_camel(name)) for name in names}
+        with user_errors("Check inputCol."):
+            texts = dataset.select(*self._text_columns())
+            model = TextPoolerModel(fit(texts, text=texts.columns, **chosen))
+        return self._copyValues(model._resetUid(self.uid))
+
+
+class TextPoolerModel(_Stage, Model):
+    """Adds `outputCol`, an MLlib vector. Made by `TextPooler.fit`, or from an `Encoder` or a model folder."""
+
+    def __init__(self, model: Encoder | PathLike, **params: Any) -> None:
+        super().__init__(**params)
+        # Saving a pipeline over itself first deletes the folder that its model came from.
+        self.encoder = (model if isinstance(model, Encoder) else Encoder.load(model)).detached()
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        name = self.getOutputCol()
+        if loose_name(name) in map(loose_name, dataset.columns):
+            raise SparkpoolError(f"There is already a column {name!r}. Choose another outputCol.")
+        vectors = array_to_vector(features_column(dataset, self.encoder, self._text_columns()))
+        # With the width in the metadata, later stages need no pass over the data to learn it.
+        return dataset.select(
+            "*", vectors.alias(name, metadata={"ml_attr": {"num_attrs": self.encoder.width}})
+        )
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(\w)", lambda match: match[1].upper(), name)
+
+
+def _class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+class _Writer(MLWriter):
+    """Unlike Spark's, it replaces only a saved stage, and never deletes before it has written."""
+
+    def __init__(self, stage: _Stage) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def save(self, path: str) -> None:
+        stage = self._stage
+        metadata = {
+            "class": _class_name(type(stage)),
+            "timestamp": round(time.time() * 1000),
+            "sparkVersion": self.sparkSession.version,
+            "uid": stage.uid,
+            "paramMap": {param.name: value for param, value in stage._paramMap.items()},
+            "defaultParamMap": {param.name: value for param, value in stage._defaultParamMap.items()},
+            "format_version": FORMAT_VERSION,
+        }
+        with storage_errors(f"write to {path}"):
+            folder = as_spark_reads(self.sparkSession, path)
+            if folder.files():
+                if not self.shouldOverwrite:
+                    raise SparkpoolError(f"{folder} exists. Use write().overwrite(), or another folder.")
+                _read_metadata(folder, type(stage))
+            if isinstance(stage, TextPoolerModel):
+                stage.encoder.save(folder / "model", overwrite=True)
+            (folder / _METADATA).parent.make_folder()
+            write_json(folder / _METADATA, metadata, indent=None)
+
+
+class _Reader(MLReader):
+    def __init__(self, kind: type[_Stage]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: str) -> _Stage:
+        with storage_errors(f"read {path}"):
+            folder = as_spark_reads(self.sparkSession, path)
+            metadata = _read_metadata(folder, self._kind)
+        kind = self._kind
+        stage = kind(Encoder.load(folder / "model")) if issubclass(kind, TextPoolerModel) else kind()
+        DefaultParamsReader.getAndSetParams(stage._resetUid(metadata["uid"]), metadata)
+        return stage
+
+
+def _read_metadata(folder: Location, kind: type) -> dict[str, Any]:
+    file = folder / _METADATA
+    try:
+        metadata = json.loads(file.read_bytes()) if file.exists() else {}
+    except ValueError as error:
+        raise damaged(folder, f"its metadata cannot be read ({error})") from error
+    if metadata.get("class") != _class_name(kind):
+        raise SparkpoolError(f"{folder} does not hold a saved {kind.__name__}. Check the path.")
+    if metadata["format_version"] > FORMAT_VERSION:
+        raise SparkpoolError(f"{folder} was saved by a newer sparkpool. Upgrade sparkpool.")
+    return metadata
