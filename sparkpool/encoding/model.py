@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 import uuid
 from dataclasses import dataclass
 from functools import lru_cache
@@ -113,6 +114,15 @@ def mapped_model(file: Path) -> Model:
 
 
 def fingerprint_of(file: Path) -> str:
+    """Reading a large table takes a second, so a process does it once while the file stays as it is."""
+    status = file.stat()
+    if time.time() - status.st_ctime < 2:  # a change within the clock's tick would not show
+        return _hash_of.__wrapped__(file, ())
+    return _hash_of(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache
+def _hash_of(file: Path, version: tuple[int, ...]) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
