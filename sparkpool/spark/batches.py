@@ -12,7 +12,7 @@ from sparkpool.store.batches import append_batch
 from sparkpool.store.gates import Gates
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import Manifest
-from sparkpool.store.publish import Publisher, changed_keys, discard, keep_only, new_staging
+from sparkpool.store.publish import Publisher, changed_keys, discard, keep_only, new_staging, sealed
 
 _INPUTS_NAMED = 3
 
@@ -42,16 +42,16 @@ class BatchSink:
                 staging.make_folder()
             written = write_rows(rows, plan, staging, self.writer, "", source)
             check_gates(self.gates, written, staging, len(inputs), _subject(inputs))
-            with storage_errors(f"write to {self.folder}"):
+            with storage_errors(f"write to {self.folder}"), sealed(staging) as staged:
                 record = {
                     "input_files": len(inputs),
                     "first_inputs": list(inputs[:_INPUTS_NAMED]),
                     "counts": written.counts,
                     # An empty file would show readers a schema that the first real rows may not have.
-                    "files": keep_only(staging, [file for file in written.files if file.get("rows") != 0]),
+                    "files": keep_only(staged, [file for file in written.files if file.get("rows") != 0]),
                 }
                 check()
-                return append_batch(self.folder, staging, record, prepare(), check)
+                return append_batch(self.folder, staged, record, prepare(), check)
         finally:
             discard(staging)
 

@@ -84,11 +84,10 @@ def _take_over(publisher: Publisher, recipe: Manifest, each_batch: "_EachBatch")
     check_same_stream(publisher, recipe, "dataframe")
     check_same_columns(existing, each_batch.header, folder)
     with storage_errors(f"write to {folder}"):
-        if existing is None:
-            publisher.publish(first_manifest(each_batch.header, "dataframe"), [])
-        elif batches := existing["stream"]["batches"]:
-            if not (folder / _SPARK_CHECKPOINT / f"offsets/{batches - 1}").exists():
-                raise lost_checkpoint(folder)
+        existing = existing or publisher.publish(first_manifest(each_batch.header, "dataframe"), [])
+        batches = existing["stream"]["batches"]
+        if batches and not (folder / _SPARK_CHECKPOINT / f"offsets/{batches - 1}").exists():
+            raise lost_checkpoint(folder)
         (folder / CHECKPOINT).make_folder()
         (folder / OWNER).write_bytes(each_batch.owner)
 

@@ -67,7 +67,7 @@ def compact(settings: CompactSettings, context: Context) -> Summary:
 
 
 def _groups(folder: Location, files: Sequence[Entry], most_bytes: float) -> list[list[Entry]]:
-    """Runs of small files of one schema. A file of half the size is left, so that none is rewritten for ever."""
+    """Runs of small files of one schema. One of half the size stays, so none is rewritten for ever."""
     groups: list[list[Entry]] = []
     filling: dict[str, tuple[list[Entry], int]] = {}
     for file in (file for file in files if file["size"] < most_bytes / 2):
@@ -104,6 +104,6 @@ def describe(summary: Summary) -> list[str]:
     if summary["status"] == "up to date":
         return [f"Nothing to do: {summary['output']} has no small files to merge."]
     return [
-        f"Merged the {summary['files_before']:,} files of {summary['output']} into {summary['files_after']:,} "
+        f"Merged {summary['files_before']:,} files of {summary['output']} into {summary['files_after']:,} "
         f"({summary['rows']:,} rows) in {summary['seconds']:.1f} s."
     ]

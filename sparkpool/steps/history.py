@@ -43,7 +43,7 @@ def describe_history(history: list[Summary]) -> list[str]:
         first = fallen[0]
         lines.append(
             f"Coverage fell in {len(fallen):,} of the batches, first in batch {first['batch']}: "
-            f"{first['counts']['known_share']:.1%} of its tokens are known, against {first['usual_known_share']:.1%} "
-            "before. Check the input's language, encoding and text column."
+            f"{first['counts']['known_share']:.1%} of its tokens are known, against "
+            f"{first['usual_known_share']:.1%} before. Check the input's language, encoding and text column."
         )
     return lines

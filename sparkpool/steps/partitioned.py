@@ -66,9 +66,10 @@ class PartitionedFolder:
         check_count(column, len(values))
         replaced = [value for value in values if value in before]
         if replaced and not self._overwrite:
+            named = ", ".join(map(repr, replaced[:_NAMED]))
             more = f" and {len(replaced) - _NAMED:,} more" if len(replaced) > _NAMED else ""
             raise OutOfDateError(
-                f"{self._publisher.folder} already holds {column} = {', '.join(map(repr, replaced[:_NAMED]))}{more}. "
+                f"{self._publisher.folder} already holds {column} = {named}{more}. "
                 "Pass --overwrite to replace just the partitions that the input holds, "
                 "or leave those rows out with --where."
             )

@@ -4,8 +4,8 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
@@ -35,6 +35,20 @@ def new_staging(folder: Location) -> Location:
 def discard(staging: Location) -> None:
     with suppress(OSError):  # a task that is being killed may still write there; the next start sweeps
         staging.delete()
+
+
+@contextmanager
+def sealed(staging: Location) -> Iterator[Location]:
+    """`staging` under a name that no task knows. An attempt that lost a speculative race may still be
+    running, and must not add a file to what is being published."""
+    if staging.is_object_store:  # there only the chosen files are moved
+        yield staging
+        return
+    staging.move_to(hidden := staging.parent / f"{staging.name[:-32]}{uuid.uuid4().hex}")
+    try:
+        yield hidden
+    finally:
+        discard(hidden)
 
 
 class Publisher:
@@ -91,39 +105,39 @@ class Publisher:
 
         `kept` are entries of the existing manifest whose files stay as they are.
         """
-        with storage_errors(f"write to {self.folder}"):
-            manifest = new_manifest(
-                self.kind, {**manifest, "files": [*kept, *keep_only(self.staging, files)]}
-            )
+        with storage_errors(f"write to {self.folder}"), sealed(self.staging) as staging:
+            manifest = new_manifest(self.kind, {**manifest, "files": [*kept, *keep_only(staging, files)]})
             self._check_nothing_foreign()
             self.lock.check()
             staying = _names(manifest) - {file["name"] for file in files}
             if self.folder.is_object_store or (self.existing and staying and self.folder.needs_hadoop):
-                self._switch_manifest(manifest, files)
+                self._switch_manifest(staging, manifest, files)
             else:
-                self._switch_folder(manifest, staying)
+                self._switch_folder(staging, manifest, staying)
         self.existing = manifest
         return manifest
 
-    def _switch_folder(self, manifest: Manifest, staying: set[str]) -> None:
+    def _switch_folder(self, staging: Location, manifest: Manifest, staying: set[str]) -> None:
         if self.existing:
-            flush(self.staging)  # the old result is about to go
+            flush(staging)  # the old result is about to go
         for file in (file.location for name in staying for file in (self.folder / name).files()):
-            _link(file, self.staging / file.relative_to(self.folder))
-        write_json(self.staging / MANIFEST, manifest)
-        (self.staging / SUCCESS).write_bytes(b"")
+            _link(file, staging / file.relative_to(self.folder))
+        write_json(staging / MANIFEST, manifest)
+        (staging / SUCCESS).write_bytes(b"")
         if self.folder.exists():
             self.folder.move_to(self.retired)
         try:
-            self.staging.move_to(self.folder)
+            staging.move_to(self.folder)
         finally:
             self._settle_retired()
 
-    def _switch_manifest(self, manifest: Manifest, staged: Sequence[dict[str, Any]]) -> None:
+    def _switch_manifest(
+        self, staging: Location, manifest: Manifest, staged: Sequence[dict[str, Any]]
+    ) -> None:
         write_json(self.folder / _PENDING, sorted(_names(manifest) | _names(self.existing)))
         for name in sorted(file["name"] for file in staged):
             (self.folder / name).parent.make_folder()
-            (self.staging / name).move_to(self.folder / name)
+            (staging / name).move_to(self.folder / name)
         self.lock.check()
         write_json(self.folder / MANIFEST, manifest)
         self._settle_pending()
