@@ -1,4 +1,4 @@
-"""A small labelled world for the tests of learning: word vectors, texts on three topics, and their features."""
+"""A small labelled world: word vectors, texts on three topics, and their features."""
 
 import uuid
 

@@ -46,7 +46,7 @@ class LinearLearner(ScalableLearner):
     """scikit-learn fits rows in memory. The solver, which can start from an earlier answer, does the rest."""
 
     parameter = "C"
-    grid: ClassVar[Sequence[float]] = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+    grid: ClassVar[Sequence[float]] = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
     default = 0.3
     loss: ClassVar[Loss]
     softmax: ClassVar[bool] = False
@@ -82,12 +82,18 @@ class Svm(LinearLearner):
     def estimator(self, c: float) -> Any:
         from sklearn.svm import LinearSVC
 
-        # The dual solver is several times faster on these features, but crawls when C is large.
-        return LinearSVC(C=c, dual=c <= 1, tol=1e-2 if c <= 1 else 1e-4, max_iter=10_000, random_state=0)
+        return LinearSVC(C=c, dual=True, tol=1e-2, random_state=0)
+
+    def fit(self, train: Examples, value: float) -> Linear:
+        # liblinear's time grows with C times the rows' squared length: to minutes, for the solver's second.
+        squared_lengths = np.einsum("ij,ij->i", train.rows.features, train.rows.features)
+        if value * squared_lengths.mean() > 1.5:
+            return self._linear(Solver(self.loss, train).on_sample(value))
+        return super().fit(train, value)
 
 
 class Logistic(LinearLearner):
-    grid = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+    grid = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
     default = 3.0
     loss = Loss(cross_entropy)
     softmax = True
@@ -100,7 +106,6 @@ class Logistic(LinearLearner):
 
 class Ridge(LinearLearner):
     regression = True
-    grid = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
     default = 1.0
     loss = Loss(squared_error)
 

@@ -212,7 +212,8 @@ def test_a_predictor_needs_nothing_but_its_folder(tmp_path, features):
     (tmp_path / "p").rename(tmp_path / "elsewhere")
     code = (
         "import json, sys; from sparkpool import Predictor; p = Predictor.load(sys.argv[1]);"
-        "print(json.dumps([*p.predict(['taxaa', 'catab']), len(p.predict([None, ''])), 'pyspark' in sys.modules]))"
+        "blanks = len(p.predict([None, '']));"
+        "print(json.dumps([*p.predict(['taxaa', 'catab']), blanks, 'pyspark' in sys.modules]))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "elsewhere"])
     assert json.loads(printed) == ["tax", "cat", 2, False]

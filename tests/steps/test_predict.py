@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sparkpool import Predictor, read_features
+from sparkpool.learning.rows import Rows, unit_rows
+from sparkpool.runner import LocalRunner
+from tests.topics import TOPICS, make_model, posts, relabelled, run_train, write_features
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A predictor of whole numbers, one of real ones, and new posts of which two have no words."""
+    home, table = tmp_path_factory.mktemp("predict"), posts(600)
+    numbered = relabelled(table, [10 * TOPICS.index(topic) for topic in table["label"].to_pylist()])
+    features = write_features(home / "train", make_model(home), numbered)
+    for learner in ("svm", "ridge"):
+        run_train(features, home / learner, learner=learner, c=1)
+    texts = [None, "", *posts(2500, seed=1)["text"].to_pylist()]
+    pq.write_table(pa.table({"id": range(len(texts)), "text": texts}), home / "new.parquet")
+    return home
+
+
+def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
+    corpus = ("--input", home / "new.parquet", "--id", "id")
+    arguments = ("predict", "--predictor", home / "svm", *corpus, "--output", tmp_path / "out")
+    assert cli(*arguments).summary["classes"] == [0, 10, 20]
+    assert cli("encode", "--model", home / "model-mean", *corpus, "--output", tmp_path / "f").code == 0
+
+    features, columns = read_features(tmp_path / "f")
+    scores = Predictor.open(home / "svm").learner(LocalRunner()).open().scores(Rows(unit_rows(features), {}))
+    found = pd.read_parquet(tmp_path / "out").set_index("id").loc[columns["id"]]
+    assert list(found.columns) == ["prediction", "scores", "n_tokens", "n_known"] and len(found) == 2502
+    assert np.array_equal(found["prediction"], 10 * scores.argmax(axis=1))
+    assert np.array_equal(np.stack(found["scores"]), scores.astype(np.float32))
+
+    assert cli(*arguments).summary["status"] == "up to date"
+    assert cli(*arguments, "--predictor", home / "ridge").refused("other predictor", "--overwrite")
+
+
+def test_a_regression_through_sparks_writer_equals_the_local_one(home, tmp_path, cli):
+    corpus = ("--input", home / "new.parquet", "--keep", "text", "--writer", "spark")
+    assert cli("predict", "--predictor", home / "ridge", *corpus, "--output", tmp_path / "out").code == 0
+    found = pd.read_parquet(tmp_path / "out")
+    assert np.array_equal(found["prediction"], Predictor.load(home / "ridge").predict(found["text"]))
+    assert len(found) == 2502 and "scores" not in found
+
+
+def test_the_stored_formats_still_open(cli):
+    """The predictor stacks knn over two models, so it holds every kind of fitted learner."""
+    predictor, stored = Predictor.load(STORED / "predictor-1"), pd.read_parquet(STORED / "predictions-1")
+    assert predictor.predict(["cataa catbb", "seaaa seabb", "taxaa taxbb"]).tolist() == TOPICS
+    assert predictor.predict(stored["text"]).tolist() == stored["prediction"].tolist()
+    np.testing.assert_allclose(predictor.scores(stored["text"]), np.stack(stored["scores"]), atol=1e-5)
+    assert cli("inspect", STORED / "predictions-1").summary["predictor"]["classes"] == TOPICS
+    assert cli("inspect", STORED / "predictor-1").summary["format_version"] == 1
