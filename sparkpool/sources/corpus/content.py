@@ -4,6 +4,7 @@ import codecs
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,6 +12,15 @@ from sparkpool.sources.corpus.listing import CorpusFile
 from sparkpool.sources.corpus.options import ENCODING_ADVICE, BadFile, Unreachable
 
 HEAD_BYTES = 120_000  # below the csv module's limit on a field
+
+_NOT_TEXT = {
+    b"\x1f\x8b\x08": "It is compressed with gzip. Make its name end in .gz.",
+    b"\x28\xb5\x2f\xfd": "It is compressed with Zstandard. Make its name end in .zst.",
+    b"BZh91AY": "It is compressed with bzip2. Make its name end in .bz2.",
+    b"\xfd7zXZ": "It is compressed with xz. Decompress it first.",
+    b"PK\x03\x04": "It is a zip archive or a spreadsheet. Unpack it, or save it as CSV.",
+    b"PAR1\x15": "It is Parquet. Give --format parquet.",
+}
 
 
 @contextmanager
@@ -48,18 +58,22 @@ class _StoredBytes(io.RawIOBase):
         with _reaching():
             return self._file.read(None if size < 0 else size)
 
+    def readinto(self, buffer: Any) -> int:
+        with _reaching():
+            return self._file.readinto(buffer)
+
     def release(self) -> None:
         self._file.close()
 
 
 @contextmanager
-def open_stored(file: CorpusFile) -> Iterator[pa.NativeFile]:
+def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
     """Seekable raw bytes. Whatever goes wrong in decoding them leaves the block as a BadFile."""
     stored = _StoredBytes(file)
     try:
         if stored.size() != file.stored.size:
             raise Unreachable("It changed while it was being read. Give it a .tmp name until it is whole.")
-        yield pa.PythonFile(stored, mode="r")
+        yield stored
     except UnicodeError as error:
         raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
     except MemoryError:
@@ -89,15 +103,17 @@ def can_seek(file: CorpusFile, encoding: str) -> bool:
 @contextmanager
 def open_text(file: CorpusFile, encoding: str, start: int = 0) -> Iterator[pa.NativeFile]:
     """The text from byte `start` on. It is yet to be checked, row by row."""
-    with open_stored(file) as stream:
+    with open_stored(file) as stored:
+        if can_seek(file, encoding):
+            stored.seek(start)
+            yield stored
+            return
+        stream = pa.PythonFile(stored, mode="r")
         if file.codec:
             stream = pa.CompressedInputStream(pa.BufferedInputStream(stream, 1 << 18), file.codec)
         if not _is_utf8(encoding):
             stream = pa.TransformInputStream(stream, _transcoder(encoding))
-        if can_seek(file, encoding):
-            stream.seek(start)
-        else:
-            stream.read(start)
+        stream.read(start)
         yield stream
 
 
@@ -106,6 +122,9 @@ def read_head(file: CorpusFile, encoding: str) -> tuple[bytes, int]:
     with open_text(file, encoding) as stream:
         marked = stream.read(HEAD_BYTES)
     head = marked.removeprefix(codecs.BOM_UTF8)
+    for start, reason in _NOT_TEXT.items():
+        if head.startswith(start):
+            raise BadFile(reason)
     # ASCII saved as UTF-16 is valid UTF-8, so no later check would stop it.
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head.count(0) > max(1, len(head) // 10):
         raise BadFile(f"It is not {encoding} text. {ENCODING_ADVICE}")

@@ -19,6 +19,7 @@ class DelimitedLayout(TextLayout):
     names: tuple[str, ...]
     delimiter: str | None  # None for plain text, where a line is one field and quotes mean nothing
     header: bytes = b""  # as written, to know it again in files that were joined end to end
+    is_padded: bool = False  # whether a space follows each delimiter
 
     @property
     def schema(self) -> pa.Schema:
@@ -35,6 +36,7 @@ class DelimitedLayout(TextLayout):
             final,
             len(data) > blocks.MAX_ROW_BYTES,
             ord(self.delimiter) if self.delimiter else scanners.NO_DELIMITER,
+            self.is_padded,
             width,
             np.frombuffer(self.header if width > 1 else b"", np.uint8),  # a lone text may equal its heading
             values,
@@ -49,6 +51,8 @@ class DelimitedLayout(TextLayout):
         self, records: Records, chosen: np.ndarray, schema: pa.Schema
     ) -> tuple[dict[str, pa.Array], dict[int, str]]:
         assert records.fields is not None
+        if len(chosen) == len(records.fields) and schema.names:  # one column and every row: no copy
+            return {self.names[0]: records.fields}, {}
         firsts = chosen * len(self.names)
         return {
             name: records.fields.take(integers(firsts + place))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from sparkpool.columns import loose_name
 from sparkpool.progress import log
@@ -35,9 +36,21 @@ class _Row:
     line: int
     delimiter: str
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether a space follows every delimiter, as in a file typed by hand."""
+        line = "".join(self.lines[self.line : self.line + 1])
+        return self.delimiter not in "\t " and 0 < line.count(self.delimiter) == line.count(
+            f"{self.delimiter} "
+        )
+
+    def _reader(self) -> Any:
+        lines = islice(self.lines, self.line, None)
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.is_padded)
+
     @cached_property
     def _parsed(self) -> tuple[list[str], int]:
-        reader = csv.reader(islice(self.lines, self.line, None), delimiter=self.delimiter)
+        reader = self._reader()
         return next(reader, []), self.line + reader.line_num
 
     @property
@@ -57,8 +70,7 @@ class _Row:
 
     def agreement(self, width: int) -> float:
         """The share of the rows from here on that have `width` fields."""
-        rows = filter(None, csv.reader(islice(self.lines, self.line, None), delimiter=self.delimiter))
-        widths = [len(row) for row in islice(rows, _SAMPLE_ROWS)]
+        widths = [len(row) for row in islice(filter(None, self._reader()), _SAMPLE_ROWS)]
         return widths.count(width) / max(len(widths), 1)
 
     def follows_data(self) -> bool:
@@ -90,6 +102,8 @@ def find_layout(
                 log.warning(
                     "The first row of %s looks like a header, but --columns makes it data.", file.name
                 )
+            elif header.filled == 1 and len(header.cells) > 2:
+                log.warning("The first row of %s looks like a title, but --columns makes it data.", file.name)
             return DelimitedLayout(offset, options.encoding, options.columns, delimiter)
         names = tuple(given[loose_name(cell)] for cell in header.cells)  # it has a header after all
     else:
@@ -105,7 +119,8 @@ def find_layout(
             "The header of %s is on line %d; the lines above are skipped.", file.name, header.line + 1
         )
     start = offset + sum(map(len, raw[: header.next_line]))
-    return DelimitedLayout(start, options.encoding, names, header.delimiter, written.rstrip(b"\r\n"))
+    written = written.rstrip(b"\r\n")
+    return DelimitedLayout(start, options.encoding, names, header.delimiter, written, header.is_padded)
 
 
 def _first_filled(lines: Sequence[str], delimiter: str) -> _Row:

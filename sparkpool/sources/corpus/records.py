@@ -1,7 +1,7 @@
 """Reads a text file block by block, and hands out whole records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,17 +71,23 @@ class TextLayout(ABC):
                         "Check --format, or divide the text into several rows."
                     )
                 size = max(BLOCK_BYTES, len(data) // 2)  # growing, or a long row would take quadratic time
-                block = stream.read(size if stop is None else min(size, stop - position))
-                position += len(block)
-                final = not block or position == stop
-                last_byte = block.rstrip()[-1:] or last_byte
-                data = np.concatenate([data, np.frombuffer(block, np.uint8)])
-                del block
-                while len(data) and len((records := self.scan(data, final, with_fields)).data):
-                    yield records
-                    data = data[len(records.data) :]
+                before = len(data)
+                data = _extended(data, stream, size if stop is None else min(size, stop - position))
+                position += len(data) - before
+                final = len(data) == before or position == stop
+                last_byte = _last_filled(data[before:]) or last_byte
+                data = yield from self._whole_records(data, final, with_fields)
         if stop is None:
             self.check_ending(last_byte)
+
+    def _whole_records(
+        self, data: np.ndarray, final: bool, with_fields: bool
+    ) -> Generator[Records, None, np.ndarray]:
+        """Returns what is left of `data`."""
+        while len(data) and len((records := self.scan(data, final, with_fields)).data):
+            yield records
+            data = data[len(records.data) :]
+        return data
 
     def read(self, file: CorpusFile, extent: Extent, schema: pa.Schema) -> Iterator[Rows]:
         first = extent.rows_before + 1
@@ -109,6 +115,16 @@ class TextLayout(ABC):
             for record, reason in sorted(reasons.items())
         ]
         return Rows(columns, first + (own[~np.isin(own, list(reasons))] if reasons else own), bad)
+
+
+def _extended(data: np.ndarray, stream: pa.NativeFile, size: int) -> np.ndarray:
+    buffer = np.empty(len(data) + size, np.uint8)
+    buffer[: len(data)] = data
+    return buffer[: len(data) + stream.readinto(buffer[len(data) :])]
+
+
+def _last_filled(data: np.ndarray) -> bytes:
+    return (data[-64:].tobytes().rstrip() or data.tobytes().rstrip())[-1:]
 
 
 def _excerpt(raw: np.ndarray) -> str:

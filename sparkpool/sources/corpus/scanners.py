@@ -8,7 +8,13 @@ Each scanner starts at a record boundary and passes over blank records. For reco
 and where to go on. Unless the buffer is `final`, a record that touches its end is left for the next call.
 """
 
+from functools import reduce
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from sparkpool.compiled import compiled, inlined
 
@@ -18,6 +24,7 @@ OPEN_QUOTE, TEXT_AFTER_QUOTE, DOUBTFUL_QUOTE = -2, -3, -4
 NOT_AN_OBJECT, TOO_DEEP, UNFINISHED = -5, -6, -7
 
 MAX_DEPTH = 64
+_LANES = 32
 NO_DELIMITER = _LF = 10
 _TAB, _CR, _SPACE, _QUOTE, _COMMA, _BACKSLASH = b'\t\r ",\\'
 _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
@@ -33,18 +40,36 @@ def _is_break(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR)
 
 
+@intrinsic
+def _first_equal(_: Any, data: Any, at: Any, one: Any, two: Any, three: Any) -> Any:
+    """Which of the next _LANES bytes first equals any of three, or _LANES. Twice as fast as a loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, first = ir.VectorType(ir.IntType(8), _LANES), ir.IntType(32)(0)
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        loaded = builder.load(
+            builder.bitcast(builder.gep(array.data, [arguments[1]]), lanes.as_pointer()), align=1
+        )
+        equal = []
+        for byte in arguments[2:]:
+            lone = builder.insert_element(lanes(None), byte, first)
+            spread = builder.shuffle_vector(lone, lone, ir.VectorType(first.type, _LANES)(None))
+            equal.append(builder.icmp_unsigned("==", loaded, spread))
+        bits = builder.bitcast(reduce(builder.or_, equal), ir.IntType(_LANES))
+        return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(data, types.int64, types.uint8, types.uint8, types.uint8), generate
+
+
 @compiled
 def _find(data: np.ndarray, at: int, one: int, two: int, three: int) -> int:
-    """The first place of any of three bytes, or the end. Looks at 32 at a time, which vectorises."""
+    """The first place of any of three bytes, or the end."""
     a, b, c = np.uint8(one), np.uint8(two), np.uint8(three)
-    while at + 32 <= len(data):
-        found = False
-        for step in range(32):
-            byte = _byte(data, at + step)
-            found |= (byte == a) | (byte == b) | (byte == c)
-        if found:
-            break
-        at += 32
+    while at + _LANES <= len(data):
+        step = _first_equal(data, at, a, b, c)
+        if step < _LANES:
+            return at + step
+        at += _LANES
     while at < len(data) and _byte(data, at) != a and _byte(data, at) != b and _byte(data, at) != c:
         at += 1
     return at
@@ -65,7 +90,13 @@ def _line_end(data: np.ndarray, at: int) -> int:
 
 @compiled
 def _fields(
-    data: np.ndarray, at: int, delimiter: int, quoting: bool, values: np.ndarray, offsets: np.ndarray
+    data: np.ndarray,
+    at: int,
+    delimiter: int,
+    padded: bool,
+    quoting: bool,
+    values: np.ndarray,
+    offsets: np.ndarray,
 ) -> tuple[int, int, int]:
     """Unquote one record's fields into `values`, from offsets[0] on, and fill the other offsets.
 
@@ -97,6 +128,8 @@ def _fields(
         if at == len(data) or _is_break(_byte(data, at)):
             return (SOUND if count == len(offsets) - 1 else count), at, at
         at += 1
+        while padded and at < len(data) and _byte(data, at) == _SPACE:
+            at += 1
 
 
 @compiled
@@ -132,6 +165,7 @@ def scan_delimited(
     final: bool,
     impatient: bool,
     delimiter: int,
+    padded: bool,
     width: int,
     header: np.ndarray,
     values: np.ndarray,
@@ -148,12 +182,12 @@ def scan_delimited(
     at = count = offsets[0] = 0
     while at < len(data) and count < len(flaws):
         own = offsets[count * width : (count + 1) * width + 1]
-        flaw, end, seen = _fields(data, at, delimiter, not plain, values, own)
+        flaw, end, seen = _fields(data, at, delimiter, padded, not plain, values, own)
         if delimiter == _TAB:  # some programs quote TSV fields, and others write quotes as they come
             if flaw == SOUND and seen - at > 1 and _joins_rows(data[at:end], width):
                 flaw = DOUBTFUL_QUOTE
             if flaw != SOUND and not (flaw == DOUBTFUL_QUOTE and width == 1):
-                flaw, end, _ = _fields(data, at, delimiter, False, values, own)
+                flaw, end, _ = _fields(data, at, delimiter, padded, False, values, own)
         may_go_on = end == len(data) or (end + 1 == len(data) and _byte(data, end) == _CR)
         if not final and (may_go_on or (seen == len(data) and not (impatient and at == 0))):
             break

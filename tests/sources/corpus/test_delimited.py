@@ -26,6 +26,8 @@ SAVED = {
     "title that is a column's name": 'Text\nid,text\n007,"a, b; c"\n2,café\n',
     "Excel's sep line": 'sep=;\nid;text\n007;"a, b; c"\n2;café\n',
     "other case and padding": 'ID, Text \n007,"a, b; c"\n2,café\n',
+    "spaces after commas": 'id, text\n007, "a, b; c"\n2,  café\n',
+    "quotes and spaces after commas": '"id", "text"\n"007", "a, b; c"\n"2", "café"\n',
     "files joined end to end": 'id,text\n007,"a, b; c"\nid,text\n2,café\n',
 }
 
@@ -67,6 +69,30 @@ def test_files_are_matched_by_column_name(read, save, tmp_path):
 def test_columns_name_a_file_without_a_header(read, save):
     assert read(save("a.csv", "1;a\n2;b, c\n"), columns=("id", "text")).values == [("1", "a"), ("2", "b, c")]
     assert read(save("a.csv", "Text,id\na,1\n"), columns=("id", "text"))["text"] == ["a"]
+
+
+def test_spaces_are_kept_unless_the_header_has_them_too(read, save):
+    assert read(save("a.csv", "id,text\n1, a\n"))["text"] == [" a"]
+
+
+@pytest.mark.parametrize(("first", "kind"), [("Report,,", "title"), ("id,name,body", "header")])
+def test_a_doubtful_first_row_is_data_with_a_warning(read, save, caplog, first, kind):
+    assert len(read(save("a.csv", f"{first}\n1,a,b\n"), columns=("id", "title", "text")).rows) == 2
+    assert f"looks like a {kind}" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl"])
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (gzip.compress(b"text\na\n"), r"end in \.gz"),
+        (b"PK\x03\x04", "as CSV"),
+        (b"PAR1\x15", "--format parquet"),
+    ],
+)
+def test_a_file_that_is_not_what_its_name_says_is_explained(read, save, name, content, advice):
+    with pytest.raises(SparkpoolError, match=advice):
+        read(save(name, content))
 
 
 def test_a_missing_header_is_explained(read, save):

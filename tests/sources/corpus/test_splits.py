@@ -4,6 +4,7 @@ import pickle
 import random
 import subprocess
 import sys
+import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -117,3 +118,20 @@ def test_reading_imports_neither_pandas_nor_spark(save, tmp_path):
         print(rows, "pandas" in sys.modules, "pyspark" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "3 False False\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "row"), [("a.csv", '1,"{}"\n'), ("a.txt", "{}\n"), ("a.jsonl", '{{"text": "{}"}}\n')]
+)
+def test_a_huge_text_takes_a_few_times_its_size(read, save, name, row):
+    read(save(name, "id,text\n" * (name == "a.csv") + row.format("a")))  # compiling takes memory too
+    huge = "word " * 10_000_000
+    path = save(name, "id,text\n" * (name == "a.csv") + "".join(map(row.format, ["a", huge, "b"])))
+    tracemalloc.start()
+    try:
+        result = read(path, parallelism=2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * len(huge)
+    assert result["text"] == ["a", huge, "b"]
