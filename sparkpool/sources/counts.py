@@ -10,13 +10,14 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.columns import loose_name
 from sparkpool.sources.streams import Unreadable, blocks_of, decompressed, excerpt, line_blocks, reading
 from sparkpool.sources.vectors.table import MAX_WORDS
 from sparkpool.store.location import Location, PathLike
 
 _SEPARATORS = "\t;, "  # the first wins a tie
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
-_HEADING = re.compile(r"(?!(nan?|inf|infinity|null|none)$)[^\W\d].*", re.I)
+_HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
 _COMMA_IN_COUNT = re.compile(rb"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
 
 
@@ -44,11 +45,10 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
 def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, float]]:
     lines = (line for first, block in blocks for line in enumerate(block, first) if line[1].strip())
     head = list(islice(lines, 200))
-    sample = [line for _, line in head if not _COMMA_IN_COUNT.search(line)]
-    separator = max(
-        _SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark) for line in sample)
-    )
-    may_be_header = True
+    separator, names = _named_columns(head[0][1] if head else b"")
+    if names:
+        del head[0]
+    separator, may_be_header = separator or _likeliest_separator(head), not names
     for number, line in chain(head, lines):
         try:
             line.decode()
@@ -56,18 +56,38 @@ def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, f
             raise Unreadable(f"Line {number:,} is not UTF-8: {excerpt(line)}. Save it as UTF-8.") from error
         if not (fields := _fields(line, separator)):
             continue
-        if _is_entry(fields, separator):
-            yield " ".join(fields[:-1]), float(fields[-1])
+        if _is_entry(entry := _pick(fields, names) if names else fields, separator):
+            yield " ".join(entry[:-1]), float(entry[-1])
         elif not (may_be_header and len(fields) > 1 and _HEADING.fullmatch(fields[-1])):
             raise Unreadable(
                 f"Line {number:,} is not a word and a count: {excerpt(line)}. Give two columns, the word "
-                "first, and counts of 0 or more with no thousands separators."
+                "first, or name them word and count in a header. Counts must be 0 or more, with no "
+                "thousands separators."
             )
         may_be_header = False
 
 
+def _named_columns(header: bytes) -> tuple[str, list[str]]:
+    """The separator and the names, if the header places word and count other than as usual."""
+    for separator in _SEPARATORS:
+        names = list(map(loose_name, _fields(header, separator)))
+        if {"word", "count"} <= set(names) and names != ["word", "count"]:
+            return separator, names
+    return "", []
+
+
+def _pick(fields: list[str], names: list[str]) -> list[str]:
+    row = dict(zip(names, fields, strict=False))
+    return [row.get("word", ""), row.get("count", "")] if len(fields) <= len(names) else []
+
+
+def _likeliest_separator(head: list[tuple[int, bytes]]) -> str:
+    sample = [line for _, line in head if not _COMMA_IN_COUNT.search(line)]
+    return max(_SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark) for line in sample))
+
+
 def _fields(line: bytes, separator: str) -> list[str]:
-    text = line.decode(errors="replace").strip()
+    text = line.decode(errors="replace").strip(" \r")
     if separator == " ":
         return text.split()
     fields = text.split(separator)
@@ -84,5 +104,5 @@ def _is_entry(fields: list[str], separator: str) -> bool:
     """Only between spaces may a word have several parts, and a number among them is a third column."""
     if len(fields) > 2 and (separator != " " or any(map(_COUNT.fullmatch, fields[:-1]))):
         return False
-    is_blank_word = len(fields) == 1 and separator in " \t"
+    is_blank_word = len(fields) == 1 and separator == " "
     return (is_blank_word or len(fields) > 1) and bool(_COUNT.fullmatch(fields[-1]))

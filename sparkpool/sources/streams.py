@@ -27,7 +27,7 @@ def reading(what: str) -> Iterator[None]:
         yield
     except Unreadable as error:
         raise SparkpoolError(f"Cannot read {what}. {error}") from error
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+    except (OSError, EOFError, UnicodeError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
         detail = str(error).strip().rstrip(".")[:300]
         raise SparkpoolError(
             f"Cannot read {what}: {detail}. If the file is cut off or damaged, fetch it again; "

@@ -22,6 +22,8 @@ SAVED = {
     "Windows": "\ufeff" + SPACED.replace("\n", " \r\n\r\n"),
     "old Mac": SPACED.replace("\n", "\r"),
     "spreadsheet": 'Word,Times seen,\nthe,1.2E+03,\n,,\n",",30.0,\ncafé,4,\n2020,1,\n',
+    "pandas index": ',word,count\n0,the,1200\n1,",",30\n2,café,4\n3,2020,1\n',
+    "named columns": "\tcount\tword\tnote\n0\t1200\tthe\tx\n1\t30\t,\t\n2\t4\tcafé\t\n3\t1\t2020\t\n",
     "gzip": gzip.compress(SPACED.encode()),
 }
 
@@ -53,7 +55,9 @@ def test_a_word_may_be_a_phrase(save, separator):
         ("a 1\nb 1e999\n", "Line 2"),
         ("a 1\n\nb\n", "Line 3"),
         ("12 the\n7 of\n", "word first"),
-        ("word,count,texts\nthe,5,3\n", "two columns"),
+        ("token,n,texts\nthe,5,3\n", "name them word and count"),
+        ("word,count,texts\nthe,5,3\nof,1,234,3\n", "Line 3"),
+        ("a\tn/a\nb\t2\n", "Line 1"),
         (b"a 1\ncaf\xe9 2\n", "Line 2 is not UTF-8"),
         ("a 1\n".encode("utf-16"), "UTF-8"),
         (gzip.compress(SPACED.encode())[:-9], "cut off"),

@@ -121,7 +121,10 @@ def _read_file(location: Location, member: str | None, scratch: Path) -> WordVec
             return read_word2vec(decompressed(file), scratch)
         try:
             archive = zipfile.ZipFile(file)
-            stream = archive.open(_choose_member(location, archive.namelist(), member))
+            entry = archive.getinfo(_choose_member(location, archive.namelist(), member))
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is not compressed with deflate")
+            stream = archive.open(entry)
         except (RuntimeError, ValueError) as error:  # a password, a rare compression or a damaged name
             raise Unreadable(f"The zip file cannot be opened ({error}). Unpack it first.") from error
         with archive, stream:

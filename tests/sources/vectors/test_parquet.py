@@ -54,6 +54,12 @@ def test_a_cut_off_table_is_refused(load, save, tmp_path):
         load(save("cut", (tmp_path / "table").read_bytes()[:-20]))
 
 
+def test_a_column_name_that_is_not_utf8_is_damage(load, save, tmp_path):
+    pq.write_table(pa.table({"word": WORDS, "vector": VECTORS}), tmp_path / "table", store_schema=False)
+    with pytest.raises(SparkpoolError, match="damaged"):
+        load(save("bad", (tmp_path / "table").read_bytes().replace(b"word", b"\xfford")))
+
+
 def test_reads_what_mllib_saves(load, spark, tmp_path):
     from pyspark.ml.feature import Word2Vec
 

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import zipfile
@@ -37,6 +38,15 @@ def test_one_of_several_tables_is_chosen_as_the_message_says(load, zipped):
 def test_a_cut_off_zip_is_refused(load, save, zipped):
     with pytest.raises(SparkpoolError, match="cut off"):
         load(save("cut.zip", zipped({"a.txt": "a 1 2\n"}).read_bytes()[:-10]))
+
+
+def test_a_zip_with_damaged_lzma_options_is_refused(load, save):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("glove.txt", "a 1 2\n")
+    content = bytearray(buffer.getvalue())
+    content[41] = 0
+    with pytest.raises(SparkpoolError, match="Unpack it first"):
+        load(save("v.zip", content))
 
 
 def test_pytorch_weights_are_refused(load, save, zipped):
