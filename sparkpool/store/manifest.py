@@ -89,6 +89,8 @@ def read_manifest(folder: Location, kind: str | None = None, *, with_batches: bo
         newer = version > FORMAT_VERSIONS.get(found, 0)
         if not newer and not all(isinstance(file["name"], str) for file in manifest["files"]):
             raise ValueError("a file has no name")
+        if not newer and "stream" in manifest:
+            range(manifest["stream"]["compacted"], manifest["stream"]["batches"])
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(folder, f"its {MANIFEST} cannot be read ({error})") from error
     if newer:

@@ -146,8 +146,7 @@ class Publisher:
         """Finish or undo what a killed job left behind."""
         if not self.folder.is_object_store:
             self._settle_retired()
-        if not self.folder.is_local:
-            self._settle_pending()
+        self._settle_pending()
         abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
         for sibling in self.folder.parent.children():
             if abandoned.fullmatch(sibling.name):

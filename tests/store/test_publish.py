@@ -1,0 +1,109 @@
+import itertools
+import os
+
+import pytest
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.store import publish as module
+from sparkpool.store.location import Location
+from sparkpool.store.manifest import check_files, read_manifest
+from sparkpool.store.publish import Publisher, changed_keys
+from tests.feeds import contents
+
+
+def publish(folder, *names, keeping=()):
+    with Publisher(folder, "features") as publisher:
+        for name in (*names, "failed-attempt"):
+            (publisher.staging / name).parent.make_folder()
+            (publisher.staging / name).write_bytes(name.encode())
+        kept = [file for file in (publisher.existing or {"files": []})["files"] if file["name"] in keeping]
+        publisher.publish({}, [{"name": name} for name in names], kept)
+
+
+def listed(folder):
+    manifest = read_manifest(Location.of(folder))
+    check_files(Location.of(folder), manifest)
+    return {file["name"] for file in manifest["files"]}
+
+
+def on_disk(folder):
+    return contents(folder).keys() - {"_manifest.json", "_SUCCESS"}
+
+
+@pytest.mark.parametrize("old", [set(), {"a/old", "b/stays"}], ids=["first", "replacing"])
+def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_after, old):
+    new, outcomes = {"a/new", "c/new"} | (old & {"b/stays"}), []
+    for changes in itertools.count():
+        folder = tmp_path / str(changes) / "out"
+        if old:
+            publish(folder, *old)
+        with killed_after(changes) as fate:
+            publish(folder, "a/new", "c/new", keeping=["b/stays"])
+        if (folder / "_manifest.json").exists():
+            assert listed(folder) in (old, new)
+        if storage == "disk" and folder.exists():
+            assert on_disk(folder) == listed(folder)
+
+        with Publisher(folder, "features") as publisher:
+            outcomes.append(listed(folder) if publisher.existing else set())
+        assert on_disk(folder) == outcomes[-1]
+        assert {file.name for file in folder.parent.iterdir()} <= {"out"}
+        if not fate["killed"]:
+            break
+    assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [old, new]
+    assert (folder / "_SUCCESS").exists()
+
+
+def test_a_late_attempt_cannot_add_a_file(tmp_path, monkeypatch):
+    with Publisher(tmp_path / "out", "features") as publisher:
+        (publisher.staging / "won").write_bytes(b"")
+        keep_only = module.keep_only
+
+        def and_then_a_straggler(*arguments):
+            kept = keep_only(*arguments)
+            publisher.staging.make_folder()
+            (publisher.staging / "lost").write_bytes(b"")
+            return kept
+
+        monkeypatch.setattr(module, "keep_only", and_then_a_straggler)
+        publisher.publish({}, [{"name": "won"}])
+    assert on_disk(tmp_path / "out") == {"won"}
+    assert os.listdir(tmp_path) == ["out"]
+
+
+def test_kept_files_are_copied_where_there_are_no_hard_links(tmp_path, monkeypatch):
+    def no_link(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", no_link)
+    publish(tmp_path / "out", "a/stays")
+    publish(tmp_path / "out", "b/new", keeping=["a/stays"])
+    assert (tmp_path / "out/a/stays").read_text() == "a/stays"
+
+
+def test_files_of_others_are_never_replaced(tmp_path, storage):
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/notes").write_text("mine")
+    with pytest.raises(SparkpoolError, match="did not write it"):
+        publish(tmp_path / "theirs", "new")
+    publish(tmp_path / "out", "old")
+    (tmp_path / "out/notes").write_text("mine")
+    with pytest.raises(SparkpoolError, match="would delete notes"):
+        publish(tmp_path / "out", "new")
+    assert (on_disk(tmp_path / "theirs"), on_disk(tmp_path / "out")) == ({"notes"}, {"old", "notes"})
+
+
+def test_a_job_that_has_lost_its_lock_or_a_file_publishes_nothing(tmp_path):
+    with Publisher(tmp_path / "out", "features") as publisher, pytest.raises(SparkpoolError, match="share"):
+        publisher.publish({}, [{"name": "on-another-machine"}])
+    with Publisher(tmp_path / "out", "features") as publisher:
+        (tmp_path / ".out.lock").unlink()
+        with pytest.raises(SparkpoolError, match="Another job"):
+            publisher.publish({}, [])
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_setting_newer_than_the_manifest_counts_as_off():
+    manifest = {"settings": {"text": ["a"]}, "inputs": [1]}
+    assert changed_keys(manifest, {"settings": {"text": ("a",), "new": False, "newer": None}}) == []
+    assert changed_keys(manifest, {"settings": {"new": True}, "inputs": [2]}) == ["settings (new)", "inputs"]
