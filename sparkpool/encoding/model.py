@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import mmap
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -89,12 +92,14 @@ class Model:
     @classmethod
     def map(cls, file: Path) -> "Model":
         """Read-only, so all processes on a host share one physical copy."""
-        with pa.memory_map(str(file)) as source:
-            batch = pa.ipc.open_file(source).get_batch(0)
+        batch = pa.ipc.open_file(pa.py_buffer(_mapping_of(file))).get_batch(0)
         header = json.loads(batch.schema.metadata[b"sparkpool"])
         arrays = {}
         for name, layout in header["arrays"].items():
-            arrays[name] = np.frombuffer(batch[name][0].as_buffer(), layout["dtype"]).reshape(layout["shape"])
+            content = batch[name].buffers()[2] or b""  # taking the value as a scalar would copy it
+            arrays[name] = np.frombuffer(content, layout["dtype"], prod(layout["shape"])).reshape(
+                layout["shape"]
+            )
             arrays[name].flags.writeable = False
         tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
         return cls(
@@ -123,8 +128,15 @@ def fingerprint_of(file: Path) -> str:
 
 @lru_cache
 def _hash_of(file: Path, version: tuple[int, ...]) -> str:
+    return hashlib.sha256(_mapping_of(file) if file.stat().st_size else b"").hexdigest()
+
+
+def _mapping_of(file: Path) -> mmap.mmap:
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    with suppress(AttributeError, OSError):  # a hint, where the system takes it: rows are read at random
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
 
 
 def _as_one_value(array: np.ndarray) -> pa.Array:
