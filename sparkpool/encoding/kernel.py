@@ -9,9 +9,9 @@ from sparkpool.encoding.intrinsics import bits_of, float_from, prefetch
 from sparkpool.encoding.pieces import Tokens
 
 _RUN = 256  # float32 sums of more rows than this are carried on in float64
-_AHEAD = 8
+_AHEAD = 16
 _FLOATS_PER_CACHE_LINE = 16
-_FETCHED_FLOATS = 64  # the start of a row; the processor then fetches the rest by itself
+_COMMON_ROWS = 4000  # rows are in order of frequency, and the first ones are in the cache anyway
 
 # Taylor series, highest term first, that are exact to float32.
 _LOG_SERIES = tuple(np.float32(2 / math.log(2) / n) for n in (7, 5, 3, 1))
@@ -39,8 +39,9 @@ def _add_run(table: np.ndarray, rows: np.ndarray, start: int, stop: int, out: np
     fours = start + (stop - start) // 4 * 4
     for i in range(start, fours, 4):  # four rows for each trip through the sum
         for ahead in range(i + _AHEAD, i + _AHEAD + 4):
-            for j in range(0, min(width, _FETCHED_FLOATS), _FLOATS_PER_CACHE_LINE):
-                prefetch(table, np.int64(rows[ahead]) * width + j)
+            if rows[ahead] >= _COMMON_ROWS:
+                for j in range(0, width, _FLOATS_PER_CACHE_LINE):
+                    prefetch(table, np.int64(rows[ahead]) * width + j)
         a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
         for j in range(width):
             out[text, j] += (table[a, j] + table[b, j]) + (table[c, j] + table[d, j])
