@@ -81,6 +81,7 @@ class Speed:
         loaded = {corpus: texts_of(corpus) for corpus in corpora}
         schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
         plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+        plain["write_batch_size"] = 1 << 18
 
         def run(corpus: Path) -> None:
             self.work.output.mkdir()

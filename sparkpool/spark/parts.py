@@ -75,6 +75,7 @@ class PartFile:
             use_dictionary=flat,
             write_statistics=flat,
             compression=dict.fromkeys(flat, "snappy"),
+            write_batch_size=1 << 18,  # counts floats, not rows; the default costs a third more time
         )
 
     def write(self, table: pa.Table) -> None:
