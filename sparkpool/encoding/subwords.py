@@ -95,32 +95,27 @@ class SubwordTokenizer(Tokenizer):
     @cached_property
     def _wordpiece(self) -> AsciiWordPiece | None:
         parsed = json.loads(self._definition)
-        return AsciiWordPiece(parsed) if AsciiWordPiece.suits(parsed) else None
+        return AsciiWordPiece(parsed, self._rows_of) if AsciiWordPiece.suits(parsed) else None
 
     def _rows_of(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids < len(self._rows), self._rows.take(ids, mode="clip"), np.int32(UNKNOWN))
 
-    def _ask_library(self, texts: list[str]) -> Tokens:
+    def _define(self, texts: list[str]) -> Tokens:
         if (longest := max(map(len, texts), default=0)) > MAX_UNCUT_CHARACTERS:
             raise SparkpoolError(
                 f"A text has {longest:,} characters that this table's tokenizer can only take in one piece, "
                 f"and the limit is {MAX_UNCUT_CHARACTERS:,}. Split the text into rows."
             )
         encodings = self._library.encode_batch_fast(texts, add_special_tokens=False)
-        return Tokens.of(encoding.ids for encoding in encodings)
-
-    def _define(self, texts: list[str]) -> Tokens:
-        tokens = (
-            self._wordpiece.tokenize(texts, self._ask_library)
-            if self._wordpiece
-            else self._ask_library(texts)
-        )
+        tokens = Tokens.of(encoding.ids for encoding in encodings)
         return Tokens(self._rows_of(tokens.ids), tokens.offsets)
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         if self._cut is None:
             return self._define(texts.fill_null("").to_pylist())
         pieces, firsts = self._cut(texts)
+        if self._wordpiece:
+            return self._wordpiece.tokenize(pieces, firsts, self._memo)
         return self._memo.expand(self._memo.codes_of(pieces), firsts)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:
