@@ -19,6 +19,7 @@ from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.labelled import LabelledSettings, chooser, stamps_of
 from sparkpool.steps.settings import AnyCase, Names, setting
 from sparkpool.store.features import FeatureFolder
+from sparkpool.store.location import Location
 from sparkpool.store.manifest import Manifest
 from sparkpool.store.publish import Publisher
 
@@ -114,7 +115,7 @@ def _model_of(group: list[FeatureFolder]) -> Encoder:
     cause = "It was never saved."
     for place in dict.fromkeys(filter(None, (folder.manifest["model"]["location"] for folder in group))):
         try:
-            encoder = Encoder.load(place)
+            encoder = Encoder.load(Location.of(place).reached_like(group[0].location))
         except SparkpoolError as error:
             cause = str(error)
             continue

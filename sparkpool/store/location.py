@@ -74,6 +74,14 @@ class Location:
     def parent(self) -> "Location":
         return Location(posixpath.dirname(self.path), self.root, self.query)
 
+    def reached_like(self, other: "Location") -> "Location":
+        """With the credentials and options of `other`, if it is in the same bucket: manifests hold none."""
+        return (
+            Location(self.path, other.root, other.query)
+            if self._prefix and self._prefix == other._prefix
+            else self
+        )
+
     def relative_to(self, folder: "Location") -> str:
         return posixpath.relpath(self.path, folder.path)
 

@@ -1,0 +1,94 @@
+"""A small job, and the check that it gave the features of a fit in this process."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sparkpool import PoolingVectorizer, read_features
+from tests.cluster.machines import run
+from tests.conftest import Outcome
+
+METHOD = "sif+pca"  # it has passes over the corpus and over the vectors
+ROWS = 240
+SETTINGS = """
+input = "{shared}/corpus"
+id = "id"
+vectors = "vectors.txt"
+method = "{method}"
+model = "model"
+predictor = "predictor"
+label = "label"
+c = 1
+"""
+
+
+class Site:
+    """`shared` is for all machines. `driver` is its working folder, with the vectors, settings and models."""
+
+    def __init__(self, folder, toy):
+        self.folder, self.toy = folder, toy
+        self.shared, self.driver, self.home = (folder / name for name in ("shared", "driver", "home"))
+        for each in (self.shared / "corpus", self.driver / "tmp", self.home):
+            each.mkdir(parents=True)
+        texts = toy.texts(ROWS)
+        rows = pd.DataFrame({"id": range(ROWS), "label": toy.means(texts)[:, 0] > 0.3, "text": texts})
+        rows[:100].to_csv(self.shared / "corpus/a.csv", index=False)
+        rows[100:].to_csv(self.shared / "corpus/b.csv", index=False)
+        shutil.copy(toy.vectors, self.driver / "vectors.txt")
+        (self.driver / "job.toml").write_text(SETTINGS.format(shared=self.shared, method=METHOD))
+        self.expected = PoolingVectorizer(toy.vectors, METHOD).fit_transform(texts)
+
+    def main_jobs(self, config="job.toml", out=None):
+        config, out = ["--config", config], out or self.shared
+        return {
+            "fit": ["fit", *config],
+            "arrow": ["encode", *config, "--output", f"{out}/arrow"],
+            "spark": ["encode", *config, "--output", f"{out}/spark", "--writer", "spark"],
+        }
+
+    def all_jobs(self, config="job.toml", out=None):
+        jobs, file = self.main_jobs(config, out), config
+        config, out = ["--config", config], out or self.shared
+        features = ["--features", f"{out}/arrow"]
+        return jobs | {
+            "train": ["train", *config, *features, "--where", "id >= 40"],
+            "evaluate": ["evaluate", *config, *features, "--where", "id < 40", "--memory", "0"],
+            "predict": ["predict", *config, "--output", f"{out}/predictions"],
+            "stream": ["stream", *config, "--output", f"{out}/stream", "--once", "--max-files", "1"],
+            "compact": ["compact", f"{out}/stream"],
+            "stream again": ["stream", *config, "--output", f"{out}/stream", "--once"],
+            "run": ["run", file, "--folder", f"{out}/run"],
+        }
+
+    def unshared_jobs(self):
+        encode = ["encode", "--config", "job.toml"]
+        return {
+            f"unshared {writer}": [*encode, "--output", "unshared", "--writer", writer]
+            for writer in ("arrow", "spark")
+        }
+
+    def api_job(self):
+        return {"api": ["vectors.txt", str(self.shared / "pipeline")]}
+
+    def run_in_one_session(self, launcher, jobs, env):
+        (self.driver / "jobs.json").write_text(json.dumps(jobs))
+        script = shutil.copy(Path(__file__).with_name("one_session.py"), self.driver)
+        run([*launcher, script, "jobs.json", "outcomes.json"], self.driver, env)
+        return {
+            name: Outcome(*each)
+            for name, each in json.loads((self.driver / "outcomes.json").read_text()).items()
+        }
+
+    def check_features(self, path):
+        matrix, columns = read_features(path)
+        ids = columns.id.astype(int).to_numpy()
+        assert sorted(ids) == list(range(ROWS))
+        np.testing.assert_allclose(matrix, self.expected[ids], atol=1e-5, equal_nan=False)
+
+    def check_api(self, outcome):
+        expected = PoolingVectorizer(self.toy.vectors, "idf").fit_transform(["w1 w2", None, "w2 w3 unheard"])
+        for route in ("encode", "udf", "pipeline"):
+            np.testing.assert_allclose(outcome.summary[route], expected, atol=1e-6, equal_nan=False)
