@@ -10,7 +10,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 from pyspark.sql import DataFrame, SparkSession
@@ -20,6 +20,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
 from sparkpool.sources.corpus import CorpusFile
 from sparkpool.sources.corpus.listing import InputFolder
+from sparkpool.spark.failures import user_errors
 from sparkpool.spark.sink import escape_glob
 from sparkpool.store.location import StoredFile
 
@@ -31,13 +32,15 @@ _COLUMNS = "path string, modificationTime timestamp, length long, content binary
 
 def arrivals(
     spark: SparkSession, watched: InputFolder, every: float | None, stop: threading.Event
-) -> Iterator[list[CorpusFile]]:
+) -> Generator[list[CorpusFile], None, None]:
     """All files, and then the new ones, looking `every` so many seconds; just once if that is None.
 
     A file may come again. Modification times may be rounded to milliseconds.
     """
     while not stop.is_set():
-        if (paths := _paths(spark, watched)) is not None:
+        with user_errors("Check --input, which Spark's driver must see too."):
+            paths = _paths(spark, watched)
+        if paths is not None:
             yield from _watch(paths, watched, every, stop)
         else:
             yield watched.files()

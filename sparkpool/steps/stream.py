@@ -1,5 +1,6 @@
 """`sparkpool stream`: each file that arrives in a folder is encoded once, into batches of Parquet."""
 
+import logging
 import os
 import signal
 import threading
@@ -54,7 +55,7 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
     started, stop = time.monotonic(), threading.Event()
     job = _Stream(settings, context)
     every = None if settings.once else settings.every
-    with job.publisher, nullcontext() if settings.once else _stopping_on_sigterm(stop):
+    with job.publisher, _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
         job.resume()
         with closing(arrivals(context.spark, job.watched, every, stop)) as found:
             if every:
@@ -87,6 +88,26 @@ def _stopping_on_sigterm(stop: threading.Event) -> Iterator[None]:
         log.info("Spark was stopped too. The next start encodes what was under way.")
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """A warning about a column would else come again with every batch."""
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        subject = record.msg, str(next(iter(record.args or ()), ""))
+        is_first = subject not in said
+        said.add(subject)
+        return is_first
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 class _Stream:
