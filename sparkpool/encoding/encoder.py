@@ -68,7 +68,10 @@ class Encoder:
     def publish(self, publisher: Publisher) -> Manifest:
         name = f"table-{self.fingerprint[:16]}.arrow"
         with storage_errors(f"write to {publisher.folder}"):
-            Location.of(self.file).copy_to(publisher.staging / name)
+            if self._scratch and self.location is None and publisher.staging.is_local:  # newly fitted
+                link_or_copy(self.file, Path(publisher.staging.path) / name)
+            else:
+                Location.of(self.file).copy_to(publisher.staging / name)
         manifest = publisher.publish(self.manifest, [{"name": name}])
         self.location = publisher.folder
         if publisher.folder.is_local and not self.file.exists():  # it was saved over itself

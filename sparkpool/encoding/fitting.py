@@ -1,5 +1,6 @@
 """Fitting a model: gather the statistics through a runner, and fold them into one table."""
 
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -86,13 +87,8 @@ class _Fit:
     ) -> None:
         vectors = read_vectors(source, work)
         self.source = source
-        self.vectors, self.options, self.runner, self.corpus, self.work = (
-            vectors,
-            options,
-            runner,
-            corpus,
-            work,
-        )
+        self.vectors, self.options, self.work = vectors, options, work
+        self.runner, self.corpus = runner, corpus
         self.matrix = np.load(vectors.matrix_file, mmap_mode="r").view(np.ndarray)
         self.tokenizer: Tokenizer
         if vectors.tokenizer_json is None:
@@ -121,16 +117,20 @@ class _Fit:
 
         row_of, exponents = self._fit_rows(frequencies)
         kept = self._choose_rows(frequencies, counts)
-        new_rows = np.full(len(self.matrix), UNKNOWN, np.int32)
-        new_rows[kept] = np.arange(len(kept))
-        tokenizer = self.tokenizer.renumbered(new_rows)
-        table = self._build_table(kept, row_of, weights)
+
+        def table_rows(rows: np.ndarray) -> np.ndarray:
+            block = row_of(self.matrix[rows])
+            return block if weights is None else block * weights[rows, None].astype(block.dtype)
+
         if exponents is not None:
             fisher_weights = None if weights is None else weights[kept].astype(np.float32)
-            return Model(tokenizer, table, True, exponents.astype(np.float32), fisher_weights)
+            return Model(*self._build(kept, table_rows), True, exponents.astype(np.float32), fisher_weights)
         if options.remove_components:
-            self._remove_components(Model(tokenizer, table), options.remove_components)
-        return Model(tokenizer, table, options.normalize)
+            # The pass needs only the corpus's words, unless a cut table splits texts into other ones.
+            seen = kept[counts.words[kept] > 0] if counts and not options.max_words else kept
+            common = self._fit_components(Model(*self._build(seen, table_rows)), options.remove_components)
+            return Model(*self._build(kept, table_rows, common), options.normalize)
+        return Model(*self._build(kept, table_rows), options.normalize)
 
     def _over_corpus(self, task: Callable[..., Any], model: Model, label: str) -> Any:
         assert self.corpus is not None  # fit_encoder has checked
@@ -205,20 +205,23 @@ class _Fit:
             raise SparkpoolError("The vectors have no word that a text could hold. Check --vectors.")
         return rows[: self.options.max_words]
 
-    def _build_table(
-        self, kept: np.ndarray, row_of: Callable[[np.ndarray], np.ndarray], weights: np.ndarray | None
-    ) -> np.ndarray:
+    def _build(
+        self, kept: np.ndarray, rows_of: Callable[[np.ndarray], np.ndarray], common: np.ndarray | None = None
+    ) -> tuple[Tokenizer, np.ndarray]:
         """In blocks, on disk: a Fisher table may be larger than the driver's memory."""
-        width = row_of(self.matrix[:1]).shape[1]
-        with (self.work / "table.f32").open("wb") as file:
+        path = self.work / f"table-{uuid.uuid4().hex}.f32"
+        with path.open("wb") as file:
             for block in _blocks(len(kept), "Building the table"):
-                rows = row_of(self.matrix[kept[block]])
-                if weights is not None:
-                    rows = rows * weights[kept[block], None].astype(rows.dtype)
-                file.write(rows.astype(np.float32, order="C", copy=False).data)
-        return np.memmap(self.work / "table.f32", np.float32, "r+", shape=(len(kept), width)).view(np.ndarray)
+                rows = rows_of(kept[block]).astype(np.float32, order="C", copy=False)
+                if common is not None:
+                    rows -= np.dot(rows @ common.T, common)
+                file.write(rows.data)
+        new_rows = np.full(len(self.matrix), UNKNOWN, np.int32)
+        new_rows[kept] = np.arange(len(kept))
+        table = np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(kept), -1)
+        return self.tokenizer.renumbered(new_rows), table
 
-    def _remove_components(self, model: Model, count: int) -> None:
+    def _fit_components(self, model: Model, count: int) -> np.ndarray:
         if count >= model.width:
             raise SparkpoolError(
                 f"Removing {count} components would leave nothing of {model.width} dimensions. "
@@ -231,10 +234,8 @@ class _Fit:
                 f"The common component needs {needed} or more texts with a known word, and the corpus has "
                 f"{moment.count}. Give more texts, or pass --remove-components 0."
             )
-        components = moment.top_components(count).astype(np.float32)
-        for block in _blocks(len(model.table), "Removing it from the table"):
-            model.table[block] -= np.dot(model.table[block] @ components.T, components)
         self.facts["component_texts"] = int(moment.count)
+        return moment.top_components(count).astype(np.float32)
 
 
 def _blocks(rows: int, label: str) -> Iterator[slice]:
