@@ -66,7 +66,7 @@ def _find(data: np.ndarray, at: int, one: int, two: int, three: int) -> int:
     """The first place of any of three bytes, or the end."""
     a, b, c = np.uint8(one), np.uint8(two), np.uint8(three)
     while at + _LANES <= len(data):
-        step = _first_equal(data, at, a, b, c)
+        step: int = _first_equal(data, at, a, b, c)  # type: ignore[call-arg]
         if step < _LANES:
             return at + step
         at += _LANES

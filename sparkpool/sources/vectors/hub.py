@@ -28,9 +28,9 @@ def fetch(source: str) -> tuple[Path, Path]:
     except (
         Exception
     ) as error:  # the HTTP client, and so its errors, differ between the hub library's versions
-        reason = str(error).strip().partition("\n")[0][:200]
+        reason = " ".join(str(error.__cause__ or error).split())[:200].rstrip(".")
         raise Unreadable(
-            f"It is not in the cache, and the hub did not give it: {reason} Check the name, the network, "
+            f"It is not in the cache, and the hub did not give it ({reason}). Check the name, the network, "
             "HF_HUB_OFFLINE and, for a private model, HF_TOKEN; or download it elsewhere and give its folder."
         ) from error
 
