@@ -3,9 +3,10 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot know
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -34,7 +34,7 @@ class Tokens:
 
 
 @compiled
-def is_alphanumeric(byte: int) -> bool:
+def is_alphanumeric(byte: int) -> np.bool_:
     """Every byte of a non-ASCII character counts as one: the word rule looks closer."""
     return (byte >= 128) | (np.uint8(byte - 48) < 10) | (np.uint8((byte | 32) - 97) < 26)
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -127,13 +128,13 @@ class SubwordTokenizer(Tokenizer):
         for text, encoding in zip(
             strings, self._library.encode_batch(strings, add_special_tokens=False), strict=True
         ):
-            for place in np.flatnonzero(self._rows_of(np.array(encoding.ids, np.int32)) == UNKNOWN):
-                unknown.append(text[slice(*encoding.token_to_chars(int(place)))])
+            rows = self._rows_of(np.array(encoding.ids, np.int32))
+            unknown += [text[start:stop] for start, stop in compress(encoding.offsets, rows == UNKNOWN)]
         return unknown
 
     def vocabulary(self) -> tuple[list[str], np.ndarray]:
         ids = [int(i) for i in np.flatnonzero(self._rows != UNKNOWN) if self._library.id_to_token(int(i))]
-        return [self._library.id_to_token(i) for i in ids], self._rows[ids]
+        return [str(self._library.id_to_token(i)) for i in ids], self._rows[ids]
 
     def reachable_rows(self) -> np.ndarray:
         return first_occurrences(self._rows)

@@ -43,7 +43,7 @@ def _match_longest(model: Any, pieces: Any, settled: Any, ids: np.ndarray, offse
     hard, hard_ids, hard_offsets = settled
     count = taken = 0
     for piece in range(len(starts)):
-        start = np.int64(starts[piece])
+        start = starts[piece]
         if piece == hard[taken]:
             for at in range(hard_offsets[taken], hard_offsets[taken + 1]):
                 ids[count] = hard_ids[at]
