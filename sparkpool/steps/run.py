@@ -10,9 +10,11 @@ from sparkpool.columns import FEATURES
 from sparkpool.encoding.method import Method
 from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.progress import log
+from sparkpool.spark.types import quoted
 from sparkpool.steps import encode, evaluate, fit, train
 from sparkpool.steps.config import check_keys, checked, layered, read_toml
 from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.corpus import Input
 from sparkpool.steps.settings import Names, Settings, setting
 from sparkpool.store.features import FeatureFolder
 from sparkpool.store.location import Location, storage_errors
@@ -130,8 +132,6 @@ class _Run:
         return checked(evaluate.EvaluateSettings, self.values("evaluate") | own)
 
     def check(self, method: str) -> None:
-        from sparkpool.steps.corpus import Input
-
         self._evaluation(method, [method])
         self._fitting(method).options  # noqa: B018  (making them checks them)
         for encoding in self._encodings(method).values():
@@ -191,7 +191,7 @@ class _Run:
 
 def _one_in_five(folder: FeatureFolder) -> str:
     """By key, so that a row stays on its side when the corpus grows, and for every method."""
-    names = ", ".join("`" + name.replace("`", "``") + "`" for name in folder.key_columns or [FEATURES])
+    names = ", ".join(map(quoted, folder.key_columns or [FEATURES]))
     return f"pmod(xxhash64({names}), 5) = 0"
 
 

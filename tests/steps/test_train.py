@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
@@ -246,3 +247,14 @@ def test_spark_agrees_with_scikit_learn_on_the_rows_that_where_chooses(
     for condition, message in [("nope = 1", "nope"), ("`my n` < 0", "matches no row")]:
         with pytest.raises(SparkpoolError, match=message):
             run_train(folder, tmp_path / "p", spark, where=condition)
+
+
+@pytest.mark.slow
+def test_a_partition_column_serves_as_label_and_in_where(tmp_path, model, cli):
+    codes = [{"cat": "007", "sea": "7", "tax": "a/b %"}[topic] for topic in TRAIN["label"].to_pylist()]
+    pq.write_table(relabelled(TRAIN, codes), tmp_path / "posts.parquet")
+    places = ("--model", model.location, "--input", tmp_path / "posts.parquet", "--output", tmp_path / "f")
+    assert cli("encode", *places, "--partition-by", "label").code == 0
+    places = ("--features", tmp_path / "f", "--predictor", tmp_path / "p")
+    summary = cli("train", *places, "--label", "label", "--where", "label != '7'", "--c", 1).summary
+    assert (summary["classes"], summary["rows"]) == (["007", "a/b %"], 900 - codes.count("7"))
