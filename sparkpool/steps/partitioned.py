@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
+from sparkpool.progress import log
 from sparkpool.spark.computation import Plan
 from sparkpool.spark.planning import check_same_columns
 from sparkpool.store.manifest import Manifest, check_files, total_counts
@@ -82,6 +83,12 @@ class PartitionedFolder:
         needed = [file for file in files if file.get("rows") != 0 or not before]
         manifest = {**content, "runs": [*runs, run], "counts": total_counts([*kept, *files])}
         self._publisher.publish(manifest, [{**file, "run": run["id"]} for file in needed], kept)
+        if None in values or "" in values:
+            log.warning(
+                "Some rows have no %s. pandas.read_parquet cannot open a folder with such a partition; "
+                "read_features can. To leave them out, use --where.",
+                column,
+            )
         added = [value for value in values if value not in before]
         return {"column": column, "added": added, "replaced": replaced, "kept": len(before) - len(replaced)}
 

@@ -78,7 +78,8 @@ def test_a_run_adds_days_or_replaces_only_its_own(encode, cli, spark, toy, tmp_p
 )
 def test_values_come_back_unchanged(encode, toy, tmp_path, days, writer):
     save(tmp_path / "in.parquet", days)
-    assert encode("in.parquet", "--writer", writer).code == 0
+    outcome = encode("in.parquet", "--writer", writer)
+    assert (outcome.code, "have no day" in outcome.err) == (0, None in days)
 
     matrix, columns = read_features(tmp_path / "out")
     assert list(columns) == ["id", "day", "n_tokens", "n_known"]

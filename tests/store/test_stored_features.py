@@ -1,4 +1,4 @@
-"""Folders that release 0.1.0 wrote, with the vectors red = (1, 2) and blue = (3, 6). Never write them anew."""
+"""Folders of release 0.1.0, with the vectors red = (1, 2) and blue = (3, 6). Never write them anew."""
 
 import shutil
 from pathlib import Path
