@@ -3,6 +3,7 @@
 import csv
 import zlib
 from pathlib import Path
+from typing import Any
 
 from sparkpool.sources.docstrings import labelled_paragraphs
 from sparkpool.steps import encode, evaluate, fit, train
@@ -24,7 +25,11 @@ def demo(settings: DemoSettings, context: Context) -> Summary:
     corpus = folder / "docstrings.csv"
     if not corpus.exists():
         _write_corpus(corpus)
-    shared = {"input": str(corpus), "model": str(folder / "model"), "overwrite": settings.overwrite}
+    shared: dict[str, Any] = {
+        "input": str(corpus),
+        "model": str(folder / "model"),
+        "overwrite": settings.overwrite,
+    }
     features, predictor = str(folder / "features"), str(folder / "predictor")
     fitting = fit.FitSettings(vectors=settings.vectors, **shared)
     encoding = encode.EncodeSettings(output=features, keep=["library", "split", "text"], **shared)

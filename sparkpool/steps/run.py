@@ -100,7 +100,7 @@ class _Run:
 
     def _encodings(self, method: str) -> dict[str, encode.EncodeSettings]:
         values = self.values("encode") | {"model": self._path(method, "model")}
-        corpora = {"train": {}} | {
+        corpora: dict[str, dict[str, str]] = {"train": {}} | {
             name: {"input": path} for name in ("dev", "test") if (path := getattr(self.settings, name))
         }
         label, encodings = self._training(method, [method]).label, {}

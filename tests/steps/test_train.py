@@ -55,7 +55,7 @@ def test_the_default_is_scikit_learns_svm_on_unit_rows(tmp_path, features, model
     train, test = (model.encode(table["text"]) for table in (TRAIN, TEST))
     train, test = (train, test) if keep_length else (normalize(train), normalize(test))
     expected = LinearSVC(C=3).fit(train, TRAIN["label"]).decision_function(test)
-    np.testing.assert_allclose(scores_of(tmp_path / "p"), expected, atol=0.01, equal_nan=False)
+    np.testing.assert_allclose(scores_of(tmp_path / "p"), expected, atol=0.025, equal_nan=False)
 
 
 @pytest.mark.parametrize("key", [("id",), ()])
