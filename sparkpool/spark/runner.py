@@ -46,7 +46,8 @@ class SparkRunner:
 
     @cached_property
     def _remote_parallelism(self) -> int:
-        return self.spark.range(1 << 20).select(F.max(F.spark_partition_id())).collect()[0][0] + 1
+        places = self.spark.range(1 << 20).select(F.spark_partition_id().alias("place"))
+        return places.agg(F.max("place")).collect()[0][0] + 1
 
     def share(self, file: Path) -> SharedFile:
         from sparkpool.spark.shipping import ship

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from sparkpool import __version__
 from sparkpool.encoding.encoder import Scratch, link_or_copy
 from sparkpool.errors import SparkpoolError
 from sparkpool.runner import LocalFile, SharedFile
@@ -79,11 +81,11 @@ def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
 
 @_alone()
 def ensure_package(spark: SparkSession) -> None:
-    """Send this package to executors that have only its dependencies, and refuse those that lack them."""
+    """Send this package to executors that lack this version, and refuse those without its dependencies."""
     if is_one_process(spark) or spark in _PREPARED:
         return
     with user_errors():
-        missing = _missing_on_executors(spark, ["sparkpool", *_TASKS_NEED])
+        missing = _missing_on_executors(spark)
     if lacking := [name for name in missing if name != "sparkpool"]:
         raise SparkpoolError(f"The executors' Python lacks {', '.join(lacking)}. {EXECUTOR_ADVICE}")
     if missing:
@@ -91,11 +93,19 @@ def ensure_package(spark: SparkSession) -> None:
     _PREPARED.add(spark)
 
 
-def _missing_on_executors(spark: SparkSession, packages: list[str]) -> list[str]:
+def _missing_on_executors(
+    spark: SparkSession,
+) -> list[str]:
+    packages, version = _TASKS_NEED, f'__version__ = "{__version__}"'
+
     def missing() -> list[str]:  # an inner function is pickled by value, and so runs without sparkpool
         from importlib.util import find_spec
 
-        return [name for name in packages if not getattr(find_spec(name), "origin", None)]
+        found: dict[str, Any] = {name: find_spec(name) for name in ("sparkpool", *packages)}
+        absent = [name for name, spec in found.items() if not (spec and spec.origin)]
+        if "sparkpool" not in absent and version not in found["sparkpool"].loader.get_source("sparkpool"):
+            absent.append("sparkpool")  # read, not imported: the worker lives on, and would keep that version
+        return absent
 
     return spark.range(0, 1, 1, 1).select(F.udf(missing, "array<string>", useArrow=False)()).collect()[0][0]
 

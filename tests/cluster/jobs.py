@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sparkpool import PoolingVectorizer, read_features
-from tests.cluster.machines import run
+from tests.cluster.machines import confined, run
 from tests.conftest import Outcome
 
 METHOD = "sif+pca"  # it has passes over the corpus and over the vectors
 ROWS = 240
+# Nodes write the first two to a disk of their own, and cannot write the third.
+UNSHARED = {"unshared-arrow": "arrow", "unshared-spark": "spark", "../locked/unshared": "spark"}
 SETTINGS = """
 input = "{shared}/corpus"
 id = "id"
@@ -31,7 +33,7 @@ class Site:
     def __init__(self, folder, toy):
         self.folder, self.toy = folder, toy
         self.shared, self.driver, self.home = (folder / name for name in ("shared", "driver", "home"))
-        for each in (self.shared / "corpus", self.driver / "tmp", self.home):
+        for each in (self.shared / "corpus", self.driver / "tmp", self.home, folder / "locked"):
             each.mkdir(parents=True)
         texts = toy.texts(ROWS)
         rows = pd.DataFrame({"id": range(ROWS), "label": toy.means(texts)[:, 0] > 0.3, "text": texts})
@@ -65,10 +67,10 @@ class Site:
 
     def unshared_jobs(self):
         encode = ["encode", "--config", "job.toml"]
-        return {
-            f"unshared {writer}": [*encode, "--output", "unshared", "--writer", writer]
-            for writer in ("arrow", "spark")
-        }
+        return {path: [*encode, "--output", path, "--writer", writer] for path, writer in UNSHARED.items()}
+
+    def on_a_node(self, command):
+        return confined(command, read_only=[self.home, self.folder / "locked"], hidden=[self.driver])
 
     def api_job(self):
         return {"api": ["vectors.txt", str(self.shared / "pipeline")]}

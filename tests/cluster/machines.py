@@ -53,11 +53,11 @@ def new_python(folder, *installed, borrows=True):
     return folder / "bin/python"
 
 
-def confined(command, hidden=(), read_only=()):
-    """`command` with mounts of its own, in which `hidden` folders are empty. These bind root too."""
+def confined(command, read_only=(), hidden=()):
+    """`command` with mounts of its own, which bind root too. What it writes to `hidden` folders stays its own."""
     if subprocess.run("unshare --map-root-user --mount true", shell=True, capture_output=True).returncode:
         pytest.skip("needs Linux's mount namespaces")
-    mounts = [["mount", "-t", "tmpfs", "-o", "ro", "none", folder] for folder in hidden]
+    mounts = [["mount", "-t", "tmpfs", "none", folder] for folder in hidden]
     mounts += [["mount", "--bind", "-o", "ro", folder, folder] for folder in read_only]
     script = " && ".join([*(shlex.join(map(str, mount)) for mount in mounts), 'exec "$@"'])
     return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *command]

@@ -10,13 +10,14 @@ import pytest
 
 from sparkpool import Predictor, SparkpoolError
 from sparkpool.spark import session
-from tests.cluster.jobs import ROWS, Site
+from tests.cluster.jobs import ROWS, UNSHARED, Site
 from tests.cluster.machines import (
     SPARK_BIN,
     confined,
     environment,
     free_ports,
     listens,
+    new_python,
     running,
     wait_until,
 )
@@ -34,7 +35,7 @@ def on_standalone(site, jobs, request):
         for number in range(2):
             command = [SPARK_BIN / "spark-class", "org.apache.spark.deploy.worker.Worker", url, *loopback]
             command += ["--cores", "1", "--memory", "1g", "--work-dir", site.folder / f"worker-{number}"]
-            stack.enter_context(running(confined(command, [site.driver, site.home]), site.folder, env))
+            stack.enter_context(running(site.on_a_node(command), site.folder, env))
         wait_until(lambda: master.log.read_text().count("Registering worker") >= 2, master)
         submit = [SPARK_BIN / "spark-submit", "--master", url, "--py-files", package]
         driver = confined(submit, [site.home])
@@ -42,17 +43,20 @@ def on_standalone(site, jobs, request):
 
 
 def through_connect(site, jobs, request):
-    """From a read-only install, which sends the package to the server by itself."""
-    python, installed = map(request.getfixturevalue, ("node_python", "installed"))
+    """From a read-only install, which by itself sends its package to a server that has an older one."""
+    python, installed = new_python(site.folder / "server"), request.getfixturevalue("installed")
+    outdated = next(site.folder.glob("server/lib/*/site-packages")) / "sparkpool"
+    outdated.mkdir()
+    (outdated / "__init__.py").write_text('__version__ = "0.0.1"')
     (port,) = free_ports(1)
     command = [SPARK_BIN / "spark-submit", "--master", "local[2]"]
     command += ["--conf", "spark.connect.grpc.binding.address=127.0.0.1"]
     command += ["--conf", f"spark.connect.grpc.binding.port={port}"]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     env = environment(HOME=site.home, PYSPARK_PYTHON=python)
-    with running(confined(command, [site.driver, site.home]), site.folder, env) as server:
+    with running(site.on_a_node(command), site.folder, env) as server:
         wait_until(lambda: listens(port), server)
-        client = confined([installed], [site.home], read_only=[installed.parents[1]])
+        client = confined([installed], [site.home, installed.parents[1]])
         env = environment(HOME=site.home, TMPDIR=site.driver / "tmp", SPARK_REMOTE=f"sc://127.0.0.1:{port}")
         return site.run_in_one_session(client, jobs, env)
 
@@ -97,11 +101,11 @@ def test_the_python_api(ran):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("writer", ["arrow", "spark"])
-def test_an_output_that_executors_do_not_share_is_an_error(ran, writer):
+@pytest.mark.parametrize("output", UNSHARED)
+def test_an_output_that_executors_do_not_share_is_an_error(ran, output):
     site, outcomes = ran
-    assert outcomes[f"unshared {writer}"].refused("the driver and all executors share")
-    assert not list(site.driver.glob("*unshared*"))
+    assert outcomes[output].refused("the driver and all executors share")
+    assert not list(site.folder.rglob("*unshared*"))
 
 
 def test_a_connect_server_that_is_not_there_is_named(monkeypatch):

@@ -28,9 +28,7 @@ def test_the_demo_runs_from_the_wheel_read_only_and_with_no_home(installed, site
         "".join(f"{w} {' '.join(map(str, rows[n]))}\n" for n, w in enumerate(words))
     )
     command = [installed.with_name("sparkpool"), "demo", "--vectors", "words.txt", "--json"]
-    said = run(
-        confined(command, [site.home], [installed.parents[1]]), site.driver, environment(HOME=site.home)
-    )
+    said = run(confined(command, [site.home, installed.parents[1]]), site.driver, environment(HOME=site.home))
     summary = json.loads(said.splitlines()[-1])
     assert summary["encode"]["rows"] > 10_000
     assert Path(summary["evaluate"]["report"]).exists()
