@@ -20,7 +20,7 @@ _KNOWN_CAUSES = {
     r'No FileSystem for scheme "\w+"|Class org\.apache\.hadoop\.fs\.[\w.]+ not found': (
         "Add Hadoop's connector for that storage to Spark's jars or, on s3:// and gs://, use --writer arrow."
     ),
-    r"Mkdirs failed to create \S+": "Choose an output that the driver and all executors share, and may write to.",
+    r"Mkdirs failed to create \S+": "Choose an output that the driver and all executors share.",
     r"Malformed records are detected in record parsing: .*": _INPUT_ADVICE,
     r"CSV header does not conform to the schema\.(\n.*){0,4}": _INPUT_ADVICE,
     r"Number of column in CSV header is not equal(.*\n){0,2}.*": _INPUT_ADVICE,

@@ -54,7 +54,7 @@ def new_python(folder, *installed, borrows=True):
 
 
 def confined(command, read_only=(), hidden=()):
-    """`command` with mounts of its own, which bind root too. What it writes to `hidden` folders stays its own."""
+    """`command` with mounts of its own, which bind root too. Its `hidden` folders are private."""
     if subprocess.run("unshare --map-root-user --mount true", shell=True, capture_output=True).returncode:
         pytest.skip("needs Linux's mount namespaces")
     mounts = [["mount", "-t", "tmpfs", "none", folder] for folder in hidden]

@@ -38,10 +38,8 @@ def submit(site, options, job, *flags, **env):
 
 def test_fit_with_py_files_and_encode_with_archives(site, dist, node_python):
     model, settings = site.shared / "model", site.driver / "job.toml"
-    options = ["--py-files", dist / "sparkpool.zip", "--files", f"{settings},{site.toy.vectors}#words.txt"]
-    fitted = submit(
-        site, options, "fit", "--vectors", "words.txt", "--model", model, PYSPARK_PYTHON=node_python
-    )
+    options = ["--py-files", dist / "sparkpool.zip", "--files", f"{settings},{site.toy.vectors}"]
+    fitted = submit(site, options, "fit", "--model", model, PYSPARK_PYTHON=node_python)
     assert fitted["fitted"]["corpus"]["texts"] == len(site.expected)
 
     with tarfile.open(site.driver / "model.tar", "w") as archive:
