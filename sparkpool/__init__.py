@@ -8,15 +8,17 @@ from sparkpool.errors import SparkpoolError
 if TYPE_CHECKING:
     from sparkpool.encoding.encoder import Encoder
     from sparkpool.encoding.vectorizer import PoolingVectorizer
+    from sparkpool.learning.pairs.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
     from sparkpool.store.features import read_features
 
 __version__ = "0.1.0"
-__all__ = ["Encoder", "PoolingVectorizer", "Predictor", "SparkpoolError", "read_features"]
+__all__ = ["Encoder", "KClustersForest", "PoolingVectorizer", "Predictor", "SparkpoolError", "read_features"]
 
 # Imported on first use, so that executors and `--help` load only what they need.
 _HOMES = {
     "Encoder": "sparkpool.encoding.encoder",
+    "KClustersForest": "sparkpool.learning.pairs.forest",
     "PoolingVectorizer": "sparkpool.encoding.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
     "read_features": "sparkpool.store.features",

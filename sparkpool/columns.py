@@ -7,10 +7,12 @@ from sparkpool.errors import SparkpoolError, did_you_mean
 FEATURES = "features"
 N_TOKENS = "n_tokens"
 N_KNOWN = "n_known"
+TFIDF = "tfidf"
+COSINE = "cosine"
+SIMILARITIES = "similarities"
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
 
-ENCODED = (FEATURES, N_TOKENS, N_KNOWN)
 TRACE = (SOURCE_FILE, SOURCE_ROW)
 
 

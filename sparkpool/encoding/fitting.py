@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from sparkpool.encoding.model import Model, fingerprint_of
 from sparkpool.encoding.passes import count_words, sum_text_squares
 from sparkpool.encoding.subwords import SubwordTokenizer
 from sparkpool.encoding.texts import TextJoin, as_texts, small_slices
+from sparkpool.encoding.tfidf import Tfidf, count_terms
 from sparkpool.encoding.tokenizer import Tokenizer
 from sparkpool.encoding.words import WordTokenizer
 from sparkpool.errors import SparkpoolError
@@ -67,6 +68,9 @@ def fit_encoder(
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
         fit = _Fit(vectors, options, runner, corpus, work.path)
         model = fit.run(counts)
+        if options.tfidf and corpus:
+            tfidf = Tfidf.of(corpus.batches.fold(partial(count_terms, corpus.join), "Counting terms"))
+            model, fit.facts["tfidf"] = replace(model, tfidf=tfidf), {"terms": tfidf.width}
         file = model.write_into(home.path)
     manifest = {
         "fingerprint": fingerprint_of(file),

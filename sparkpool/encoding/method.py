@@ -57,6 +57,7 @@ class FitOptions:
     corpus_words: bool = False
     ica_rounds: int = 100
     seed: int = 0
+    tfidf: bool = False
 
     def __post_init__(self) -> None:
         # Spell out the defaults, so that two ways of asking for one model compare as equal.
@@ -93,7 +94,7 @@ class FitOptions:
 
     def needs_corpus(self, has_counts: bool) -> str | None:
         """Why the fit needs a corpus and the way out, or None if it does not."""
-        if self.parts.weighting == "idf":
+        if self.parts.weighting == "idf" or self.tfidf:
             return "idf counts the texts that hold each word. Give a corpus with --input or --table."
         if self.corpus_words:
             return "--corpus-words keeps the words of a corpus. Give one with --input or --table."

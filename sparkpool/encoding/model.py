@@ -17,6 +17,7 @@ import pyarrow as pa
 from sparkpool.encoding import kernel, subwords, word_rule
 from sparkpool.encoding.subwords import SubwordTokenizer
 from sparkpool.encoding.texts import small_slices
+from sparkpool.encoding.tfidf import Tfidf
 from sparkpool.encoding.tokenizer import Tokenizer
 from sparkpool.encoding.words import WordTokenizer
 
@@ -40,6 +41,7 @@ class Model:
     normalize: bool = False
     exponents: np.ndarray | None = None  # float32 (width,)
     weights: np.ndarray | None = None  # float32 (rows,)
+    tfidf: Tfidf | None = None
 
     @property
     def width(self) -> int:
@@ -76,6 +78,8 @@ class Model:
         """An Arrow IPC file with one row, and a binary column for each array, so that all can be mapped."""
         tokenizer, arrays = self.tokenizer.stored()
         own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
+        if self.tfidf:
+            own |= {"term_buckets": self.tfidf.buckets, "term_idf": self.tfidf.idf}
         arrays |= {name: array for name, array in own.items() if array is not None}
         header = {
             "tokenizer": tokenizer,
@@ -102,8 +106,14 @@ class Model:
             )
             arrays[name].flags.writeable = False
         tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
+        tfidf = Tfidf(arrays["term_buckets"], arrays["term_idf"]) if "term_idf" in arrays else None
         return cls(
-            tokenizer, arrays["table"], header["normalize"], arrays.get("exponents"), arrays.get("weights")
+            tokenizer,
+            arrays["table"],
+            header["normalize"],
+            arrays.get("exponents"),
+            arrays.get("weights"),
+            tfidf,
         )
 
     def write_into(self, folder: Path) -> Path:

@@ -18,11 +18,12 @@ from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_punctuation
 from sparkpool.encoding.texts import TextJoin, is_word_list, small_slices
 from sparkpool.encoding.word_rule import split_words
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.features import as_list_array, list_type
 
 BUCKET_BITS = 22
-MAX_TERMS = 1 << 20
+MAX_TERMS = 1 << 18
 MIN_TEXTS = 2  # a term of one text teaches a learner nothing about another
-SPARSE_TYPE = pa.struct([("indices", pa.list_(pa.int32())), ("values", pa.list_(pa.float32()))])
+SPARSE_TYPE = pa.struct([("indices", list_type(pa.int32())), ("values", list_type(pa.float32()))])
 
 _MIX = 0x2545F4914F6CDD1D
 
@@ -136,8 +137,8 @@ class Tfidf:
         text, column, occurrences = _distinct(self._columns[buckets], offsets)
         values = (1 + np.log(occurrences, dtype=np.float32)) * self.idf[column]
         values /= np.sqrt(np.bincount(text, values**2))[text]
-        bounds = pa.array(np.searchsorted(text, np.arange(len(offsets), dtype=np.uint32)), pa.int32())
-        lists = [pa.ListArray.from_arrays(bounds, part) for part in (column.view(np.int32), values)]
+        bounds = np.searchsorted(text, np.arange(len(offsets), dtype=np.uint32)).astype(np.int32)
+        lists = [as_list_array(part, bounds) for part in (column.view(np.int32), values)]
         return pa.StructArray.from_arrays(lists, fields=list(SPARSE_TYPE))
 
     def word_idf(self, words: pa.Array) -> np.ndarray:

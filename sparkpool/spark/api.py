@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkpool.columns import ENCODED
 from sparkpool.encoding.encoder import Encoder
 from sparkpool.encoding.fitting import Corpus, fit_encoder
 from sparkpool.encoding.method import FitOptions
@@ -65,6 +64,7 @@ def encode(
 ) -> DataFrame:
     """The columns of `keep`, or else all but the text ones, and features, n_tokens and n_known.
 
+    A model that was fitted with `tfidf=True` adds that column too.
     `df` may be a batch or a stream. Several text columns are joined by a space.
     """
     rows = FrameRows(df, SparkRunner(df.sparkSession), as_list(text) + as_list(keep or []))
@@ -74,13 +74,17 @@ def encode(
         kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in as_list(keep)))
     frame = rows.frame([*kept, *inputs])
     texts = frame.columns[len(kept) :]
-    encoded = with_computed(frame, list(map(F.col, texts)), encoding_on(df.sparkSession, model)).drop(*texts)
-    return encoded.toDF(*free_names(kept, ENCODED).values(), *ENCODED)
+    encoding = encoding_on(df.sparkSession, model)
+    encoded, added = (
+        with_computed(frame, list(map(F.col, texts)), encoding).drop(*texts),
+        encoding.fields.names,
+    )
+    return encoded.toDF(*free_names(kept, added).values(), *added)
 
 
 def encode_udf(model: Encoder | PathLike) -> Any:
     """A pandas UDF, for the active session, from one or more text columns to their features."""
-    return first_field_udf(encoding_on(SparkSession.active(), model))
+    return first_field_udf(encoding_on(SparkSession.active(), model, dense_only=True))
 
 
 def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Column:
@@ -88,13 +92,14 @@ def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Colum
     texts = [F.col(name) for name in text]
     with user_errors("Check inputCol."):
         check_text_types(list(arrow_schema(df.select(*texts).schema)))
-    return first_field_udf(encoding_on(df.sparkSession, model))(*texts)
+    return first_field_udf(encoding_on(df.sparkSession, model, dense_only=True))(*texts)
 
 
-def encoding_on(spark: SparkSession, model: Encoder | PathLike) -> Encoding:
+def encoding_on(spark: SparkSession, model: Encoder | PathLike, dense_only: bool = False) -> Encoding:
     encoder = model if isinstance(model, Encoder) else Encoder.load(model)
     _IN_USE.setdefault(spark, {})[str(encoder.file)] = encoder
-    return Encoding(ship(spark, encoder.file), encoder.width, TextJoin())
+    tfidf = encoder.model.tfidf is not None and not dense_only
+    return Encoding(ship(spark, encoder.file), encoder.width, TextJoin(), tfidf)
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

@@ -35,6 +35,9 @@ class FitSettings(CorpusSettings):
     corpus_words: bool = setting(False, "", "keep only the corpus's words in the table")
     ica_rounds: int = setting(_DEFAULTS.ica_rounds, "N", "the most rounds that ICA runs")
     seed: int = setting(_DEFAULTS.seed, "N", "seeds ICA's start")
+    tfidf: bool = setting(
+        False, "", "also fit the idf of words and bigrams, for a sparse column beside the features"
+    )
     overwrite: bool = setting(False, "", "replace the model that is there")
 
     @property

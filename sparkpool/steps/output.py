@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sparkpool.encoding.encoder import Encoder
@@ -17,6 +18,7 @@ from sparkpool.steps.corpus import Input, pinned_columns
 from sparkpool.steps.partitioned import PartitionedFolder, describe_partitions, partition_plan
 from sparkpool.steps.settings import OutputSettings
 from sparkpool.steps.summaries import describe_counts, warn_of_coverage
+from sparkpool.store.features import width_of
 from sparkpool.store.manifest import Manifest
 from sparkpool.store.publish import Publisher
 
@@ -35,9 +37,10 @@ def write_output(
     label: str,
     recipe: dict[str, Any] | None = None,
     more_text: Sequence[str] = (),
+    more_columns: Sequence[str] = (),
 ) -> Summary:
     """`compute` is called only if there is work to do. Its computation gets the --text columns and
-    then those of `more_text`. `recipe` holds what else decides the result, for the manifest.
+    then those of `more_text` and `more_columns`. `recipe` holds what else decides the result.
     """
     started, gates, by = time.monotonic(), settings.gates(), settings.partition_by
     source = Input(settings, context)
@@ -54,13 +57,15 @@ def write_output(
         if parts.is_up_to_date() if parts else publisher.is_up_to_date(recipe, settings.overwrite):
             return _summary(publisher, publisher.existing or {}, "up to date", started)
         opened = source.open(
-            [*settings.wanted_columns, *more_text, *([by] if by else [])],
+            [*settings.wanted_columns, *more_text, *more_columns, *([by] if by else [])],
             pinned_columns(parts.earlier) if parts else None,
         )
         texts = text_columns(opened.rows, settings.text)
         inputs = [*texts, *(text_columns(opened.rows, more_text) if more_text else ())]
         keep = [*settings.keep, by] if by and settings.keep is not None else settings.keep
         plan = plan_output(opened.rows, inputs, compute(source.join), keep, settings.id)
+        others = [column_named(name, opened.rows, "--input") for name in more_columns]
+        plan = replace(plan, inputs=(*plan.inputs, *others))  # unlike texts, they stay among the kept columns
         if parts and by:
             plan = partition_plan(plan, column_named(by, opened.rows, "--partition-by"))
             parts.check(describe_output(plan, encoder))
@@ -103,7 +108,7 @@ def _summary(publisher: Publisher, manifest: Manifest, status: str, started: flo
     return {
         "status": status,
         "output": str(publisher.folder),
-        "width": manifest["model"]["width"],
+        "width": width_of(manifest),
         "writer": manifest["writer"],
         **manifest["counts"],
         "unknown_words": manifest["unknown_words"],

@@ -20,7 +20,7 @@ from sparkpool.sources.corpus import CorpusFile
 from sparkpool.sources.corpus.listing import InputFolder
 from sparkpool.spark.arrivals import arrivals
 from sparkpool.spark.batches import BatchSink, check_same_stream
-from sparkpool.spark.computation import Encoding
+from sparkpool.spark.computation import encoding_by
 from sparkpool.spark.planning import check_same_columns, describe_output, plan_output, text_columns
 from sparkpool.spark.sink import choose_writer
 from sparkpool.steps.context import Context, Summary
@@ -191,7 +191,7 @@ class _Stream:
             return
         source = Input(settings, self.context, files)
         opened = source.open(settings.wanted_columns, pinned_columns(self.header))
-        encoding = Encoding(self.context.runner.share(encoder.file), encoder.width, source.join)
+        encoding = encoding_by(encoder, self.context.runner.share(encoder.file), source.join)
         texts = text_columns(opened.rows, settings.text)
         plan = plan_output(opened.rows, texts, encoding, settings.keep, settings.id, reserved=[BATCH_COLUMN])
         header = {

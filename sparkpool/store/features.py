@@ -19,7 +19,12 @@ from sparkpool.store.partitions import partition_column
 if TYPE_CHECKING:
     import pandas as pd
 
-FEATURES_TYPE = pa.list_(pa.field("element", pa.float32(), nullable=False))
+
+def list_type(element: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.field("element", element, nullable=False))
+
+
+FEATURES_TYPE = list_type(pa.float32())
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class FeatureFolder:
 
     @property
     def width(self) -> int:
-        return self.manifest["model"]["width"]
+        return width_of(self.manifest)
 
     @property
     def rows(self) -> int:
@@ -97,6 +102,11 @@ class FeatureFolder:
         return self.files[0].schema()
 
 
+def width_of(manifest: Manifest) -> int:
+    """Of an output's features. A pair has twice as many as its model gives one text."""
+    return manifest["model"]["width"] * (2 if manifest.get("pairs") else 1)
+
+
 def as_matrix(features: pa.Array, width: int) -> np.ndarray:
     """A column of features as float32 (rows, width), without a copy."""
     return features.flatten().to_numpy().reshape(-1, width)
@@ -109,14 +119,12 @@ def as_number_array(numbers: np.ndarray) -> pa.Array:
     )
 
 
-def as_list_array(matrix: np.ndarray) -> pa.ListArray:
-    """float32 (rows, width) as a column of features, without a copy."""
-    rows, width = matrix.shape
-    offsets = as_number_array(np.arange(rows + 1, dtype=np.int32) * width)
+def as_list_array(matrix: np.ndarray, offsets: np.ndarray | None = None) -> pa.ListArray:
+    """A list for each row of `matrix`, or for each run between the int32 `offsets`, without a copy."""
+    if offsets is None:
+        offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
     values = as_number_array(np.ascontiguousarray(matrix).reshape(-1))
-    return pa.ListArray.from_arrays(
-        offsets, values, pa.list_(pa.field("element", values.type, nullable=False))
-    )
+    return pa.ListArray.from_arrays(as_number_array(offsets), values, list_type(values.type))
 
 
 def read_features(
