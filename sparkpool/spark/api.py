@@ -75,10 +75,8 @@ def encode(
     frame = rows.frame([*kept, *inputs])
     texts = frame.columns[len(kept) :]
     encoding = encoding_on(df.sparkSession, model)
-    encoded, added = (
-        with_computed(frame, list(map(F.col, texts)), encoding).drop(*texts),
-        encoding.fields.names,
-    )
+    added = encoding.fields.names
+    encoded = with_computed(frame, list(map(F.col, texts)), encoding).drop(*texts)
     return encoded.toDF(*free_names(kept, added).values(), *added)
 
 
