@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, find_column
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows, unit_rows
+from sparkpool.learning.reading import Reading, blend_numbers
+from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, Rows, unit_rows
 from sparkpool.progress import log
 from sparkpool.runner import LocalRunner, Runner, State, merge_all
 from sparkpool.store.features import FeatureFile, FeatureFolder, as_matrix
@@ -72,7 +73,9 @@ class Part:
 
 def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
     """Labels, keys and texts become strings, so that 7 in a Parquet file is the "7" of a CSV file."""
-    if role not in (LABEL, KEY, TEXT):
+    if role == NUMBERS:
+        return blend_numbers(names, [batch[name] for name in names])
+    if role not in (LABEL, KEY, TEXT, GROUP):
         return batch[names[0]]
     if not names:
         return pa.nulls(len(batch), pa.large_string())
@@ -80,7 +83,7 @@ def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
     if role == LABEL:
         blank = pc.equal(pc.utf8_trim_whitespace(texts[0]), "")
         return pc.if_else(pc.or_(blank, batch[names[0]].is_null(nan_is_null=True)), None, texts[0])
-    if role == TEXT:
+    if role in (TEXT, GROUP):
         texts = [text.fill_null("") for text in texts]
     return pc.binary_join_element_wise(*texts, pa.scalar(":" if role == KEY else " ", pa.large_string()))
 
@@ -116,11 +119,16 @@ class Dataset:
         label: str,
         unit_length: bool,
         choose: Chooser | None = None,
+        reading: Reading = Reading(),  # noqa: B008  (it is frozen)
     ) -> None:
+        self.reading = reading
         self.groups, self.label, self.unit_length = groups, label, unit_length
         self.widths = [group[0].width for group in groups]
         self.label_types = [_label_field(folder, label).type for folder in groups[0]]
         self.parts = [part for folder in groups[0] for part in self._parts(folder, True, choose)]
+        self._read_roles = list(reading.sources(groups[0][0]))
+        for folder in (folder for group in groups for folder in group):
+            reading.check(folder)
         self.rows = sum(part.rows for part in self.parts)  # with or without a label
         if not self.rows:
             cause = "--where matches no row of" if choose else "There are no rows in"
@@ -134,13 +142,14 @@ class Dataset:
             raise SparkpoolError(
                 f"A stack matches rows by their key, and {folder.location} has none. Encode it with --id."
             )
-        texts = folder.manifest["settings"]["text"]
+        texts = folder.manifest["settings"]["text"] + [folder.manifest.get("pair_text")]
         sources = {
             LABEL: [_label_field(folder, self.label).name] if labelled else [],
             KEY: folder.key_columns,
             TEXT: [name for name in texts if name in folder.schema.names],
             N_TOKENS: [N_TOKENS],
             N_KNOWN: [N_KNOWN],
+            **(self.reading.sources(folder) if labelled else {}),
         }
         files = folder.files
         masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
@@ -151,7 +160,11 @@ class Dataset:
 
     def size(self, rows: int) -> int:
         """The bytes that the features of so many rows take."""
-        return rows * sum(self.widths) * 4
+        counts = self.groups[0][0].manifest["counts"]
+        terms = (
+            2 * counts["tokens"] // max(counts["rows"], 1) if self.reading.tfidf else 0
+        )  # at most, on average
+        return rows * (sum(self.widths) * 4 + terms * 8)
 
     def runner(self, engine: Engine, size: int) -> Runner:
         """Who reads `size` bytes of this. A stack is joined here, and only this process reaches Hadoop."""
@@ -172,7 +185,7 @@ class Dataset:
         features: bool = True,
     ) -> State:
         """The merged states of all blocks of labelled rows."""
-        roles = [LABEL, *roles]
+        roles = [LABEL, *roles, *(self._read_roles if features else ())]
         if features and len(self.groups) > 1:
             return merge_all(task(block) for block in self.load(roles).blocks(_BLOCK_ROWS))
         state = runner.fold(self.parts, partial(_fold_part, roles, features, task), label).state
@@ -195,7 +208,7 @@ class Dataset:
                 f"and these take {self.size(capacity) / 2**30:.1f} GB. "
                 "Choose fewer with --where, or one linear learner."
             )
-        roles = list({LABEL, KEY, *roles})
+        roles = list({LABEL, KEY, *roles, *self._read_roles})
         blocks = (block for part in self.parts for block in part.blocks(roles))
         first = Rows.join(blocks, capacity, self.widths[0])
         if not len(first):

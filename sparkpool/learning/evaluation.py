@@ -13,8 +13,9 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Chooser, Dataset, Engine, group_by_model
 from sparkpool.learning.metrics import classification_metrics, regression_metrics
 from sparkpool.learning.predictor import Predictor, SharedLearner
+from sparkpool.learning.reading import Reading
 from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows
-from sparkpool.learning.targets import MAX_CLASSES, Classes, Target
+from sparkpool.learning.targets import MAX_CLASSES, Classes, Ranks, Target
 from sparkpool.progress import log
 from sparkpool.store.features import FeatureFolder
 
@@ -36,7 +37,9 @@ class _Tally:
     coverage: Counter[str]
     mistakes: list[Mistake]
     confusion: Counter[tuple[str, str]]  # by label and prediction
-    numbers: list[np.ndarray]  # of a regression: (rows, 2), the truth and the answer
+    numbers: list[
+        np.ndarray
+    ]  # of a regression: (rows, 2), the truth and the answer; of a ranking, the group too
 
     def merge(self, other: "_Tally") -> "_Tally":
         mistakes = sorted(self.mistakes + other.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
@@ -62,6 +65,11 @@ def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Tally:
         # An unseen label has no score, so the runner-up's stands in.
         true_scores = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
         sizes, wrong = scores.max(axis=1) - true_scores, best != truths
+    elif isinstance(target, Ranks):
+        predictions = [f"{score:.4g}" for score in scores[:, -1]]
+        groups = rows.draws() >> np.uint64(11)  # as many bits as a float64 holds
+        numbers.append(np.column_stack([truths, scores[:, -1], groups]))
+        sizes, wrong = scores[:, -1], truths == 0
     else:
         predictions = [f"{answer:.4g}" for answer in scores[:, 0]]
         numbers.append(np.column_stack([truths, scores[:, 0]]))
@@ -92,6 +100,7 @@ def data_for_models(
     label: str,
     unit_length: bool,
     choose: Chooser | None = None,
+    reading: Reading = Reading(),  # noqa: B008  (it is frozen)
 ) -> Dataset:
     """`folders` as rows for a predictor of the `models` with these fingerprints."""
     groups = group_by_model(folders)
@@ -107,7 +116,7 @@ def data_for_models(
             f"The predictor stacks the models {wanted}, and no folder holds features of {missing[0]}. "
             "Give a folder for each model."
         )
-    return Dataset([groups[model] for model in models], label, unit_length, choose)
+    return Dataset([groups[model] for model in models], label, unit_length, choose, reading)
 
 
 def evaluate_predictor(predictor: Predictor, data: Dataset, engine: Engine) -> Evaluation:
@@ -122,6 +131,11 @@ def evaluate_predictor(predictor: Predictor, data: Dataset, engine: Engine) -> E
         "known_share": coverage["known"] / max(coverage["tokens"], 1),
         "rows_with_no_known_word": coverage["blank"],
     }
+    if isinstance(target, Ranks):
+        from sparkpool.learning.pairs.ranking import ranking_metrics
+
+        relevant, scores, groups = np.concatenate(tally.numbers).T
+        return Evaluation({**ranking_metrics(groups, relevant, scores), **counts}, tally.mistakes)
     if not isinstance(target, Classes):
         truths, answers = np.concatenate(tally.numbers).T
         return Evaluation({**regression_metrics(truths, answers, target.mean), **counts}, tally.mistakes)

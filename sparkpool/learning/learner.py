@@ -31,6 +31,7 @@ class Learner(ABC):
     """A way to fit, with one number to tune."""
 
     regression: ClassVar[bool] = False
+    needs_both_texts: ClassVar[bool] = False  # a pair's features must be [u, v]
     parameter: ClassVar[str]
     grid: ClassVar[Sequence[float]]
     default: ClassVar[float]  # wins ties, and serves when there are too few rows to tune

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkpool.compiled import compiled
 from sparkpool.learning.learner import Passes, ScalableLearner
-from sparkpool.learning.rows import Examples, Rows
+from sparkpool.learning.rows import TERMS, Examples, Rows
 from sparkpool.learning.solver import Loss, Solver, cross_entropy, squared_error, squared_hinge
 
 
@@ -31,11 +31,14 @@ class Linear:
     weights: np.ndarray  # float32 (outputs, width)
     intercepts: np.ndarray  # float64 (outputs,)
     softmax: bool
+    term_weights: np.ndarray | None = None  # float32 (terms, outputs), for the sparse features
 
     def scores(self, rows: Rows) -> np.ndarray:
         scores = np.empty((len(rows), len(self.weights)))
         _dot_rows(np.ascontiguousarray(rows.features), self.weights, scores)
         scores += self.intercepts
+        if self.term_weights is not None:
+            scores += rows.terms(len(self.term_weights)) @ self.term_weights
         if self.softmax:
             scores = np.exp(scores - scores.max(axis=1, keepdims=True))
             scores /= scores.sum(axis=1, keepdims=True)
@@ -55,6 +58,9 @@ class LinearLearner(ScalableLearner):
     def estimator(self, c: float) -> Any: ...
 
     def fit(self, train: Examples, value: float) -> Linear:
+        if TERMS in train.rows.columns:  # scikit-learn would need the dense features as sparse ones too
+            solver = Solver(self.loss, train)
+            return self._linear(solver.on_sample(value), solver.terms)
         fitted = self.estimator(value).fit(train.rows.features, train.targets, sample_weight=train.weights)
         coefficients = np.column_stack([np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)]).T
         if train.outputs == 2:  # scikit-learn scores only the second of two classes
@@ -65,15 +71,16 @@ class LinearLearner(ScalableLearner):
         solver, coefficients = Solver(self.loss, train), None
         for c in values:
             coefficients = solver.on_sample(c, coefficients)
-            yield self._linear(coefficients).scores(held)
+            yield self._linear(coefficients, solver.terms).scores(held)
 
     def fit_in_passes(self, passes: Passes, sample: Examples, value: float) -> Linear:
         solver = Solver(self.loss, sample)
-        return self._linear(solver.minimise(passes, value, solver.on_sample(value)))
+        return self._linear(solver.minimise(passes, value, solver.on_sample(value)), solver.terms)
 
-    def _linear(self, coefficients: np.ndarray) -> Linear:
-        weights = np.ascontiguousarray(coefficients[:-1].T, np.float32)
-        return Linear(weights, coefficients[-1].astype(np.float64), self.softmax)
+    def _linear(self, coefficients: np.ndarray, terms: int = 0) -> Linear:
+        weights = np.ascontiguousarray(coefficients[terms:-1].T, np.float32)
+        term_weights = coefficients[:terms].astype(np.float32) if terms else None
+        return Linear(weights, coefficients[-1].astype(np.float64), self.softmax, term_weights)
 
 
 class Svm(LinearLearner):
@@ -115,5 +122,6 @@ class Ridge(LinearLearner):
         return Estimator(alpha=1 / c)
 
     def fit(self, train: Examples, value: float) -> Linear:
-        # scikit-learn would round the labels to the features' float32.
-        return super().fit(train.with_features(train.rows.features.astype(np.float64)), value)
+        if TERMS not in train.rows.columns:  # scikit-learn would round the labels to the features' float32
+            train = train.with_features(train.rows.features.astype(np.float64))
+        return super().fit(train, value)

@@ -1,18 +1,21 @@
 """A trained predictor: its folder, and raw text to answers."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from safetensors.numpy import save_file
 
 from sparkpool.encoding.encoder import Encoder, Scratch
 from sparkpool.encoding.model import fingerprint_of
 from sparkpool.encoding.texts import TextJoin, as_texts
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.reading import Reading
 from sparkpool.learning.registry import describe
 from sparkpool.learning.scoring import Predicting, SharedLearner, TextScorer, answers_of
 from sparkpool.learning.targets import TARGETS, Target
@@ -39,6 +42,7 @@ class Predictor:
             self.models: list[Manifest] = manifest["models"]
             self.label: str = manifest["label"]
             self.unit_length: bool = manifest["unit_length"]
+            self.reading = Reading.restore(manifest.get("reading", {}))
             self._described, self._arrays = manifest["fitted"], manifest["arrays"]
         except (KeyError, TypeError) as error:
             raise damaged(location, f"its manifest is incomplete ({error})") from error
@@ -47,7 +51,7 @@ class Predictor:
     def load(cls, path: PathLike | Location) -> "Predictor":
         """Open a predictor folder, at a path or URI. Nothing in it is run as code."""
         predictor = cls.open(path)
-        predictor.scores([])  # opens every file now, so that the folder may then be replaced
+        predictor._scorer  # noqa: B018  (opens every file now, so that the folder may then be replaced)
         return predictor
 
     @classmethod
@@ -58,14 +62,40 @@ class Predictor:
         check_files(folder, manifest)
         return cls(folder, manifest)
 
-    def predict(self, texts: Any) -> np.ndarray:
-        """For each text a label, of the type it had in training, or a number. Texts are as for `Encoder`."""
-        answers = answers_of(self.scores(texts), self.target.labels)
+    def predict(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
+        """For each text a label, of the type it had in training, or a number. Texts are as for `Encoder`.
+
+        A predictor of pairs needs `pair_texts`. A blend needs the user's `columns`, as a dict or a DataFrame.
+        """
+        answers = answers_of(self.scores(texts, pair_texts, columns=columns), self.target.labels)
         return answers.to_numpy(zero_copy_only=False, writable=True)
 
-    def scores(self, texts: Any) -> np.ndarray:
+    def scores(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """float64 (len(texts), len(classes)); one column for a regression."""
-        return self._scorer(as_texts(texts))[0]
+        self.check_pairs(pair_texts is not None, "pair_texts")
+        inputs = [as_texts(each) for each in ([texts] if pair_texts is None else [texts, pair_texts])]
+        inputs += self._given(columns if columns is not None else {})
+        if len(lengths := {len(each) for each in inputs}) > 1:
+            raise SparkpoolError(f"The texts and columns must have one length, and have {sorted(lengths)}.")
+        return self._scorer(*inputs)[0]
+
+    def check_pairs(self, has_second: bool, argument: str) -> None:
+        if has_second and not self.reading.pairing:
+            raise SparkpoolError(f"{self.location} was trained on single texts. Leave out {argument}.")
+        if self.reading.pairing and not has_second:
+            raise SparkpoolError(
+                f"{self.location} was trained on pairs. Give the second texts with {argument}."
+            )
+
+    def _given(self, columns: Mapping[str, Any]) -> list[pa.Array]:
+        names = self.reading.given_columns
+        try:
+            table = pa.table({name: columns[name] for name in names})
+        except (KeyError, TypeError, pa.ArrowException) as error:
+            raise SparkpoolError(
+                f"{self.location} blends in the numbers {names}. Pass them as columns=: {error}"
+            ) from error
+        return [column.combine_chunks() for column in table.columns]
 
     @property
     def classes(self) -> list[Any]:
@@ -79,14 +109,16 @@ class Predictor:
     @cached_property
     def _scorer(self) -> TextScorer:
         models = [encoder.model for encoder in self.encoders]
-        return TextScorer(self.learner(LocalRunner()).open(), models, self.unit_length)
+        return TextScorer(self.learner(LocalRunner()).open(), models, self.unit_length, self.reading)
 
     def learner(self, runner: Runner) -> SharedLearner:
         return SharedLearner(self._described, runner.share(self._file(self._arrays)))
 
     def computation(self, runner: Runner, join: TextJoin) -> Predicting:
         tables = [runner.share(encoder.file) for encoder in self.encoders]
-        return Predicting(self.learner(runner), tables, self.unit_length, self.target.labels, join)
+        return Predicting(
+            self.learner(runner), tables, self.unit_length, self.target.labels, join, self.reading
+        )
 
     @cached_property
     def _scratch(self) -> Scratch:
@@ -134,6 +166,7 @@ def publish_predictor(
         ]
     deciding = {
         "unit_length": unit_length,
+        "reading": asdict(trained.reading),
         "target": {"kind": trained.target.kind, **asdict(trained.target)},
         "models": models,
         "fitted": described,

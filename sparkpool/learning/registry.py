@@ -9,12 +9,25 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.learner import Learner
 from sparkpool.learning.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.neighbours import Knn, Neighbours
+from sparkpool.learning.pairs.blend import Blend
+from sparkpool.learning.pairs.learners import Forest, Krf, Mlp, Network, Pair, PairScore
 from sparkpool.learning.stacking import Stack
 
-LEARNERS: dict[str, type[Learner]] = {"svm": Svm, "logistic": Logistic, "knn": Knn, "ridge": Ridge}
+LEARNERS: dict[str, type[Learner]] = {
+    "svm": Svm,
+    "logistic": Logistic,
+    "knn": Knn,
+    "ridge": Ridge,
+    "krf": Krf,
+    "mlp": Mlp,
+    "pair": Pair,
+    "pair-score": PairScore,
+}
 
 # A stored predictor can name only these, so that loading one runs no other code.
-_KINDS: dict[str, Any] = {fitted.kind: fitted for fitted in (Linear, Neighbours, Stack)}
+_KINDS: dict[str, Any] = {
+    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network)
+}
 
 
 def describe(value: Any, arrays: dict[str, np.ndarray], name: str = "learner") -> Any:

@@ -25,7 +25,10 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
     methods = [encoder.method for encoder in predictor.encoders]
     tunings = [("", tuning)]
     if "members" in tuning:
-        tunings = [*zip(methods, tuning["members"], strict=True), ("the stack", tuning)]
+        tunings = [
+            *zip(methods, tuning["members"], strict=True),
+            ("the blend" if predictor.reading.blend else "the stack", tuning),
+        ]
     return template.render(
         predictor=predictor,
         methods=methods,
@@ -40,6 +43,8 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
 
 def telling_words(predictor: Predictor) -> dict[str, list[str]]:
     """For each class, the common words that, as a text of one word, put it furthest ahead of the others."""
+    if predictor.reading.pairing or predictor.reading.blend or predictor.reading.group:
+        return {}  # one word is not a whole row
     spellings, rows = predictor.encoders[0].word_rows()
     firsts = np.unique(rows, return_index=True)[1][:_COMMON_WORDS]  # a table lists its commonest words first
     words = [spellings[first] for first in firsts if spellings[first].isalpha()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,13 @@ import pyarrow as pa
 LABEL = "label"
 KEY = "key"
 TEXT = "text"
+GROUP = "group"  # the rows of a group are ranked against each other, and are held out together
+NUMBERS = "numbers"  # for a blend: lists of one length
+TERMS = "terms"  # the sparse tf-idf
+
+_TERM_LENGTH = np.float32(
+    2
+)  # beside dense features of length 1; better than 1 on held-out rows of three corpora
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +42,26 @@ class Rows:
             columns = {name: values.slice(start, size) for name, values in self.columns.items()}
             yield Rows(self.features[start : start + size], columns)
 
+    def with_features(self, features: np.ndarray) -> "Rows":
+        """In place of its own, the sparse ones too."""
+        return Rows(features, {name: values for name, values in self.columns.items() if name != TERMS})
+
+    def terms(self, width: int | None = None) -> Any:
+        """The sparse features, as a CSR matrix of `width` columns or else of as many as these rows use."""
+        from scipy.sparse import csr_array
+
+        indices, values = self.columns[TERMS].flatten()
+        offsets, places = indices.offsets.to_numpy(), indices.flatten().to_numpy()
+        used = int(places.max(initial=0)) + 1
+        parts = (values.flatten().to_numpy() * _TERM_LENGTH, places, offsets - offsets[0])
+        matrix = csr_array(parts, shape=(len(self), max(used, width or 0)))
+        return matrix[:, :width] if width and used > width else matrix
+
     def draws(self) -> np.ndarray:
-        """A random-looking uint64 for each row, from its key alone or, with none, its features."""
+        """A random-looking uint64 for each row, from its group or key alone or, with none, its features."""
         import pandas as pd
 
-        keys = self.columns[KEY]
+        keys = self.columns.get(GROUP, self.columns[KEY])
         draws = pd.util.hash_array(keys.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
         if keys.null_count:
             keyless = keys.is_null().to_numpy(zero_copy_only=False)
@@ -75,7 +98,7 @@ class Examples:
         return Examples(self.rows.take(chosen), self.targets[chosen], self.weights[chosen], self.outputs)
 
     def with_features(self, features: np.ndarray) -> "Examples":
-        return replace(self, rows=replace(self.rows, features=features))
+        return replace(self, rows=self.rows.with_features(features))
 
 
 def unit_rows(features: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Texts to scores, in this process or in a task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 from safetensors.numpy import load_file
 
-from sparkpool.columns import N_KNOWN, N_TOKENS
-from sparkpool.encoding.model import Model, mapped_model
+from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
+from sparkpool.encoding.model import Model, Pooled, mapped_model
 from sparkpool.encoding.texts import TextJoin
 from sparkpool.learning.learner import Fitted
+from sparkpool.learning.reading import Reading, blend_numbers
 from sparkpool.learning.registry import restore
-from sparkpool.learning.rows import Rows, unit_rows
+from sparkpool.learning.rows import NUMBERS, TERMS, Rows, unit_rows
 from sparkpool.runner import SharedFile
 from sparkpool.store.features import FEATURES_TYPE, as_list_array, as_number_array
 
@@ -29,17 +30,44 @@ class TextScorer:
     fitted: Fitted
     models: list[Model]
     unit_length: bool
+    reading: Reading
 
-    def __call__(self, texts: pa.Array) -> list[np.ndarray]:
-        """The scores, and the first model's counts of all tokens and of known ones."""
+    def __call__(self, texts: pa.Array, *others: pa.Array) -> list[np.ndarray]:
+        """The scores, and the first model's counts of all tokens and of known ones.
+
+        `others` are the second texts, of pairs, and then the reading's `given_columns`.
+        """
         starts = range(0, max(len(texts), 1), _BLOCK_ROWS)
-        blocks = [self._score_block(texts.slice(start, _BLOCK_ROWS)) for start in starts]
+        blocks = [
+            self._score_block(*(each.slice(start, _BLOCK_ROWS) for each in (texts, *others)))
+            for start in starts
+        ]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
-    def _score_block(self, texts: pa.Array) -> tuple[np.ndarray, ...]:
-        pooled = [model.pool(texts) for model in self.models]
+    def _score_block(self, texts: pa.Array, *others: pa.Array) -> tuple[np.ndarray, ...]:
+        reading, (first, *rest) = self.reading, self.models
+        pooled: list[Pooled]
+        made, columns = {}, {}
+        if reading.pairing:
+            plain = replace(reading.pairing, similarities=False)
+            pairs = (reading.pairing if SIMILARITIES in reading.blend else plain).pool(
+                first, texts, others[0]
+            )
+            pooled = [pairs, *(plain.pool(model, texts, others[0]) for model in rest)]
+            made, others = pairs.measures(), others[1:]
+        else:
+            pooled = [model.pool(texts) for model in self.models]
+        if reading.tfidf and first.tfidf:
+            columns[TERMS] = first.tfidf.encode(texts)
+        if reading.blend:
+            made |= {
+                N_TOKENS: as_number_array(pooled[0].n_tokens),
+                N_KNOWN: as_number_array(pooled[0].n_known),
+            }
+            made |= dict(zip(reading.given_columns, others, strict=True))
+            columns[NUMBERS] = blend_numbers(reading.blend, [made[name] for name in reading.blend])
         features = [unit_rows(each.features) if self.unit_length else each.features for each in pooled]
-        rows = Rows(features[0] if len(features) == 1 else np.hstack(features), {})
+        rows = Rows(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
 
 
@@ -68,6 +96,7 @@ class Predicting:
     unit_length: bool
     labels: pa.Array | None  # None for a regression
     join: TextJoin
+    reading: Reading
 
     @property
     def fields(self) -> pa.Schema:
@@ -82,12 +111,17 @@ class Predicting:
 
     def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
         models = [mapped_model(table.path()) for table in self.tables]
-        scores, *counts = TextScorer(self.learner.open(), models, self.unit_length)(self.join(columns))
+        given = len(columns) - len(self.reading.given_columns)
+        groups = (
+            [columns[: given - 1], columns[given - 1 : given]] if self.reading.pairing else [columns[:given]]
+        )
+        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.reading)
+        scores, *counts = scorer(*map(self.join, groups), *columns[given:])
         by_class = [] if self.labels is None else [as_list_array(scores.astype(np.float32))]
         return [answers_of(scores, self.labels), *by_class, *map(as_number_array, counts)]
 
 
 def answers_of(scores: np.ndarray, labels: pa.Array | None) -> pa.Array:
     if labels is None:
-        return as_number_array(scores[:, 0].astype(np.float64))
+        return as_number_array(scores[:, -1].astype(np.float64))
     return labels.take(as_number_array(scores.argmax(axis=1)))

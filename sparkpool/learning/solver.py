@@ -1,6 +1,7 @@
 """Minimising |W|² / 2 + C * (sum of losses) for all classes at once, in few passes over the rows.
 
-The objectives are scikit-learn's. Coefficients are float64 (width + 1, outputs), the intercepts last.
+The objectives are scikit-learn's. Coefficients are float64 (terms + width + 1, outputs): those of the
+sparse features, if the rows have any, then those of the dense ones, and last the intercepts.
 """
 
 from collections.abc import Callable
@@ -9,12 +10,14 @@ from functools import partial
 
 import numpy as np
 
+from sparkpool.errors import SparkpoolError
 from sparkpool.learning.learner import Passes
-from sparkpool.learning.rows import Examples
+from sparkpool.learning.rows import TERMS, Examples
 from sparkpool.progress import log
 from sparkpool.runner import State
 
 MAX_PASSES = 200
+MAX_COEFFICIENTS = 1 << 24
 _TOLERANCE = 2e-5  # of the objective, gained in one step
 
 # From scores (rows, outputs) and targets: each row's loss, and its first and second derivatives.
@@ -54,7 +57,7 @@ class Gradient:
     """Weighted sums over rows."""
 
     loss: float
-    slope: np.ndarray  # (width + 1, outputs)
+    slope: np.ndarray  # of the coefficients' shape
     curvature: np.ndarray  # (outputs,): second derivatives in the scores
 
     def merge(self, other: "Gradient") -> "Gradient":
@@ -63,22 +66,35 @@ class Gradient:
 
 def gradient_of(loss: Loss, coefficients: np.ndarray, block: Examples) -> Gradient:
     """Products are float32, over slices that stay in the cache for both of them; sums are float64."""
-    weights = coefficients[:-1].astype(np.float32)
+    terms = len(coefficients) - block.rows.features.shape[1] - 1
+    weights = coefficients[terms:-1].astype(np.float32)
+    # Each row's score from its sparse features, and once that is used, its first derivatives.
+    by_row = np.zeros((len(block), block.outputs), np.float32)
+    if terms:
+        sparse = block.rows.terms(terms)
+        by_row = sparse @ coefficients[:terms].astype(np.float32)
     total, slope, curvature = 0.0, np.zeros_like(coefficients), np.zeros(block.outputs)
     for start in range(0, len(block), 1024):
         rows = slice(start, start + 1024)
         features, importance = block.rows.features[rows], block.weights[rows]
-        losses, first, second = loss.derivatives(features @ weights + coefficients[-1], block.targets[rows])
+        scores = features @ weights + by_row[rows] + coefficients[-1]
+        losses, first, second = loss.derivatives(scores, block.targets[rows])
         first *= importance[:, None]
         total += float(importance @ losses)
-        slope[:-1] += (first.astype(np.float32).T @ features).T
+        by_row[rows] = first
+        slope[terms:-1] += (by_row[rows].T @ features).T
         slope[-1] += first.sum(axis=0)
         curvature += importance @ second
+    if terms:
+        slope[:terms] = sparse.T @ by_row
     return Gradient(total, slope, curvature)
 
 
 class Solver:
-    """L-BFGS in coordinates that whiten the features of a `sample`, where the objective is nearly round."""
+    """L-BFGS in coordinates that whiten the features of a `sample`, where the objective is nearly round.
+
+    Sparse features are only scaled. Their rarest, past the last that the sample holds, get no coefficient.
+    """
 
     def __init__(self, loss: Loss, sample: Examples) -> None:
         self.loss, self.sample = loss, sample
@@ -91,15 +107,27 @@ class Solver:
             block *= np.sqrt(sample.weights[rows, None]).astype(np.float32)
             moments += block.T @ block
         spreads, self._axes = np.linalg.eigh(moments / moments[-1, -1])
-        self._spreads = np.maximum(spreads, 0)[:, None]
-        self._penalised = np.append(np.ones(width), float(loss.penalises_intercept))[:, None]
+        squares = np.empty(0)
+        if TERMS in sample.rows.columns:
+            squares = sample.weights @ sample.rows.terms().power(2) / sample.weights.sum()
+        self.terms = len(squares)
+        if self.terms * sample.outputs > MAX_COEFFICIENTS:
+            raise SparkpoolError(
+                f"{self.terms:,} tf-idf terms for each of {sample.outputs:,} classes are more weights than "
+                f"the limit of {MAX_COEFFICIENTS:,}. Pass --dense-only."
+            )
+        self._spreads = np.append(squares, np.maximum(spreads, 0))[:, None]
+        self._penalised = np.append(np.ones(self.terms + width), float(loss.penalises_intercept))[:, None]
+
+    def _turned(self, axes: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return np.concatenate([coefficients[: self.terms], axes @ coefficients[self.terms :]])
 
     def on_sample(self, c: float, start: np.ndarray | None = None) -> np.ndarray:
         def passes(task: Callable[[Examples], State]) -> State:
             return task(self.sample)
 
         if start is None:
-            start = np.zeros((len(self._axes), self.sample.outputs))
+            start = np.zeros((len(self._spreads), self.sample.outputs))
             if self.sample.outputs == 1:  # or else a large mean would hide all progress from the tolerance
                 start[-1] = self.sample.targets.mean()
         return self.minimise(passes, c, start)
@@ -115,21 +143,22 @@ class Solver:
         first_value, first_slope = objective(start, first)
         scales = 1 / np.sqrt(1 + c * self._spreads * first.curvature)
         # SciPy's first step has length 1. In these units, that is Newton's step.
-        scales *= np.linalg.norm(scales * (self._axes.T @ first_slope))
+        scales *= np.linalg.norm(scales * self._turned(self._axes.T, first_slope))
         if not (scales.any() and first_value > 0):
             return start
         magnify = 1e9 / first_value  # SciPy's tolerance is relative only for values above 1
 
         def coefficients_at(point: np.ndarray) -> np.ndarray:
-            return start + self._axes @ (scales * point.reshape(start.shape))
+            return start + self._turned(self._axes, scales * point.reshape(start.shape))
 
         def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
             coefficients = coefficients_at(point)
             sums = passes(partial(gradient_of, self.loss, coefficients)) if point.any() else first
             value, slope = objective(coefficients, sums)
-            return magnify * value, magnify * (scales * (self._axes.T @ slope)).ravel()
+            return magnify * value, magnify * (scales * self._turned(self._axes.T, slope)).ravel()
 
-        options = {"ftol": _TOLERANCE, "gtol": 0, "maxfun": MAX_PASSES, "maxls": 8, "maxcor": 20}
+        memory = 4 if self.terms else 20  # each step remembered is two copies of the coefficients
+        options = {"ftol": _TOLERANCE, "gtol": 0, "maxfun": MAX_PASSES, "maxls": 8, "maxcor": memory}
         result = minimize(whitened, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
         if result.nfev >= MAX_PASSES:
             log.warning(

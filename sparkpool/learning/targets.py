@@ -1,4 +1,4 @@
-"""What a predictor answers: one of some classes, or a number."""
+"""What a predictor answers: one of some classes, a number, or a score to rank by."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -48,9 +48,9 @@ class Classes:
         )
         return Examples(rows, numbers, np.append(weights, 1.0)[numbers], len(self.names))
 
-    def merit(self, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> float:
+    def merit(self, held: Examples, scores: np.ndarray) -> float:
         """The `measure` that tuning raises."""
-        return float(np.average(scores.argmax(axis=1) == targets, weights=weights))
+        return float(np.average(scores.argmax(axis=1) == held.targets, weights=held.weights))
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,38 @@ class Numbers:
     def examples(self, rows: Rows) -> Examples:
         return Examples(rows, _numbers_of(rows), np.ones(len(rows)), 1)
 
-    def merit(self, targets: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> float:
-        return float(1 - np.mean((scores[:, 0] - targets) ** 2) / (targets.var() or 1.0))
+    def merit(self, held: Examples, scores: np.ndarray) -> float:
+        return float(1 - np.mean((scores[:, 0] - held.targets) ** 2) / (held.targets.var() or 1.0))
 
 
-Target = Classes | Numbers
-TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers)}
+@dataclass(frozen=True)
+class Ranks:
+    """The learner tells relevant rows from the others, and its last score orders each group."""
+
+    kind: ClassVar[str] = "ranks"
+    measure: ClassVar[str] = "MAP"
+    labels: ClassVar[None] = None
+
+    rows: int
+    mean: float  # the share of the training rows that are relevant
+    outputs: int  # 2 for a classifier, 1 for a regression
+    balanced: bool = False
+
+    def examples(self, rows: Rows) -> Examples:
+        relevant = _relevance_of(rows)
+        weights = 0.5 / np.where(relevant, self.mean, 1 - self.mean) if self.balanced else np.ones(len(rows))
+        return Examples(
+            rows, relevant.astype(np.int64 if self.outputs > 1 else np.float64), weights, self.outputs
+        )
+
+    def merit(self, held: Examples, scores: np.ndarray) -> float:
+        from sparkpool.learning.pairs.ranking import ranking_scores
+
+        return float(ranking_scores(held.rows.draws(), held.targets, scores[:, -1])["map"].mean())
+
+
+Target = Classes | Numbers | Ranks
+TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers, Ranks)}
 
 
 def _numbers_of(rows: Rows) -> np.ndarray:
@@ -88,6 +114,32 @@ def _numbers_of(rows: Rows) -> np.ndarray:
         odd = values[~np.isfinite(values)][0]
         raise SparkpoolError(f"Regression needs finite labels, and one is {odd}. Leave it out with --where.")
     return values
+
+
+def _relevance_of(rows: Rows) -> np.ndarray:
+    labels = pc.replace_substring_regex(pc.ascii_lower(rows.columns[LABEL]), "^true$", "1")
+    try:
+        labels = pc.replace_substring_regex(labels, "^false$", "0")
+        return pc.utf8_trim_whitespace(labels).cast(pa.float64()).to_numpy() > 0
+    except pa.ArrowInvalid as error:
+        raise SparkpoolError(
+            f"Ranking needs labels that are numbers or booleans; true or above 0 is relevant. {error}. "
+            "Check --label."
+        ) from error
+
+
+def _relevant_share(rows: Rows) -> Numbers:
+    return Numbers(len(rows), float(_relevance_of(rows).mean()))
+
+
+def survey_ranks(data: Dataset, runner: Runner, outputs: int, balanced: bool) -> Ranks:
+    found = data.fold(runner, [], _relevant_share, "Reading the labels", features=False)
+    if not 0 < found.mean < 1:
+        raise SparkpoolError(
+            f"{'Every' if found.mean else 'No'} row is relevant by {data.label!r}, "
+            "and ranking needs both kinds. Check --label and --where."
+        )
+    return Ranks(found.rows, found.mean, outputs, balanced)
 
 
 def _mean_of(rows: Rows) -> Numbers:

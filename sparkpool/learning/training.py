@@ -8,9 +8,11 @@ from typing import Any
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Dataset, Engine
 from sparkpool.learning.learner import Fitted, Learner, ScalableLearner
+from sparkpool.learning.pairs.blend import fit_blend
+from sparkpool.learning.reading import Reading
 from sparkpool.learning.rows import KEY, Examples, Rows
 from sparkpool.learning.stacking import fit_stack
-from sparkpool.learning.targets import Target, survey_classes, survey_numbers
+from sparkpool.learning.targets import Target, survey_classes, survey_numbers, survey_ranks
 from sparkpool.learning.tuning import Tuner
 from sparkpool.progress import advance
 from sparkpool.runner import Runner, State
@@ -23,6 +25,7 @@ _LABEL_BYTES = 16
 class Trained:
     fitted: Fitted
     target: Target
+    reading: Reading
     facts: dict[str, Any]  # JSON: row counts, the engine and the tuning
 
 
@@ -34,16 +37,23 @@ def train_learner(
     values: Sequence[Any] = (),
     dev: Dataset | None = None,
     balanced: bool = False,
+    log_blend: bool = False,
 ) -> Trained:
     """Tune among `values`, or the learner's own, and then fit on all labelled rows of `data`."""
     if learner.regression and balanced:
         raise SparkpoolError("Class weights are for classifiers. Leave out --class-weights for a regression.")
     surveyor = data.runner(engine, data.rows * _LABEL_BYTES)
-    target = (
-        survey_numbers(data, surveyor) if learner.regression else survey_classes(data, surveyor, balanced)
-    )
+    target: Target
+    if data.reading.group:
+        target = survey_ranks(data, surveyor, 1 if learner.regression else 2, balanced)
+    else:
+        target = (
+            survey_numbers(data, surveyor) if learner.regression else survey_classes(data, surveyor, balanced)
+        )
     unlabelled = data.count_unlabelled(target.rows)
-    tuner = Tuner(target, learner, sorted(set(values)) or learner.grid)
+    # Beside the longer sparse features the best C is smaller, and a large one converges slowly.
+    grid = learner.grid[:4] if data.reading.tfidf else learner.grid
+    tuner = Tuner(target, learner, sorted(set(values)) or grid)
     held = None
     if dev:
         surveyor = dev.runner(engine, dev.rows * _LABEL_BYTES)
@@ -52,7 +62,10 @@ def train_learner(
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": unlabelled, "engine": "memory"}
 
     fitted: Fitted
-    if len(data.widths) > 1:
+    if data.reading.blend:
+        train = target.examples(data.load([], target.rows))
+        fitted, tuning = fit_blend(tuner, train, held, data.widths, log_blend)
+    elif len(data.widths) > 1:
         fitted, tuning = fit_stack(tuner, target.examples(data.load([], target.rows)), held, data.widths)
     elif isinstance(learner, ScalableLearner) and data.size(target.rows) > engine.memory:
         passes = _Passes(data, target, data.runner(engine, data.size(target.rows)))
@@ -67,7 +80,7 @@ def train_learner(
         advance("Training", 0, 1)
         fitted = learner.fit(train, tuning["value"])
         advance("Training", 1, 1)
-    return Trained(fitted, target, {**facts, "tuning": tuning})
+    return Trained(fitted, target, data.reading, {**facts, "tuning": tuning})
 
 
 @dataclass

@@ -28,9 +28,9 @@ class Tuner:
             return self._outcome(self.values[0], [], 0, None)
         if dev is not None:
             scores = list(self.learner.try_values(train, dev.rows, self.values))
-            return self._choose(dev.targets, dev.weights, scores, "dev")
+            return self._choose(dev, scores, "dev")
         held, scores = self._hold_out(train, self.values, ENOUGH_HELD_OUT)
-        return self._choose(train.targets[held], train.weights[held], [s[held] for s in scores], "held-out")
+        return self._choose(train.take(held), [s[held] for s in scores], "held-out")
 
     def out_of_fold(self, train: Examples, dev: Examples | None) -> tuple[dict[str, Any], np.ndarray]:
         """As `tune`, and each training row's scores from a fit that did not see it."""
@@ -38,7 +38,7 @@ class Tuner:
             tuning = self.tune(train, dev)
             return tuning, self._hold_out(train, [tuning["value"]], len(train))[1][0]
         _, scores = self._hold_out(train, self.values, len(train))
-        tuning = self._choose(train.targets, train.weights, scores, "held-out")
+        tuning = self._choose(train, scores, "held-out")
         return tuning, scores[list(self.values).index(tuning["value"])]
 
     def _hold_out(
@@ -60,13 +60,11 @@ class Tuner:
         advance(label, total, total)
         return done, scores
 
-    def _choose(
-        self, targets: np.ndarray, weights: np.ndarray, scores: Sequence[np.ndarray], source: str
-    ) -> dict[str, Any]:
-        merits = [self.target.merit(targets, weights, each) if len(targets) else 0.0 for each in scores]
+    def _choose(self, held: Examples, scores: Sequence[np.ndarray], source: str) -> dict[str, Any]:
+        merits = [self.target.merit(held, each) if len(held) else 0.0 for each in scores]
         curve = [{"value": value, "score": merit} for value, merit in zip(self.values, merits, strict=True)]
         best = max(curve, key=lambda p: (p["score"], -abs(logarithm(p["value"] / self.learner.default))))
-        return self._outcome(best["value"], curve if len(targets) else [], len(targets), source)
+        return self._outcome(best["value"], curve if len(held) else [], len(held), source)
 
     def _outcome(
         self, value: Any, curve: list[dict[str, Any]], rows: int, source: str | None

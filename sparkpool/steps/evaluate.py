@@ -32,7 +32,7 @@ def evaluate(settings: EvaluateSettings, context: Context) -> Summary:
     def measure() -> Evaluation:
         models = [model["fingerprint"] for model in predictor.models]
         data = data_for_models(
-            models, folders, label, predictor.unit_length, chooser(settings.where, context)
+            models, folders, label, predictor.unit_length, chooser(settings.where, context), predictor.reading
         )
         return evaluate_predictor(predictor, data, settings.engine(context))
 
@@ -78,6 +78,11 @@ def describe(summary: Summary) -> list[str]:
         lines += _describe_classes(summary["classes"])
         lines.append(f"Macro F1 {figure('macro_f1')}; majority baseline {summary['majority_accuracy']:.4f}.")
         lines.append(f"Accuracy {figure('accuracy')} on {summary['rows']:,} rows.")
+    elif "map" in summary:
+        hopeless = summary["groups_with_none_relevant"]
+        lines.append(f"{summary['groups']:,} groups, of which {hopeless:,} have no relevant row and score 0.")
+        lines.append(f"MRR {figure('mrr')}.")
+        lines.append(f"MAP {figure('map')}; a random order gives {summary['random_map']:.4f}.")
     else:
         lines.append(f"Pearson {figure('pearson')}; Spearman {summary['spearman']:.4f}.")
         baseline = f"the training mean gives {summary['baseline_rmse']:.4f}"

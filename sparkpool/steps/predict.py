@@ -8,10 +8,12 @@ from sparkpool.steps.settings import OutputSettings, setting
 
 class PredictSettings(OutputSettings):
     predictor: str = setting(..., "DIR", "a predictor from `sparkpool train`")
+    pair_text: str | None = setting(None, "COL", "the second text column, for a predictor of pairs")
 
 
 def predict(settings: PredictSettings, context: Context) -> Summary:
     predictor = Predictor.open(settings.predictor)
+    predictor.check_pairs(bool(settings.pair_text), "--pair-text")
     summary = write_output(
         settings,
         context,
@@ -19,7 +21,12 @@ def predict(settings: PredictSettings, context: Context) -> Summary:
         encoder=predictor.encoders[0],
         compute=lambda join: predictor.computation(context.runner, join),
         label="Predicting",
-        recipe={"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}},
+        recipe={
+            "predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes},
+            "pair_text": settings.pair_text,
+        },
+        more_text=[settings.pair_text] if settings.pair_text else [],
+        more_columns=predictor.reading.given_columns,
     )
     return {**summary, "classes": predictor.classes}
 

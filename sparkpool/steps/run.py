@@ -9,6 +9,7 @@ from typing import Any
 from sparkpool.columns import FEATURES
 from sparkpool.encoding.method import Method
 from sparkpool.errors import OutOfDateError, SparkpoolError
+from sparkpool.learning.reading import Reading
 from sparkpool.progress import log
 from sparkpool.spark.types import quoted
 from sparkpool.steps import encode, evaluate, fit, train
@@ -96,20 +97,26 @@ class _Run:
             values = {
                 key: corpus[key] for key in corpus.keys() & fit.FitSettings.model_fields.keys()
             } | values
-        return checked(fit.FitSettings, values | own)
+        fitting = checked(fit.FitSettings, values | own)
+        second = self.values("encode").get("pair_text")
+        if second and not self._table("fit").keys() & {"text", "input", "table"}:
+            return fitting.model_copy(update={"text": [*fitting.text, second]})
+        return fitting
 
     def _encodings(self, method: str) -> dict[str, encode.EncodeSettings]:
         values = self.values("encode") | {"model": self._path(method, "model")}
         corpora: dict[str, dict[str, str]] = {"train": {}} | {
             name: {"input": path} for name in ("dev", "test") if (path := getattr(self.settings, name))
         }
-        label, encodings = self._training(method, [method]).label, {}
+        training, encodings = self._training(method, [method]), {}
         for name, corpus in corpora.items():
             own = checked(
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
-            if own.keep is not None and label not in own.keep:
-                own = own.model_copy(update={"keep": [*own.keep, label]})
+            given = Reading(own.pairing, blend=tuple(training.blend)).given_columns
+            needed = [training.label, *given, *([training.group] if training.group else [])]
+            if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
+                own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})
             encodings[name] = own
         return encodings
 
@@ -151,13 +158,13 @@ class _Run:
         training, evaluation = self._training(name, methods), self._evaluation(name, methods)
         folders = training.folders()
         if not self.settings.test:
-            held = evaluation.where or _one_in_five(folders[0])
+            held = evaluation.where or _one_in_five(folders[0], training.group)
             rest = f"({training.where or 'true'}\n) AND NOT coalesce({held}\n, false)"
             training = training.model_copy(update={"where": rest})
             evaluation = evaluation.model_copy(update={"where": held})
         steps["train"] = self._bring_up_to_date(name, "train", train.train, training)
         steps["evaluate"] = scores = evaluate.evaluate(evaluation, self.context)
-        measure = "accuracy" if "accuracy" in scores else "rmse"
+        measure = next(each for each in ("accuracy", "map", "rmse") if each in scores)
         return {
             "method": name,
             "width": sum(folder.width for folder in folders),
@@ -189,9 +196,9 @@ class _Run:
         return json.loads(file.read_bytes()) if file.exists() else {}
 
 
-def _one_in_five(folder: FeatureFolder) -> str:
+def _one_in_five(folder: FeatureFolder, group: str | None) -> str:
     """By key, so that a row stays on its side when the corpus grows, and for every method."""
-    names = ", ".join(map(quoted, folder.key_columns or [FEATURES]))
+    names = ", ".join(map(quoted, [group] if group else folder.key_columns or [FEATURES]))
     return f"pmod(xxhash64({names}), 5) = 0"
 
 

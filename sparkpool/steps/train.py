@@ -2,18 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import Annotated, Any, Literal
 
+import pyarrow as pa
 from pydantic import BeforeValidator
 
+from sparkpool.columns import TFIDF, loose_name
 from sparkpool.encoding.encoder import Encoder
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Dataset, group_by_model
 from sparkpool.learning.evaluation import data_for_models
 from sparkpool.learning.learner import Learner
+from sparkpool.learning.linear import LinearLearner
 from sparkpool.learning.predictor import publish_predictor
+from sparkpool.learning.reading import Reading, pairing_of
 from sparkpool.learning.registry import LEARNERS
+from sparkpool.learning.rows import NUMBERS
 from sparkpool.learning.training import train_learner
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.labelled import LabelledSettings, chooser, stamps_of
@@ -31,12 +37,23 @@ class TrainSettings(LabelledSettings):
     label: str = setting(..., "COL", "the column to predict")
     predictor: str = setting(..., "DIR", "the predictor folder to write")
     learner: Annotated[_LearnerName, AnyCase] = setting(
-        "svm", "", "ridge predicts numbers, the others classes"
+        "svm", "", "ridge, krf and pair-score predict numbers, the others classes"
     )
     c: Annotated[list[float], _AsList] = setting(
         [], "C", "a linear learner's C, or several to try", several=True
     )
     k: Annotated[list[int], _AsList] = setting([], "K", "knn's neighbours, or several to try", several=True)
+    epochs: Annotated[list[int], _AsList] = setting(
+        [], "N", "a network's epochs, or several to try", several=True
+    )
+    group: str | None = setting(
+        None, "COL", "rank the rows that share this column's value, as answers to a question"
+    )
+    blend: Names = setting(
+        [], "COL", "numeric columns, or similarities, to blend the learner's score with", several=True
+    )
+    log_blend: bool = setting(False, "", "blend sign(x) log(1 + |x|) in place of each number x")
+    dense_only: bool = setting(False, "", "do not use the tfidf column")
     dev: Names = setting([], "DIR", "features to tune on, in place of held-out training rows", several=True)
     class_weights: Annotated[Literal["none", "balanced"], AnyCase] = setting(
         "none", "", "balanced makes every class count the same, however few its rows"
@@ -68,19 +85,32 @@ def train(settings: TrainSettings, context: Context) -> Summary:
         if publisher.is_up_to_date(recipe, settings.overwrite):
             return _summary(publisher, publisher.existing or {}, "up to date", started)
         unit_length = not settings.keep_length
-        data = Dataset(list(groups.values()), settings.label, unit_length, chooser(settings.where, context))
-        dev = data_for_models(list(groups), dev_folders, settings.label, unit_length) if dev_folders else None
+        reading = _reading(settings, learner, folders[0])
+        data = Dataset(
+            list(groups.values()), settings.label, unit_length, chooser(settings.where, context), reading
+        )
+        dev = (
+            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, reading)
+            if dev_folders
+            else None
+        )
         encoders = _find_models(groups, settings.model)
         balanced = settings.class_weights == "balanced"
         trained = train_learner(
-            data, learner, settings.engine(context), values=values, dev=dev, balanced=balanced
+            data,
+            learner,
+            settings.engine(context),
+            values=values,
+            dev=dev,
+            balanced=balanced,
+            log_blend=settings.log_blend,
         )
         manifest = publish_predictor(publisher, trained, encoders, settings.label, unit_length, recipe)
     return _summary(publisher, manifest, "written", started)
 
 
 def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]:
-    given: dict[str, Sequence[float]] = {"c": settings.c, "k": settings.k}
+    given: dict[str, Sequence[float]] = {"c": settings.c, "k": settings.k, "epochs": settings.epochs}
     for name, values in given.items():
         if values and name != learner.parameter.lower():
             raise SparkpoolError(
@@ -88,7 +118,30 @@ def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]
             )
         if wrong := [value for value in values if not (isfinite(value) and value > 0)]:
             raise SparkpoolError(f"--{name} must be a number above 0, not {wrong[0]}.")
-    return settings.c or settings.k
+    return settings.c or settings.k or settings.epochs
+
+
+def _reading(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> Reading:
+    pairing, columns = pairing_of(folder), folder.schema
+    if learner.needs_both_texts and not (pairing and pairing.features == "both"):
+        raise SparkpoolError(
+            f"The {settings.learner} learner needs each text's own vector. "
+            "Encode with --pair-text COL --pair-features both."
+        )
+    if settings.log_blend and not settings.blend:
+        raise SparkpoolError("--log-blend is for the columns of --blend. Name some, or leave it out.")
+    if loose_name(settings.label) in map(loose_name, [*settings.blend, settings.group or ""]):
+        raise SparkpoolError(f"{settings.label!r} is the label, so it cannot be in --blend or --group too.")
+    has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)
+    reading = Reading(
+        pairing,
+        has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
+        tuple(settings.blend),
+        settings.group,
+    )
+    return replace(
+        reading, blend=tuple(dict.fromkeys(reading.sources(folder).get(NUMBERS, ())))
+    )  # as spelled there
 
 
 def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
@@ -149,7 +202,7 @@ def describe(summary: Summary) -> list[str]:
         lines.append(f"Rows with no label, left out: {summary['unlabelled_rows']:,}.")
     members = summary["tuning"].get("members", [])
     lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
-    return [*lines, ("Stack: " if members else "") + _describe_tuning(summary["tuning"])]
+    return [*lines, ("Combined: " if members else "") + _describe_tuning(summary["tuning"])]
 
 
 def _describe_tuning(tuning: dict[str, Any]) -> str:

@@ -1,59 +1,17 @@
 """The K-clusters regression forest (Hara and Chellappa, 2014)."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparkpool.compiled import compiled
 from sparkpool.learning.pairs.splits import cluster_targets, fit_svm
+from sparkpool.learning.pairs.trees import Trees, predict_trees
 from sparkpool.progress import advance
 
 _FEWEST_COLUMNS = 32
-
-
-class Trees(NamedTuple):
-    """All nodes of a forest. A node's children are neighbours, and a row goes to the one that scores highest.
-
-    Only differences between scores matter, so a first child scores 0 and has no plane.
-    """
-
-    roots: np.ndarray  # int64 (trees,)
-    children: np.ndarray  # int64 (nodes, 3): the first child, their number (0 in a leaf), the second's plane
-    values: np.ndarray  # float64 (nodes,): the mean target
-    planes: np.ndarray  # float32 (planes, width + 1): weights, then the intercept
-
-
-@compiled
-def leaf_values(trees: Trees, features: np.ndarray) -> np.ndarray:
-    """(trees, rows): what each tree predicts."""
-    roots, children, values, planes = trees
-    found = np.empty((len(roots), len(features)))
-    for tree in range(len(roots)):
-        for row in range(len(features)):
-            node = roots[tree]
-            while children[node, 1]:
-                best, highest = 0, 0.0
-                for child in range(1, children[node, 1]):
-                    plane = children[node, 2] + child - 1
-                    score = planes[plane, -1]
-                    for j in range(features.shape[1]):
-                        score += planes[plane, j] * features[row, j]
-                    if score > highest:
-                        best, highest = child, score
-                node = children[node, 0] + best
-            found[tree, row] = values[node]
-    return found
-
-
-def predict_trees(trees: Trees, features: np.ndarray) -> np.ndarray:
-    features = np.ascontiguousarray(features, np.float32)
-    blocks = [
-        leaf_values(trees, features[at : at + 1024]).mean(axis=0) for at in range(0, len(features), 1024)
-    ]
-    return np.concatenate([np.empty(0), *blocks])
 
 
 class KClustersForest(RegressorMixin, BaseEstimator):
@@ -62,7 +20,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
     Each of `n_estimators` trees sees the share `max_samples` of the rows. A node of `min_samples_split`
     rows or more has up to `n_clusters` children. Its SVM has the cost `C`, and sees the node's rows
     centred and scaled to a mean squared length of 1, in the share `max_features` of the columns (32 or more).
-    After `fit`, `trees_` holds plain arrays.
+    Columns are first scaled to one spread. After `fit`, `trees_` holds plain arrays.
     """
 
     def __init__(
@@ -87,6 +45,8 @@ class KClustersForest(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, order="C", y_numeric=True)
         y, random = y.astype(np.float64), check_random_state(self.random_state)
+        spreads = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
+        X = X / spreads
         roots, children, values, planes = [], [], [], [np.empty((0, X.shape[1] + 1), np.float32)]
         n_planes = 0
         for tree in range(self.n_estimators):
@@ -102,6 +62,7 @@ class KClustersForest(RegressorMixin, BaseEstimator):
                 queue.extend(parts)
             advance("Growing trees", tree + 1, self.n_estimators)
         self.trees_ = Trees(np.array(roots), np.array(children), np.array(values), np.concatenate(planes))
+        self.trees_.planes[:, :-1] /= spreads
         return self
 
     def predict(self, X: Any) -> np.ndarray:
