@@ -55,7 +55,7 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
     context = spark.sparkContext
     if not verbose and not context.getConf().contains("spark.log.level"):
         context.setLogLevel("OFF")
-    if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+    if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable  # the python3 on PATH may lack the dependencies
     return spark
 
@@ -69,7 +69,7 @@ def _check_server(url: str) -> None:
         raise SparkpoolError(
             f"Spark Connect needs more packages ({error}). Run: pip install 'pyspark[connect]'"
         ) from error
-    server = getattr(core, "DefaultChannelBuilder", core.ChannelBuilder)(url)  # renamed in Spark 4
+    server = (vars(core).get("DefaultChannelBuilder") or vars(core)["ChannelBuilder"])(url)  # Spark 4, or 3.5
     with server.toChannel() as channel:
         try:
             grpc.channel_ready_future(channel).result(CONNECT_SECONDS)
@@ -84,9 +84,10 @@ def submitted_files(spark: SparkSession) -> dict[str, str]:
     """Where the driver has spark-submit's --files and --archives, by the names that tasks know them by."""
     from pyspark import SparkFiles
 
-    places = {}
+    context, places = spark_context(spark), {}
+    settings = dict(context.getConf().getAll()) if context else {}
     for key in ("spark.files", "spark.yarn.dist.files", "spark.archives"):
-        for uri in map(urlsplit, filter(None, spark.sparkContext.getConf().get(key, "").split(","))):
+        for uri in map(urlsplit, filter(None, settings.get(key, "").split(","))):
             path = unquote(uri.path)
             name = uri.fragment or os.path.basename(path)
             # The original keeps its path and time, by which a rerun knows that it has nothing to do.
@@ -139,7 +140,7 @@ def spark_context(spark: SparkSession) -> "SparkContext | None":
 def is_one_process(spark: SparkSession) -> bool:
     """Whether tasks run inside the driver, and so see its files."""
     context = spark_context(spark)
-    return context is not None and re.match(r"local($|\[)", context.master) is not None
+    return context is not None and re.match(r"local($|\[)", str(context.master)) is not None
 
 
 @contextmanager

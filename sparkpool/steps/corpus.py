@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -71,7 +72,11 @@ class Input:
         """What tells whether the input has changed since a manifest was written."""
         if not self._settings.table:
             return [file.stored.stamp() for file in self.files]
-        stored = [file for uri in sorted(self._table.inputFiles()) for file in Location.of(uri).files()]
+        uris = (uri if uri.startswith("file:") else unquote(uri) for uri in sorted(self._table.inputFiles()))
+        try:
+            stored = [file for uri in uris for file in Location.of(uri).files()]
+        except (SparkpoolError, OSError):  # only Spark reaches them, as behind a Connect server
+            stored = []
         table = {"table": self._settings.table, "schema": self._table.schema.simpleString()}
         # With no files to compare, as over JDBC, a table counts as changed.
         return (

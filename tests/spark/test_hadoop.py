@@ -76,6 +76,23 @@ def test_a_whole_run_lives_there(cli, toy, remote, tmp_path):
     assert not [path for path in tmp_path.iterdir() if "lock" in path.name or "staging" in path.name]
 
 
+@pytest.mark.slow
+def test_streams_and_partitions_live_there(cli, toy, remote, tmp_path):
+    (tmp_path / "in").mkdir()
+    common = ["--model", toy.model, "--input", f"{remote}/in", "--bad-rows", "fail"]
+    for day in "12":
+        (tmp_path / f"in/{day}.csv").write_text(f"day,text\n{day},w{day}\n")
+        assert cli("stream", *common, "--output", f"{remote}/stream", "--once").summary["rows"] == 1
+        by_day = ["--output", f"{remote}/days", "--partition-by", "day", "--where", f"day = '{day}'"]
+        assert cli("encode", *common, *by_day).summary["status"] == "written"
+    assert cli("compact", f"{remote}/stream").summary["rows"] == 2
+    for name in ("stream", "days"):
+        matrix, columns = read_features(f"{remote}/{name}")
+        assert sorted(columns.source_file) == ["1.csv", "2.csv"]
+        np.testing.assert_allclose(matrix, toy.means("w" + columns.day), atol=1e-6)
+
+
+@pytest.mark.slow
 def test_csv_is_rfc_4180_and_traced(cli, toy, remote, tmp_path):
     folder = tmp_path / "in [1]" / "day=07"
     folder.mkdir(parents=True)
@@ -126,6 +143,15 @@ def test_refusals_leave_nothing(cli, toy, remote, tmp_path, files, flags, phrase
     places = ["--input", f"{remote}/in", "--output", f"{remote}/out"]
     assert cli("encode", "--model", toy.model, *places, *flags).refused(phrase)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+@pytest.mark.slow
+def test_a_tables_files_tell_whether_it_has_changed(cli, spark, toy, remote, tmp_path):
+    (tmp_path / "a b").mkdir()
+    pd.DataFrame({"text": ["w1"]}).to_parquet(tmp_path / "a b/part.parquet")
+    spark.read.parquet(f"{remote}/a b").createOrReplaceTempView("remote_posts")
+    command = ["encode", "--model", toy.model, "--table", "remote_posts", "--output", tmp_path / "out"]
+    assert [cli(*command).summary["status"] for _ in range(2)] == ["written", "up to date"]
 
 
 def test_an_unknown_scheme_is_a_users_mistake(cli):
