@@ -62,7 +62,7 @@ def sharing(work: Workspace) -> None:
         if totals["Rss"] > peak["Rss"]:
             peak.update(totals, workers=len(sizes))
 
-    encode(work, work.model("mean"), work.corpus("long", 500_000), "--master", "local[4]", watch=watch)
+    encode(work, work.model("mean"), work.corpus("long", 400_000), "--master", "local[4]", watch=watch)
     work.record({"table in workers": peak})
 
 
@@ -72,7 +72,7 @@ def huge_text(work: Workspace) -> None:
         huge = " ".join(next(spliced)[1] for _ in range(150_000))[:50_000_000].replace('"', "")
         path.write_bytes(short.read_bytes() + f'"1","{huge}"\n'.encode())
 
-    short = work.corpus("long", 50_000)
+    short = work.corpus("long", 30_000)
     for name, corpus in (("without", short), ("with", work.made("huge-text.csv", make))):
         work.record({f"{name} a 50 MB text": figures(encode(work, work.model("mean"), corpus))})
 
@@ -93,7 +93,7 @@ def huge_table(work: Workspace, words: int = 3_000_000, width: int = 300) -> Non
     vectors, model = work.made("huge.bin", make), work.folder / "model-huge"
     fit = [*COMMAND, "fit", "--vectors", vectors, "--method", "pca+ggd-fv", "--model", model, "--overwrite"]
     work.record({"3M words fit": figures(run_measured(fit))})
-    usage = encode(work, model, work.corpus("long", 500_000))
+    usage = encode(work, model, work.corpus("long", 400_000))
     work.record({"3M words encode": figures(usage) | {"width": Encoder.load(model).width}})
     vectors.unlink()
     shutil.rmtree(model)

@@ -24,8 +24,8 @@ from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
 from sparkpool import Encoder
 from sparkpool.spark import encode
 
-KINDS = ("short", "long", "fresh", "cyrillic")
-WARM_UP_ROWS = 50_000
+WARM_UP_ROWS = 30_000
+ONE_CORE_ROWS = 100_000
 
 
 def texts_of(corpus: Path) -> pa.Array:
@@ -94,8 +94,8 @@ class Speed:
 
         return run
 
-    def encoding(self) -> None:
-        for kind in KINDS:
+    def encoding(self, kinds: tuple[str, ...] = ("short", "long")) -> None:
+        for kind in kinds:
             model, table = self._model("mean", kind), self.work.word_table(cyrillic=kind == "cyrillic")
             transforms = {name: peer(self.spark, table) for name, peer in peers.PEERS.items()}
             self._check_peers_agree(Encoder.load(model), transforms, kind)
@@ -107,6 +107,10 @@ class Speed:
             if kind == "long":
                 jobs["dataframe"] = self._through_spark(partial(encode, model=Encoder.load(model)))
             self._warm(kind, jobs)
+
+    def awkward(self) -> None:
+        """Texts that no memo or ASCII path can flatter."""
+        self.encoding(("fresh", "cyrillic"))
 
     def _check_peers_agree(self, encoder: Encoder, transforms: dict[str, peers.Transform], kind: str) -> None:
         """On texts of plain words, where all three split alike."""
@@ -138,6 +142,10 @@ class Speed:
             for name, line in lines.items():
                 seconds = median(self._timed(partial(time_command, line)) for _ in range(self.runs))
                 self.work.record({f"{name} {kind} command": seconds})
+        fit, encode = self._sif_commands()
+        for name, line in (("fit", fit), ("encode", encode)):
+            job = partial(time_command, [*COMMAND, *line, self.work.corpus("yahoo", self.fit_rows)])
+            self.work.record({f"{name} sif command": median(self._timed(job) for _ in range(self.runs))})
 
     def model2vec(self) -> None:
         """Each run starts from a newly loaded encoder, so no memo is warm."""
@@ -151,10 +159,10 @@ class Speed:
         peer = StaticModel(table, Tokenizer.from_file(stored("tokenizer.json")), normalize=False)
         peer.tokenizer.no_padding()
         peer.tokenizer.no_truncation()
-        theirs = partial(peer.encode, max_length=None, use_multiprocessing=False)
+        theirs = partial(peer.encode, max_length=None)
         model = self.work.model("mean", name="minilm", vectors=MINILM)
         for kind in ("short", "long", "fresh"):
-            texts = texts_of(self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))).to_pylist()
+            texts = texts_of(self.work.corpus(kind, self.rows))[:ONE_CORE_ROWS].to_pylist()
             np.testing.assert_allclose(
                 Encoder.load(model).encode(texts[:500]), theirs(texts[:500]), atol=1e-5
             )
@@ -163,20 +171,22 @@ class Speed:
             self.work.record({f"{name} {kind}": seconds for name, seconds in rates.items()})
         self.work.record({"one core rows": len(texts)})
 
-    def sif(self) -> None:
-        layout = (
-            "--columns",
-            "label,a,b,c",
-            "--text",
-            "a",
-            "--text",
-            "b",
-            "--text",
-            "c",
+    def _sif_commands(self) -> tuple[list[object], list[object]]:
+        """Fitting and encoding, each but for the corpus's path."""
+        corpus = [
+            "--columns=label,a,b,c",
+            "--text=a",
+            "--text=b",
+            "--text=c",
             "--escaped-newlines",
-        )
-        fit = ("fit", "--vectors", self.work.vectors, "--model", self.work.output, *layout, "--input")
-        jobs = {"fit sif": partial(command, *fit), "encode sif": self._ours(self._model("sif"), *layout)}
+            "--input",
+        ]
+        fit = ["fit", "--vectors", self.work.vectors, "--model", self.work.output, *corpus]
+        return fit, ["encode", "--model", self._model("sif"), "--output", self.work.output, *corpus]
+
+    def sif(self) -> None:
+        fit, encode = self._sif_commands()
+        jobs = {"fit sif": partial(command, *fit), "encode sif": partial(command, *encode)}
         self._warm("yahoo", jobs, self.fit_rows)
 
     def ica(self, rounds: int = 30) -> None:
@@ -186,7 +196,7 @@ class Speed:
 
         self.spark  # noqa: B018  (commands then share this session)
         with tempfile.TemporaryDirectory() as scratch:
-            matrix = np.load(read_vectors(self.work.vectors, Path(scratch)).matrix_file).astype(np.float64)
+            matrix = np.load(read_vectors(self.work.vectors, Path(scratch)).matrix_file)
         fit = ("fit", "--vectors", self.work.vectors, "--method", "ica", "--model", self.work.output)
         ours, theirs = [], []
         for seed in range(self.runs):  # a new seed, or the transform that this process has would be reused
@@ -199,15 +209,15 @@ class Speed:
 
 
 def main() -> None:
-    parts = ["encoding", "sif", "ica", "model2vec", "commands"]
+    parts = ["encoding", "awkward", "sif", "ica", "model2vec", "commands"]
     parser = argparse.ArgumentParser(description=__doc__)
     add_flags(parser)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--fit-rows", type=int, default=1_400_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     flags = parser.parse_args()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the comparison with model2vec is on one core
+    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")  # model2vec gets one core too
     work = Workspace(flags)
     speed = Speed(work, flags.rows, flags.fit_rows, flags.runs)
     for part in flags.only:

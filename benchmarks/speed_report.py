@@ -61,6 +61,7 @@ def tables(results: Results) -> str:
     whole = [[_NAMES[n], *(seconds(f"{n} {kind} command") for kind in ("short", "long"))] for n in _ROUTES]
     fits = [
         against("`sif`, beside `encode` of the corpus", "fit sif yahoo", "encode sif yahoo"),
+        against("The same as whole commands", "fit sif command", "encode sif command"),
         against(f"`ica`, {results.get('ica rounds')} rounds, beside `FastICA`", "fit ica", "FastICA"),
     ]
     return (
