@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
@@ -42,9 +41,8 @@ def test_fit_with_py_files_and_encode_with_archives(site, dist, node_python):
     fitted = submit(site, options, "fit", "--model", model, PYSPARK_PYTHON=node_python)
     assert fitted["fitted"]["corpus"]["texts"] == len(site.expected)
 
-    with tarfile.open(site.driver / "model.tar", "w") as archive:
-        archive.add(model, ".")
-    archives = f"{dist}/environment.tar.gz#environment,{site.driver}/model.tar#model"
+    shutil.make_archive(site.driver / "model", "zip", model)
+    archives = f"{dist}/environment.tar.gz#environment,{site.driver}/model.zip#model"
     bare = new_python(site.folder / "bare", borrows=False)
     encoded = submit(
         site,
