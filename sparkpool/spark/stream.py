@@ -86,8 +86,11 @@ def _take_over(publisher: Publisher, recipe: Manifest, each_batch: "_EachBatch")
     with storage_errors(f"write to {folder}"):
         existing = existing or publisher.publish(first_manifest(each_batch.header, "dataframe"), [])
         batches = existing["stream"]["batches"]
-        if batches and not (folder / _SPARK_CHECKPOINT / f"offsets/{batches - 1}").exists():
-            raise lost_checkpoint(folder)
+        offsets = folder / _SPARK_CHECKPOINT / "offsets"
+        if not (offsets / str(max(batches - 1, 0))).exists():
+            if batches:
+                raise lost_checkpoint(folder)
+            offsets.delete()  # Spark refuses to start beside a draft that a crash left of its first entry
         (folder / CHECKPOINT).make_folder()
         (folder / OWNER).write_bytes(each_batch.owner)
 

@@ -19,7 +19,7 @@ from tests.faults.processes import DAEMON, Driver, Family, is_a
 # For each kind of Spark, how often each fault is made. Those in NOT_KILLS are on top of the kills.
 FULL = {
     "standalone": {"straggler": 3, "worker": 14, "executor": 6, "driver": 1},
-    "local": {"full disk": 8, "worker": 6, "compact": 10, "driver": 8},
+    "local": {"worker": 6, "compact": 10, "driver": 8, "full disk": 8},
     "connect": {"driver": 10},
 }
 SHORT = {

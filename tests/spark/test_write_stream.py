@@ -55,6 +55,8 @@ def test_a_second_query_other_columns_and_a_lost_checkpoint_are_refused(start, s
     with pytest.raises(GateError, match="1 rows, fewer"):
         start(min_rows=2).awaitTermination()
     assert pd.read_parquet(out).empty
+    offsets = out / "_checkpoint/spark/offsets"
+    (offsets / "0").rename(offsets / ".0.draft.tmp")  # as if the disk had filled while Spark wrote it
 
     query = start(once=False, every=0.2)
     query.processAllAvailable()
