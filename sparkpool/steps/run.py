@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from sparkpool.columns import FEATURES
+from sparkpool.encoding.fitting import sharing_transforms
 from sparkpool.encoding.method import Method
 from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.learning.reading import Reading
@@ -51,7 +52,8 @@ def run(settings: RunSettings, context: Context) -> Summary:
         raise SparkpoolError("A stack needs two or more methods. List them, or leave out `stack`.")
     for method in methods:  # a mistake in the last step should not wait for the first three
         job.check(method)
-    results = [job.one_method(method) for method in methods]
+    with sharing_transforms():
+        results = [job.one_method(method) for method in methods]
     if stack:
         results.append(job.learn(_STACK, methods, {}))
     return {"folder": str(job.folder), "results": results}
