@@ -1,7 +1,6 @@
 """Pooling as a scikit-learn transformer, fitted in this process."""
 
 import os
-from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -54,8 +53,9 @@ class PoolingVectorizer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is one column of texts, as `Encoder.encode` takes it."""
+        names = self.get_params().keys() - {"vectors", "counts"}
         # A grid is often made of NumPy numbers, which a manifest cannot hold.
-        chosen = {field.name: np.asarray(getattr(self, field.name)).item() for field in fields(FitOptions)}
+        chosen = {name: np.asarray(getattr(self, name)).item() for name in names}
         corpus = Corpus(LocalBatches(pa.table({"text": as_texts(X)})))
         counts = None if self.counts is None else os.fspath(self.counts)
         self.encoder_ = fit_encoder(

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from dataclasses import fields
 from typing import Any, Self
 
 from pyspark.ml import Estimator, Model
@@ -90,11 +91,15 @@ class TextPooler(_Stage, Estimator["TextPoolerModel"]):
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
-        defaults = {_camel(name): getattr(FitOptions, name) for name in FitOptions.__dataclass_fields__}
+        defaults = {_camel(name): getattr(FitOptions, name) for name in self._options()}
         self._setDefault(vectors=None, counts=None, **defaults)
 
+    def _options(self) -> list[str]:
+        """Those that shape dense features, which are all that a stage gives."""
+        return [field.name for field in fields(FitOptions) if self.hasParam(_camel(field.name))]
+
     def _fit(self, dataset: DataFrame) -> "TextPoolerModel":
-        names = ["vectors", "counts", *FitOptions.__dataclass_fields__]
+        names = ["vectors", "counts", *self._options()]
         chosen = {name: self.getOrDefault(_camel(name)) for name in names}
         with user_errors("Check inputCol."):
             texts = dataset.select(*self._text_columns())
