@@ -45,7 +45,6 @@ class Family:
         env["SPARK_LOCAL_DIRS"] = str(self.folder / "spark")
         env["SPARK_DAEMON_JAVA_OPTS"] += " -Dspark.deploy.maxExecutorRetries=-1"
         env["SPARK_SUBMIT_OPTS"] += f" -Dspark.python.daemon.module={DAEMON} {options}"
-        env["SPARK_SUBMIT_OPTS"] += " -Dspark.python.authenticate.socketTimeout=120s"  # for a busy machine
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._log, "stderr": self._log, **pipes}
         process = psutil.Popen(list(map(str, command)), cwd=self.folder, env=env, text=True, **streams)
         self._members.add(process)

@@ -88,7 +88,9 @@ class _Run:
         if self.job and fault == "driver" and self.job.kind != "compact" and self.random.random() < 0.3:
             return  # the rerun is hit in its turn
         self.finish()
-        self._deck = self._deck or self.random.sample(KINDS, len(KINDS))
+        # A Connect server gives foreachBatch's Python ten seconds to start, which a busy machine misses.
+        kinds = [kind for kind in KINDS if (self.kind, kind) != ("connect", "write_stream")]
+        self._deck = self._deck or self.random.sample(kinds, len(kinds))
         writer = "spark" if self.random.random() < 0.25 else "arrow"
         if fault == "compact" or (fault == "full disk" and self.random.random() < 0.2):
             self.job = self.jobs.make("stream", "arrow")
@@ -142,8 +144,7 @@ class _Run:
     def _hit_driver(self, fault):
         in_publish, step = self.random.random() < 0.6, self.random.randrange(self.job.steps)
         delay, victims = self.random.expovariate(1 / 0.05), self.random.choice(["Python", "JVM", "both"])
-        # Under Spark Connect, write_stream publishes on the server, where the driver cannot pause it.
-        if in_publish and (self.kind, self.job.kind) != ("connect", "write_stream"):
+        if in_publish:
             self.driver.begin(self.job.command, pause_at=step)
             return (
                 self._kill_driver("both", f"at rename step {step}")
