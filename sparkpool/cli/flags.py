@@ -116,7 +116,7 @@ def _add(group: Any, name: str, field: FieldInfo) -> None:
         group.add_argument(flag_of(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
     elif extra.get("several"):
         group.add_argument(flag_of(name), action="extend", nargs="+", **options)
-    elif list in map(get_origin, kinds):
+    elif any(get_origin(kind) is list for kind in kinds):
         group.add_argument(flag_of(name), action="append", **options)
     else:
         group.add_argument(flag_of(name), **options)

@@ -79,7 +79,7 @@ def _gram_shares(a: np.ndarray, b: np.ndarray, n: int, out: np.ndarray, place: i
 
 
 @compiled
-def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:
+def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[np.int64, int]:
     """Of the longest common subsequence, and of the longest common run."""
     subsequence = np.zeros((len(a) + 1, len(b) + 1), np.int32)
     run, longest = np.zeros((len(a) + 1, len(b) + 1), np.int32), 0
@@ -94,7 +94,7 @@ def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:
 
 
 @compiled
-def _dot(u: np.ndarray, v: np.ndarray) -> float:
+def _dot(u: np.ndarray, v: np.ndarray) -> np.float32:
     total = np.float32(0)
     for k in range(len(u)):
         total += u[k] * v[k]

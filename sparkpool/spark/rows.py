@@ -122,7 +122,9 @@ class FrameRows:
         self.runner, self._frame = runner, frame.toDF(*_numbered(frame.columns))
         self.schema = arrow_schema(frame.schema)
         self.own_columns = _visible(self.schema).names
-        self._paths = {name: (own,) for name, own in zip(frame.columns, self._frame.columns, strict=True)}
+        self._paths: dict[str, tuple[str, ...]] = dict(
+            zip(frame.columns, zip(self._frame.columns), strict=True)
+        )
         if len(self._paths) < len(self.schema):
             raise SparkpoolError(f"Two columns have one name among {', '.join(frame.columns)}. Rename one.")
         for path in (find_path(name, _visible(self.schema)) for name in wanted):

@@ -152,7 +152,7 @@ def _own_parts(
     pickled: list[bytes],
     batches_of: Callable[[Iterator[Any]], Iterable[pa.RecordBatch]],
     places: Iterable[Any],
-) -> Iterable[pa.RecordBatch]:
+) -> Iterator[pa.RecordBatch]:
     own = [place for batch in places for place in batch[0].to_pylist()]
     yield from batches_of(pickle.loads(pickled[place]) for place in own)
 

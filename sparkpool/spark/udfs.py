@@ -26,7 +26,7 @@ def _arrow_udf(computation: Computation) -> Callable[..., Column]:
     def compute(*columns: pa.Array) -> pa.Array:
         return pa.StructArray.from_arrays(computation(columns), fields=list(computation.fields))
 
-    return F.arrow_udf(compute, from_arrow_schema(computation.fields))
+    return F.arrow_udf(compute, from_arrow_schema(computation.fields))  # type: ignore[call-overload]
 
 
 def _pandas_udf(computation: Computation) -> Callable[..., Column]:

@@ -47,7 +47,8 @@ class KClustersForest(RegressorMixin, BaseEstimator):
         y, random = y.astype(np.float64), check_random_state(self.random_state)
         spreads = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)
         X = X / spreads
-        roots, children, values, planes = [], [], [], [np.empty((0, X.shape[1] + 1), np.float32)]
+        values: list[float] = []
+        roots, children, planes = [], [], [np.empty((0, X.shape[1] + 1), np.float32)]
         n_planes = 0
         for tree in range(self.n_estimators):
             sample = random.permutation(len(y))[: max(1, round(self.max_samples * len(y)))]
