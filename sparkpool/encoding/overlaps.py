@@ -1,6 +1,6 @@
 """The compiled half of the lexical similarities: compare two texts, given as numbered words."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Side(NamedTuple):
 
 
 @compiled
-def _share(part: float, whole: float) -> float:
+def _share(part: Any, whole: float) -> float:
     return part / whole if whole > 0 else 0.0
 
 

@@ -59,9 +59,9 @@ def _term_buckets(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     for text in range(len(offsets) - 1):
         previous = 0
         for i in range(offsets[text], offsets[text + 1]):
-            buckets[i, 0] = _bucket_of(hashes[i])  # type: ignore[arg-type]
+            buckets[i, 0] = _bucket_of(hashes[i])
             buckets[i, 1] = _bucket_of(previous << 31 | hashes[i]) if previous else -1
-            previous = hashes[i] + 1  # numba widens it to int64  # type: ignore[assignment]
+            previous = hashes[i] + 1  # numba widens it to int64
     return buckets
 
 
