@@ -79,7 +79,7 @@ def _gram_shares(a: np.ndarray, b: np.ndarray, n: int, out: np.ndarray, place: i
 
 
 @compiled
-def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[np.int64, int]:
+def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[int, int]:
     """Of the longest common subsequence, and of the longest common run."""
     subsequence = np.zeros((len(a) + 1, len(b) + 1), np.int32)
     run, longest = np.zeros((len(a) + 1, len(b) + 1), np.int32), 0
@@ -90,15 +90,15 @@ def _common_lengths(a: np.ndarray, b: np.ndarray) -> tuple[np.int64, int]:
                 longest = max(longest, run[i + 1, j + 1])
             else:
                 subsequence[i + 1, j + 1] = max(subsequence[i, j + 1], subsequence[i + 1, j])
-    return np.int64(subsequence[len(a), len(b)]), longest
+    return np.int64(subsequence[len(a), len(b)]), longest  # type: ignore[return-value]
 
 
 @compiled
-def _dot(u: np.ndarray, v: np.ndarray) -> np.float32:
+def _dot(u: np.ndarray, v: np.ndarray) -> float:
     total = np.float32(0)
     for k in range(len(u)):
         total += u[k] * v[k]
-    return total
+    return total  # type: ignore[return-value]
 
 
 @compiled
