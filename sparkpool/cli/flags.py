@@ -28,6 +28,15 @@ class _Parser(argparse.ArgumentParser):
         raise SparkpoolError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
+class _Once(argparse.Action):
+    """For flags that choose rows, where letting the last one win would lose some without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if hasattr(namespace, self.dest):
+            parser.error(f"give {flag} once; a folder or a pattern joins inputs, and AND joins conditions")
+        setattr(namespace, self.dest, value)
+
+
 def choose_command(arguments: Sequence[str]) -> Command:
     """The command that the first argument names. Answers --help and --version, and exits."""
     listing = "\n".join(f"  {command.name:<10}{command.help}" for command in COMMANDS.values())
@@ -71,7 +80,7 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     if unknown:
         advice = did_you_mean(unknown[0].partition("=")[0], map(flag_of, fields))
         if not unknown[0].startswith("-"):
-            advice = " Put a pattern, or a value with spaces, in quotes, and repeat a flag for each value."
+            advice = " Put a pattern, or a value with spaces, in quotes, and repeat --text for each column."
         raise SparkpoolError(f"{prog} does not take {unknown[0]!r}.{advice} See `{prog} --help`.")
     return {name: value for name, value in vars(given).items() if value != argparse.SUPPRESS}
 
@@ -119,4 +128,4 @@ def _add(group: Any, name: str, field: FieldInfo) -> None:
     elif any(get_origin(kind) is list for kind in kinds):
         group.add_argument(flag_of(name), action="append", **options)
     else:
-        group.add_argument(flag_of(name), **options)
+        group.add_argument(flag_of(name), action=_Once if name in ("input", "where") else "store", **options)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, find_column
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, TRACE, find_column
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.reading import Reading, blend_numbers
 from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, Rows, unit_rows
@@ -129,6 +129,7 @@ class Dataset:
         self._read_roles = list(reading.sources(groups[0][0]))
         for folder in (folder for group in groups for folder in group):
             reading.check(folder)
+        _check_same_files(groups)
         self.rows = sum(part.rows for part in self.parts)  # with or without a label
         if not self.rows:
             cause = "--where matches no row of" if choose else "There are no rows in"
@@ -270,3 +271,15 @@ def _fold_part(roles: Sequence[str], features: bool, task: Callable[[Rows], Stat
     for block in part.blocks(roles, features):
         merged = merged.merge(_Maybe(task(block)))
     return merged
+
+
+def _check_same_files(groups: Sequence[Sequence[FeatureFolder]]) -> None:
+    """Two corpora may well have a file of one name, and then the same keys."""
+    read = [
+        {str(stamp) for folder in group for stamp in folder.manifest.get("inputs", ())} for group in groups
+    ]
+    if groups[0][0].key_columns == list(TRACE) and any(each != read[0] for each in read):
+        raise SparkpoolError(
+            "With no --id, a stack matches rows by their place in a file, and these folders were encoded "
+            "from different files. Encode the same files with each model, or use --id."
+        )

@@ -94,7 +94,7 @@ class Svm(LinearLearner):
     def fit(self, train: Examples, value: float) -> Linear:
         # liblinear's time grows with C times the rows' squared length: to minutes, for the solver's second.
         squared_lengths = np.einsum("ij,ij->i", train.rows.features, train.rows.features)
-        if value * squared_lengths.mean() > 1.5:
+        if TERMS not in train.rows.columns and value * squared_lengths.mean() > 1.5:
             return self._linear(Solver(self.loss, train).on_sample(value))
         return super().fit(train, value)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ from sparkpool.encoding.encoder import Encoder
 from sparkpool.encoding.fitting import Corpus, fit_encoder
 from sparkpool.encoding.method import FitOptions
 from sparkpool.encoding.texts import TextJoin, check_text_types
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.spark.computation import Encoding
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.hadoop import active_filesystem
@@ -46,6 +47,9 @@ def fit(
         raise SparkpoolError("fit needs word vectors. Pass vectors= a path, a URI or 'hf:ORG/NAME'.")
     if df is not None and df.isStreaming:
         raise SparkpoolError("fit needs a batch DataFrame. Fit on stored texts, then encode the stream.")
+    known = {field.name for field in fields(FitOptions)}
+    for name in options.keys() - known:
+        raise SparkpoolError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
     runner = SparkRunner(SparkSession.active if df is None else df.sparkSession)
     corpus = None
     if df is not None:

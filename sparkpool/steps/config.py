@@ -15,8 +15,10 @@ S = TypeVar("S", bound=Settings)
 
 def read_toml(path: str) -> dict[str, Any]:
     """Keys come back as settings name them: `Bad-Rows` as `bad_rows`."""
+    file = Location.of(path)
+    path = str(file)  # for messages: without a URI's secrets
     with storage_errors(f"read the settings {path}"):
-        content = Location.of(path).read_bytes()
+        content = file.read_bytes()
     try:
         return _respelled(tomllib.loads(content.decode("utf-8-sig")), path)
     except UnicodeDecodeError as error:

@@ -88,10 +88,11 @@ class Input:
         source = folder or (self._settings.input and Location.of(self._settings.input))
         if not source or source.root != output.root:
             return
-        inside = output.relative_to(source)
-        if source.is_folder() and not inside.startswith((".", "_")):
+        output = output.resolved()
+        if source.is_folder() and not output.relative_to(source.resolved()).startswith((".", "_")):
             raise SparkpoolError(f"{output} lies inside the input {source}. Choose a folder outside it.")
-        if any(not file.stored.location.relative_to(output).startswith("../") for file in self.files):
+        folders = {file.stored.location.parent for file in self.files}
+        if any(each.resolved().relative_to(output).split("/")[0] != ".." for each in folders):
             raise SparkpoolError(f"The input {source} has files inside {output}. Choose another folder.")
 
     def open(self, wanted: Sequence[str], pinned: pa.Schema | None = None) -> OpenInput:

@@ -45,9 +45,10 @@ def evaluate(settings: EvaluateSettings, context: Context) -> Summary:
             "settings": {"label": label, "where": settings.where},
         }
         summary = _report(settings.report, predictor, recipe, measure)
-    trained_on = {stamp["files"] for stamp in predictor.manifest["inputs"]}
+    trained_on = {stamp[key] for stamp in predictor.manifest["inputs"] for key in ("files", "path")}
     same_rows = not settings.where or predictor.manifest["settings"]["where"] in (None, settings.where)
-    summary["includes_training_rows"] = same_rows and any(stamp["files"] in trained_on for stamp in stamps)
+    seen = any(trained_on & {stamp["files"], stamp["path"]} for stamp in stamps)  # a folder may have grown
+    summary["includes_training_rows"] = same_rows and seen
     return {**summary, "seconds": round(time.monotonic() - started, 2)}
 
 
@@ -88,7 +89,7 @@ def describe(summary: Summary) -> list[str]:
         baseline = f"the training mean gives {summary['baseline_rmse']:.4f}"
         lines.append(f"RMSE {figure('rmse')} on {summary['rows']:,} rows; {baseline}.")
     if summary["includes_training_rows"]:
-        lines.append("The predictor was trained on rows among these, so expect less on new text.")
+        lines.append("The predictor may have been trained on these rows, so expect less on new text.")
     return lines + ([f"Report: {summary['report']}"] if summary["report"] else [])
 
 

@@ -87,10 +87,11 @@ def _needed_input(settings: FitSettings, context: Context) -> Input | None:
 def _stamps_of(path: str | None) -> list[dict] | None:
     if path is None:
         return None
-    with storage_errors(f"read {path}"):
-        files = Location.of(path).files()
+    place = Location.of(path)
+    with storage_errors(f"read {place}"):
+        files = place.files()
     if not files:
-        raise SparkpoolError(f"There is no file at {path}. Check --counts.")
+        raise SparkpoolError(f"There is no file at {place}. Check --counts.")
     return [file.stamp() for file in files]
 
 

@@ -33,6 +33,11 @@ class PartitionedFolder:
         self._run = {"inputs": recipe["inputs"], **{name: recipe["settings"][name] for name in _MAY_DIFFER}}
         existing = publisher.existing
         self.earlier = existing if existing and existing.get("partition_by") else None
+        if existing and not self.earlier:
+            raise SparkpoolError(
+                f"{publisher.folder} is not partitioned, so no partition can be added or replaced. "
+                "Choose a new folder."
+            )
         if self.earlier:
             self._check_alike(self.earlier)
             check_files(publisher.folder, self.earlier)
@@ -53,7 +58,7 @@ class PartitionedFolder:
     def is_up_to_date(self) -> bool:
         """Whether an earlier run had this input, and none of its partitions has been replaced since."""
         if self.earlier is None:
-            return self._publisher.is_up_to_date(self._recipe, self._overwrite)
+            return False
         runs = (run for run in self.earlier["runs"] if not run["partly_replaced"])
         return not self._overwrite and any(not changed_keys(run, self._run) for run in runs)
 

@@ -81,6 +81,8 @@ class _Run:
         top = {key: value for key, value in self.content.items() if key in shared}
         table = {key: value for key, value in self._table(step).items() if key in own}
         flags = {"input": self.settings.train, "vectors": self.settings.vectors}
+        if step == "fit" and table.keys() & {"input", "table"}:  # it has a corpus of its own
+            del flags["input"]
         return layered(top, table, {key: value for key, value in flags.items() if value and key in own})
 
     def methods(self) -> list[str]:
@@ -94,7 +96,8 @@ class _Run:
     def _fitting(self, method: str) -> fit.FitSettings:
         own = {"method": method, "model": self._path(method, "model")}
         values = self.values("fit")
-        if not values.keys() & {"input", "table"}:  # then it is fitted on the training corpus
+        names_corpus = [self._table(step).keys() & {"input", "table"} for step in ("fit", "encode")]
+        if not (any(names_corpus) and values.keys() & {"input", "table"}):  # so it takes the training one
             corpus = self.values("encode")
             values = {
                 key: corpus[key] for key in corpus.keys() & fit.FitSettings.model_fields.keys()
@@ -143,8 +146,18 @@ class _Run:
     def check(self, method: str) -> None:
         self._evaluation(method, [method])
         self._fitting(method).options  # noqa: B018  (making them checks them)
-        for encoding in self._encodings(method).values():
-            Input(encoding, self.context).check_apart_from(self.folder)
+        training_files: set[Location] = set()
+        for name, encoding in self._encodings(method).items():
+            source = Input(encoding, self.context)
+            source.check_apart_from(self.folder)
+            files = {file.stored.location.resolved() for file in source.files}
+            if name == "train":
+                training_files = files
+            elif shared := files & training_files:
+                raise SparkpoolError(
+                    f"{shared.pop()} is in both the training corpus and `{name}`. Narrow the input or, to "
+                    "hold out some rows of one corpus, give `where` in [evaluate] and no `test`."
+                )
 
     def one_method(self, method: str) -> Summary:
         log.info("Method %s", method)

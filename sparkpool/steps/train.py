@@ -153,6 +153,9 @@ def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
         )
     if stack and not others:
         raise SparkpoolError("--stack combines several models, and these features are of one. Leave it out.")
+    texts = (group[0].manifest["settings"]["text"] for group in groups.values())
+    if others and len({tuple(map(loose_name, names)) for names in texts}) > 1:
+        raise SparkpoolError("`predict` gives every model of a stack one text. Encode with the same --text.")
 
 
 def _find_models(groups: dict[str, list[FeatureFolder]], paths: Sequence[str]) -> list[Encoder]:

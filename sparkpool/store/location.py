@@ -56,6 +56,8 @@ class Location:
             return cls(os.path.abspath(os.path.expanduser(text)))
         if uri["scheme"] == "file":
             return cls(os.path.abspath(unquote(uri["path"])))
+        if re.match(r"[^:/]+://[^/@:\[]+:(?!\d*/)[^@/]*/[^@]*@", text):  # messages could not hide it
+            raise SparkpoolError("The secret in a URI holds a slash. Write it as %2F.")
         path, query = re.fullmatch(r"(.*?)(\?\w+=.*)?", uri["path"], re.S).groups("")  # type: ignore[union-attr]
         return cls(posixpath.normpath(path or "/"), f"{uri['scheme']}://{uri['authority'] or ''}", query)
 
@@ -81,6 +83,10 @@ class Location:
             if self._prefix and self._prefix == other._prefix
             else self
         )
+
+    def resolved(self) -> "Location":
+        """With symbolic links followed."""
+        return Location(os.path.realpath(self.path)) if self.is_local else self
 
     def relative_to(self, folder: "Location") -> str:
         return posixpath.relpath(self.path, folder.path)

@@ -25,6 +25,8 @@ from sparkpool.store.manifest import (
 
 # On an object store: the files that a publish is adding or retiring, so that a crash can be tidied up.
 _PENDING = "_pending.json"
+# What Hadoop, macOS, NFS and our own drafts leave in a folder.
+_LITTER = re.compile(r"\..+\.(crc|[0-9a-f]{32}\.tmp)|\.DS_Store|\._.*|\.nfs.*")
 
 
 def new_staging(folder: Location) -> Location:
@@ -58,8 +60,7 @@ class Publisher:
     """
 
     def __init__(self, folder: Location | PathLike, kind: str) -> None:
-        folder = Location.of(folder)
-        self.folder = Location.of(os.path.realpath(folder.path)) if folder.is_local else folder
+        self.folder = Location.of(folder).resolved()
         self.kind = kind
         if not self.folder.name:
             raise SparkpoolError(f"Cannot write to the root {self.folder}. Name a folder inside it.")
@@ -185,7 +186,7 @@ class Publisher:
         own = _names(self.existing) | {MANIFEST, SUCCESS}
         for file in self.folder.files():
             name = file.location.relative_to(self.folder)
-            if not own & {name, name.partition("/")[0]} and not file.location.name.startswith("."):
+            if not own & {name, name.partition("/")[0]} and not _LITTER.fullmatch(file.location.name):
                 raise SparkpoolError(
                     f"Replacing {self.folder} would delete {name}, which is not part of that result. "
                     "Move it out, or choose another folder."

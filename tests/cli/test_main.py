@@ -30,6 +30,7 @@ def test_mistyped_commands_and_flags(cli):
     assert cli("encod").refused("Did you mean 'encode'")
     assert cli("encode", "--ouput", "x").refused("Did you mean '--output'")
     assert cli("encode", "--input", "a.csv", "b.csv").refused("'b.csv'", "in quotes")
+    assert cli("encode", "--input", "a.csv", "--input", "b.csv").refused("--input once", "pattern")
     assert cli("encode", "--model", "m").refused("--output is missing")
     assert cli("encode", "--model", "m", "--output", "o", "--writer", "x").refused(
         "'auto', 'arrow' or 'spark'"

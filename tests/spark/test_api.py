@@ -94,3 +94,5 @@ def test_wrong_columns_are_refused_before_any_work(toy, posts):
         encode(posts[1], toy.model)
     with pytest.raises(SparkpoolError, match="'id' holds int32, not text"):
         fit(posts[1], toy.vectors, text="id")
+    with pytest.raises(SparkpoolError, match="Did you mean 'dimensions'"):
+        fit(None, toy.vectors, "pca", dimension=3)

@@ -205,3 +205,33 @@ def test_overwrite_never_touches_what_is_not_a_feature_folder(encode, toy, tmp_p
     assert encode(source, "--overwrite").refused("sparkpool did not write it")
     assert encode(source, "--overwrite", "--output", tmp_path / "model").refused("is a model folder")
     assert contents(tmp_path) == before
+
+
+def test_an_output_inside_the_input_is_refused_through_a_link_too(encode, tmp_path):
+    write_csv(tmp_path / "real/a.csv", ["text"], [("w1",)])
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    assert encode(tmp_path / "link", "--output", tmp_path / "link/out").refused("inside the input")
+
+
+def test_overwrite_spares_hidden_files_and_rows_of_no_partition(encode, tmp_path):
+    source = write_csv(tmp_path / "in.csv", ["day", "text"], [(1, "w1")])
+    assert encode(source).summary["rows"] == 1
+    assert encode(source, "--partition-by", "day", "--overwrite").refused("not partitioned")
+    (tmp_path / "out/.env").write_text("mine")
+    before = contents(tmp_path / "out")
+    assert encode(source, "--overwrite").refused(".env")
+    assert contents(tmp_path / "out") == before
+
+
+def test_stray_notes_never_become_rows_of_a_table(encode, tmp_path):
+    assert encode(
+        write_csv(tmp_path / "in.csv", ["day", "n", "text"], [(1, 1, "w1")]), "--partition-by=day"
+    ).summary
+    (tmp_path / "more/day=2").mkdir(parents=True)
+    (tmp_path / "more/day=2/notes.txt").write_text("w1 w2\n")
+    assert encode(tmp_path / "more", "--partition-by=day").refused("notes.txt", "plain text")
+
+
+def test_a_secret_stays_out_of_messages(encode):
+    outcome = encode("s3://KEY:abc/def@bucket/posts")
+    assert outcome.refused("%2F") and "abc" not in outcome.err

@@ -101,3 +101,9 @@ def test_sif_reaches_its_score_on_yahoo(cli, data_folder, lg_folder, tmp_path):
     places = ("--train", corpus / "train.csv.gz", "--test", corpus / "test.csv.gz", "--folder", tmp_path)
     outcome = cli("run", CONF / "yahoo.toml", "--vectors", lg_folder, "--method", "sif", *places)
     assert outcome.summary["results"][0]["score"] >= 0.690
+
+
+def test_a_test_file_among_the_training_files_is_refused(settings, cli):
+    assert cli("run", settings(), "--test", "posts/monday.csv").refused(
+        "monday.csv", "both the training corpus"
+    )

@@ -32,7 +32,8 @@ def out(tmp_path):
 @pytest.fixture
 def stream(cli, toy, inbox, out):
     def run(*flags, once=True):
-        arguments = "--model", toy.model, "--input", inbox, "--output", out, "--id", "id", *flags
+        source = () if "--input" in flags else ("--input", inbox)
+        arguments = "--model", toy.model, *source, "--output", out, "--id", "id", *flags
         return cli("stream", *arguments, *["--once"] * once)
 
     return run

@@ -80,3 +80,8 @@ def test_inspect_draws_the_shapes_of_a_model_that_has_them(cli, toy, tmp_path):
     pixels = imread(drawn)
     assert (pixels[..., 2] - pixels[..., 0] > 0.3).any()  # blue points
     assert cli("inspect", toy.model, "--report", tmp_path / "report").refused("ggd-fv")
+
+
+def test_an_svm_with_a_large_c_keeps_its_term_weights(home, tmp_path):
+    run_train(str(home / "arrow"), tmp_path / "p", c=3)
+    assert run_evaluate(str(home / "arrow"), tmp_path / "p")["accuracy"] > 0.99

@@ -258,3 +258,22 @@ def test_a_partition_column_serves_as_label_and_in_where(tmp_path, model, cli):
     places = ("--features", tmp_path / "f", "--predictor", tmp_path / "p")
     summary = cli("train", *places, "--label", "label", "--where", "label != '7'", "--c", 1).summary
     assert (summary["classes"], summary["rows"]) == (["007", "a/b %"], 900 - codes.count("7"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"inputs": [{"path": "b/posts.csv"}]}, "different files"),
+        ({"settings": {"text": ["b"]}}, "same --text"),
+    ],
+)
+def test_a_stack_refuses_folders_of_other_texts(tmp_path, features, other_model, change, message):
+    key = ("source_file", "source_row")
+    traced = TRAIN.append_column(key[0], [["posts.csv"] * len(TRAIN)]).append_column(
+        key[1], [np.arange(len(TRAIN))]
+    )
+    folders = [features(traced, key=key), features(traced, "other", other_model, key=key)]
+    manifest = tmp_path / "other/_manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(SparkpoolError, match=message):
+        run_train(folders, tmp_path / "p", stack=True)

@@ -45,7 +45,7 @@ def open_corpus(
     schema: pa.Schema | None = None,
 ) -> FileCorpus:
     """Plan the reading of `files`, which must have the `wanted` columns. `schema` pins all the columns."""
-    surveys, bad_files = _usable_files(files, options, wanted, runner, is_pinned=schema is not None)
+    surveys, bad_files = _usable_files(files, options, wanted, runner, schema)
     has_parquet = any(isinstance(survey.layout, ParquetLayout) for _, survey in surveys)
     columns = Columns(schema, or_text=not has_parquet)
     sources = []
@@ -62,9 +62,19 @@ def open_corpus(
 
 
 def _usable_files(
-    files: Sequence[CorpusFile], options: ReadOptions, wanted: Sequence[str], runner: Runner, is_pinned: bool
+    files: Sequence[CorpusFile],
+    options: ReadOptions,
+    wanted: Sequence[str],
+    runner: Runner,
+    pinned: pa.Schema | None,
 ) -> tuple[list[tuple[CorpusFile, Survey]], list[BadRow]]:
     known, bad_files = with_formats(files, options)
+    if pinned is not None and not options.format:  # any notes would pass for a corpus
+        named = set(pinned.names) - set(options.columns or ("text",))
+        odd = {file.name for file, format in known if format == "text" and named - file.partitions.keys()}
+        known = [(file, format) for file, format in known if file.name not in odd]
+        reason = "It is plain text, unlike the earlier files. Move it, or give --format."
+        bad_files += [BadRow(name, None, reason) for name in sorted(odd)]
     if bad_files and not options.quarantines:
         raise bad_files[0].as_error()
     surveys, lacking = [], []
@@ -77,7 +87,7 @@ def _usable_files(
             bad_files.append(BadRow(file.name, None, str(outcome)))
             if isinstance(outcome, MissingColumn):
                 lacking.append(bad_files[-1])
-    if lacking and not surveys and not is_pinned:  # then the mistake is more likely in the name
+    if lacking and not surveys and pinned is None:  # then the mistake is more likely in the name
         raise SparkpoolError(f"Cannot read {lacking[0].file}. {lacking[0].reason}")
     if bad_files and not options.quarantines:
         raise bad_files[0].as_error()

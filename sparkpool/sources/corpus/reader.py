@@ -43,18 +43,13 @@ class SplitReader:
         source, extent = piece.source, piece.extent
         roots = (self._path(source, name)[0] for name in columns)
         stored = {source.names[root]: self.schema.field(root).type for root in roots if root in source.names}
-        has_begun = False
         try:
             for rows in source.layout.read(source.file, extent, pa.schema(stored.items())):
-                has_begun = True
                 yield from rows.bad
                 if len(rows.numbers):
                     yield self._batch(source, rows, columns)
-        except Unreachable as fault:
-            bad = BadRow(source.file.name, None, str(fault))
-            if has_begun or not piece.is_whole_file:  # a retry may get all of it; quarantine would get a part
-                raise SparkpoolError(f"Cannot read {bad.file}. {bad.reason}") from fault
-            yield bad
+        except Unreachable as fault:  # planning could read it, so a retry may; quarantine would lose it
+            raise SparkpoolError(f"Cannot read {source.file.name}. {fault}") from fault
         except BadFile as fault:
             if extent.own.start == 0 or not self.quarantines:  # every hand meets the same damage
                 yield BadRow(source.file.name, None, str(fault))

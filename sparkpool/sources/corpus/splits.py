@@ -31,7 +31,6 @@ class Source:
 class Piece:
     source: Source
     extent: Extent
-    is_whole_file: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def plan_splits(
     pieces, sizes = [], []
     for source, stretches in files:
         for extent, size in _extents(stretches, sizing):
-            pieces.append(Piece(source, extent, len(stretches) == 1 and extent.hands == 1))
+            pieces.append(Piece(source, extent))
             sizes.append(size + opening / (len(stretches) * extent.hands))
     splits = [Split(_joined(group)) for group in pack(pieces, sizes, sizing.count)] or [Split()]
     return [replace(splits[0], bad_files=tuple(bad_files)), *splits[1:]]

@@ -92,8 +92,9 @@ def test_a_file_that_changes_after_planning_is_not_read(save, change):
     path, bad = save("a.csv", "text\na\n"), []
     corpus = open_corpus(list_files(str(path)), ReadOptions(bad_rows="quarantine"), ["text"], LocalRunner())
     change(path)
-    assert list(corpus.reader.read(corpus.splits[0], ["text"], bad.append)) == []
-    assert [(row.file, row.row) for row in bad] == [("a.csv", None)]
+    with pytest.raises(SparkpoolError, match=r"Cannot read a\.csv"):
+        list(corpus.reader.read(corpus.splits[0], ["text"], bad.append))
+    assert not bad
 
 
 def test_losing_part_of_a_file_to_the_storage_fails_even_in_quarantine(read, save, shrink):
