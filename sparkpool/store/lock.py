@@ -13,6 +13,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.store.location import Location
 
 LEASE_SECONDS = 60.0
+_READS = 5
 
 
 class Lock(Protocol):
@@ -68,6 +69,7 @@ class _Lease:
 
     def __init__(self, file: Location, folder: Location) -> None:
         self._file, self._folder, self._owner = file, folder, uuid.uuid4().hex
+        self._in_use = threading.Lock()  # so that a check never finds this job's own renewal half written
         self._wait_for_expiry()
         self._renew()
         time.sleep(LEASE_SECONDS / 200)  # of two jobs that started together, the later write wins
@@ -77,9 +79,16 @@ class _Lease:
         self._renewer.start()
 
     def _read(self) -> dict | None:
-        for _ in range(3):
-            with suppress(FileNotFoundError, ValueError):  # Hadoop shows a file while it is being written
-                return json.loads(self._file.read_bytes())
+        """Hadoop shows a file while it is being written: short, or at odds with its size or checksum."""
+        for tries_left in range(_READS - 1, -1, -1):
+            try:
+                with self._in_use:
+                    return json.loads(self._file.read_bytes())
+            except (FileNotFoundError, ValueError):
+                pass
+            except OSError:
+                if not tries_left:
+                    raise
             if not self._file.exists():
                 break
             time.sleep(LEASE_SECONDS / 200)
@@ -101,7 +110,8 @@ class _Lease:
 
     def _renew(self) -> None:
         lease = {"owner": self._owner, "expires": time.time() + LEASE_SECONDS}
-        self._file.write_bytes(json.dumps(lease).encode())
+        with self._in_use:
+            self._file.write_bytes(json.dumps(lease).encode())
 
     def _held(self) -> bool:
         return (self._read() or {}).get("owner") == self._owner

@@ -10,6 +10,7 @@ import pytest
 
 from sparkpool import Encoder, SparkpoolError, read_features
 from sparkpool.spark.ml import TextPoolerModel
+from sparkpool.store import lock
 from sparkpool.store.location import Location
 
 
@@ -44,6 +45,17 @@ def test_files_are_written_read_and_replaced(remote, tmp_path):
     assert not folder.exists() and folder.files() == []
     with pytest.raises(FileNotFoundError):
         (folder / "x").read_bytes()
+
+
+def test_a_lease_holds_while_it_is_being_renewed(remote, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.01)  # so that renewals follow each other without a pause
+    held = lock.acquire_lock(Location.of(remote) / "out")
+    seen = set()
+    while len(seen) < 30:
+        held.check()
+        seen.add(held._read()["expires"])
+    held.release()
+    assert Location.of(remote).files() == []
 
 
 @pytest.mark.slow

@@ -49,3 +49,17 @@ def test_a_dead_lease_is_waited_out_and_its_owner_cannot_come_back(lease, tmp_pa
     stalled.release()
     held.check()
     held.release()
+
+
+def test_a_lease_read_in_the_middle_of_its_renewal_is_still_refused(lease, monkeypatch):
+    held, read, faults = lease(), Location.read_bytes, [OSError("java.io.EOFException")] * 2
+
+    def torn_at_first(file):
+        if faults:
+            raise faults.pop()
+        return read(file)
+
+    monkeypatch.setattr(Location, "read_bytes", torn_at_first)
+    with pytest.raises(SparkpoolError, match="Another job"):
+        lease()
+    held.release()
