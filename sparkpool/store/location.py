@@ -144,7 +144,11 @@ class Location:
 
     def _listing(self, recursive: bool) -> list[tuple["Location", arrow_fs.FileInfo]]:
         selector = arrow_fs.FileSelector(self.fs_path, recursive=recursive, allow_not_found=True)
-        found = sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+        try:
+            found = sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+        except UnicodeDecodeError as error:
+            name = error.object.decode(errors="backslashreplace")
+            raise SparkpoolError(f"The name of {name} is not UTF-8. Rename it.") from error
         return [(Location(i.path.removeprefix(self._prefix), self.root, self.query), i) for i in found]
 
     def children(self) -> list["Location"]:

@@ -16,10 +16,21 @@ HEAD_BYTES = 120_000  # below the csv module's limit on a field
 _NOT_TEXT = {
     b"\x1f\x8b\x08": "It is compressed with gzip. Make its name end in .gz.",
     b"\x28\xb5\x2f\xfd": "It is compressed with Zstandard. Make its name end in .zst.",
-    b"BZh91AY": "It is compressed with bzip2. Make its name end in .bz2.",
+    **{
+        b"BZh%d1AY" % level: "It is compressed with bzip2. Make its name end in .bz2."
+        for level in range(1, 10)
+    },
     b"\xfd7zXZ": "It is compressed with xz. Decompress it first.",
     b"PK\x03\x04": "It is a zip archive or a spreadsheet. Unpack it, or save it as CSV.",
     b"PAR1\x15": "It is Parquet. Give --format parquet.",
+}
+_MARKS = {
+    "utf-8": (codecs.BOM_UTF8,),
+    "utf-32": (
+        codecs.BOM_UTF32_LE,
+        codecs.BOM_UTF32_BE,
+    ),  # before UTF-16, whose mark is the start of this one
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
 
 
@@ -117,8 +128,24 @@ def open_text(file: CorpusFile, encoding: str, start: int = 0) -> Iterator[pa.Na
         yield stream
 
 
+def _check_mark(file: CorpusFile, encoding: str) -> None:
+    """Any bytes pass for cp1252 and its like, so only the mark can tell that they are something else."""
+    with open_text(file, "utf-8") as stream:
+        start = stream.read(4)
+    for name, marks in _MARKS.items():
+        if start.startswith(marks):
+            if not codecs.lookup(encoding).name.startswith(name):
+                raise BadFile(
+                    f"Its byte-order mark says {name}, but --encoding says {encoding}. "
+                    f"Give --encoding {name}, or save all files in one encoding."
+                )
+            return
+
+
 def read_head(file: CorpusFile, encoding: str) -> tuple[bytes, int]:
     """The first bytes of the text, and the offset at which they start: after a byte-order mark."""
+    if not _is_utf8(encoding):
+        _check_mark(file, encoding)
     with open_text(file, encoding) as stream:
         marked = stream.read(HEAD_BYTES)
     head = marked.removeprefix(codecs.BOM_UTF8)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sparkpool.sources.corpus import records as blocks
 from sparkpool.sources.corpus import scanners
 from sparkpool.sources.corpus.arrays import integers, strings
-from sparkpool.sources.corpus.options import BATCH_ROWS
+from sparkpool.sources.corpus.options import BATCH_ROWS, BadFile
 from sparkpool.sources.corpus.records import Records, TextLayout
 
 _BATCH_FIELDS = 1 << 20
@@ -44,6 +44,15 @@ class DelimitedLayout(TextLayout):
             spans,
             flaws,
         )
+        if (
+            scanners.REORDERED_HEADER in flaws[:count]
+        ):  # setting one row aside would leave those below swapped
+            start, stop = spans[flaws[:count].tolist().index(scanners.REORDERED_HEADER)]
+            raise BadFile(
+                "Its header comes again with the columns in another order: "
+                f"{data[start:stop].tobytes().decode(errors='replace')[:200]!r}. "
+                "Save the parts as separate files, which are matched by column name."
+            )
         fields = strings(values, offsets[: count * width + 1]) if with_fields else None
         return Records(data[:end], spans[:count], flaws[:count], fields)
 

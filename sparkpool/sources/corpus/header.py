@@ -1,6 +1,7 @@
 """Finds the separator and the header of a CSV or TSV file, from its first lines."""
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,14 +45,27 @@ class _Row:
             f"{self.delimiter} "
         )
 
-    def _reader(self) -> Any:
+    def _reader(self, **dialect: Any) -> Any:
         lines = islice(self.lines, self.line, None)
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.is_padded)
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.is_padded, **dialect)
 
     @cached_property
     def _parsed(self) -> tuple[list[str], int]:
         reader = self._reader()
-        return next(reader, []), self.line + reader.line_num
+        cells: list[str] = next(reader, [])
+        end = self.line + reader.line_num
+        if self.delimiter == "\t" and _has_break(cells):  # the scanner's rule for stray quotes
+            first_tabs, last_tabs = (self.lines[line].count("\t") for line in (self.line, end - 1))
+            if self.has_broken_quote() or first_tabs == last_tabs >= len(cells) - 1:
+                return next(self._reader(quoting=csv.QUOTE_NONE)), self.line + 1
+        return cells, end
+
+    def has_broken_quote(self) -> bool:
+        try:
+            next(self._reader(strict=True), None)
+        except csv.Error:
+            return True
+        return False
 
     @property
     def cells(self) -> list[str]:
@@ -81,6 +95,26 @@ class _Row:
         return len(above.cells) == len(self.cells) and 2 * above.filled > len(self.cells)
 
 
+def _has_break(cells: Sequence[str]) -> bool:
+    return any("\n" in cell or "\r" in cell for cell in cells)
+
+
+def plain_layout(file: CorpusFile, options: ReadOptions) -> DelimitedLayout:
+    """Of plain text. Spreadsheets save tables as .txt too, and their rows would pass for texts."""
+    names = options.columns or ("text",)
+    if len(names) > 1:
+        raise BadFile("It is plain text, with one column, but --columns names more. Give --format.")
+    head, start = read_head(file, options.encoding)
+    first = b"".join(head.lstrip().splitlines()[:1]).decode(errors="replace")
+    cells = [cell.strip('"').casefold() for cell in re.split(f"[{_DELIMITERS}]", first)]
+    if not options.format and len(cells) > 1 and loose_name(names[0]) in cells:
+        raise BadFile(
+            f"Its first line looks like a table's header: {first[:60]!r}. "
+            "Give --delimiter if it is a table, or --format text if each line is a text."
+        )
+    return DelimitedLayout(start, options.encoding, names, None)
+
+
 def find_layout(
     file: CorpusFile, usual: str, options: ReadOptions, wanted: Sequence[str]
 ) -> DelimitedLayout | None:
@@ -108,6 +142,11 @@ def find_layout(
         names = tuple(given[loose_name(cell)] for cell in header.cells)  # it has a header after all
     else:
         header = _find_header(lines, delimiters, wanted)
+        if _has_break(header.cells) and header.has_broken_quote():
+            raise BadFile(
+                f"Its header, on line {header.line + 1}, opens a quote that is not properly closed. "
+                "Close or remove that quote."
+            )
         names = _unique_names(header.cells, wanted)
     written = b"".join(raw[header.line : header.next_line])
     try:
@@ -149,13 +188,15 @@ def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -
     for line in range(min(len(lines), _MAX_TITLE_LINES) if wanted else 0):
         rows = [_Row(lines, line, delimiter) for delimiter in delimiters]
         holding = [row for row in rows if row.holds(wanted) and not row.follows_data()]
+        if best and rows[0].filled and all(row.is_padded for row in holding):
+            return best  # what follows the lone name is prose, not a header
         if not holding:
             continue
         row = max(holding, key=lambda row: len(row.cells))
         share = row.agreement(len(row.cells))
         if len(row.cells) > 1 or share == 1:
             return row if share >= best_share or best is None else best
-        if best is None:  # a lone name above wider rows may be a title
+        if best is None:  # a lone name right above a wider header may be a title
             best, best_share = row, share
     firsts = [_first_filled(lines, delimiter) for delimiter in delimiters]
     return best or max(firsts, key=lambda row: (len(row.cells) > 1) * row.agreement(len(row.cells)))

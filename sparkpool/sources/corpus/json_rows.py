@@ -5,6 +5,7 @@ row through the json module.
 """
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class JsonLayout(TextLayout):
         head, offset = read_head(file, encoding)
         if opening := re.match(rb"\s*\[", head):
             return cls(offset + opening.end(), encoding, by_line=False, is_array=True, parents=parents)
-        is_indented = re.match(rb'\s*\{\s*[\r\n]\s*"', head)
+        is_indented = re.match(rb'\s*\{([^\r\n]*[,:{\[])?[ \t]*[\r\n]\s*"', head)
         return cls(offset, encoding, by_line=not is_indented, is_array=False, parents=parents)
 
     def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
@@ -60,6 +61,8 @@ class JsonLayout(TextLayout):
     def explain(self, flaw: int, raw: np.ndarray) -> str:
         if flaw == scanners.TOO_DEEP:
             return f"It is nested deeper than the limit of {scanners.MAX_DEPTH} levels."
+        if flaw == scanners.UNFINISHED:
+            return "Its JSON is cut off, or goes on in the next line. Save one object a line, or an array."
         return 'It is not one whole JSON object, such as {"text": "..."}.'
 
     def parse(
@@ -191,7 +194,8 @@ def _as_type(value: Any, kind: pa.DataType) -> Any:
     if types.is_list(kind):
         return [_as_type(item, kind.value_type) for item in value]
     if types.is_string(kind) and not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
+        is_missing = isinstance(value, float) and math.isnan(value)  # as pandas holds a missing text
+        return None if is_missing else json.dumps(value, ensure_ascii=False)
     return float(value) if types.is_floating(kind) else value
 
 

@@ -1,10 +1,11 @@
 """Which files an input names, and what their names say about them."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from sparkpool.errors import SparkpoolError
@@ -65,7 +66,9 @@ def list_files(input: str) -> list[CorpusFile]:
     with storage_errors(f"list {place}"):
         if place.info().is_file:
             return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
-        found = InputFolder.of(place).everything()
+        folder = InputFolder.of(place)
+        found = folder.everything()
+        folder.refuse_broken_links()
     files = {file.name: file for file in found if not is_temporary(file.name)}
     if not files:
         detail = " Names that start with . or _, or end in .tmp or .part, are left alone." if found else ""
@@ -112,6 +115,20 @@ class InputFolder:
     def holds(self, name: str) -> bool:
         """Whether `files` would have a file of this name."""
         return _matches(name.split("/"), self.pattern) and not is_temporary(name)
+
+    def refuse_broken_links(self) -> None:
+        """pyarrow leaves them out of a listing, and their rows would be missing without a word."""
+        for parent, folders, files in (
+            os.walk(self.folder.path, followlinks=True) if self.folder.is_local else ()
+        ):
+            above = Path(parent).relative_to(self.folder.path).parts
+            folders[:] = [
+                name for name in folders if _matches([*above, name], self.pattern[: len(above) + 1])
+            ]
+            for name in files:
+                path = os.path.join(parent, name)
+                if not os.path.exists(path) and os.path.islink(path) and self.holds("/".join([*above, name])):
+                    raise SparkpoolError(f"{path} is a link to a file that is not there. Mend or remove it.")
 
     def _refuse_table(self, found: Sequence[CorpusFile]) -> None:
         if _holds_table(self.folder, found):
@@ -174,6 +191,8 @@ def with_formats(
         if file.named_format is None:
             reason = f"Its name does not tell its format. Give --format {'|'.join(FORMATS)}, or {narrow}."
             doubtful.append(BadRow(file.name, None, reason))
+        elif file.named_format == "text" and options.delimiter:  # as spreadsheets save tab-delimited tables
+            known.append((file, "tsv" if options.delimiter == "\t" else "csv"))
         elif file.named_format == "text" and named - {"text", None}:  # any notes would pass for a corpus
             reason = f"It is plain text among files of another format. Move it, or {narrow}."
             doubtful.append(BadRow(file.name, None, reason))

@@ -16,7 +16,7 @@ from sparkpool.sources.corpus.listing import CorpusFile, with_formats
 from sparkpool.sources.corpus.options import BadFile, BadRow, MissingColumn, ReadOptions
 from sparkpool.sources.corpus.parquet_rows import ParquetLayout
 from sparkpool.sources.corpus.reader import SplitReader
-from sparkpool.sources.corpus.schema import Columns, find_path, type_at
+from sparkpool.sources.corpus.schema import Columns, find_path, spellings_of, type_at
 from sparkpool.sources.corpus.splits import Source, Split, plan_splits
 from sparkpool.sources.corpus.survey import Survey, survey_files
 
@@ -78,9 +78,15 @@ def _usable_files(
     if bad_files and not options.quarantines:
         raise bad_files[0].as_error()
     surveys, lacking = [], []
+    paths = _with_nested(pinned, wanted)[1] if pinned is not None else {}
+    nested = {loose_name(name): path for name, path in paths.items()}
     for (file, _), outcome in zip(known, survey_files(known, options, wanted, runner), strict=True):
         if isinstance(outcome, Survey):
-            outcome = _lack_of_columns(file, outcome, options, wanted) or outcome
+            outcome = (
+                _lack_of_columns(file, outcome, options, wanted)
+                or _other_spelling(file, outcome, wanted, nested)
+                or outcome
+            )
         if isinstance(outcome, Survey):
             surveys.append((file, outcome))
         elif isinstance(outcome, BadFile):
@@ -110,6 +116,29 @@ def _lack_of_columns(
         if isinstance(survey.layout, DelimitedLayout) and not options.columns:
             advice = HEADER_ADVICE if survey.layout.delimiter else " If it is a table, give --format."
         return MissingColumn(f"{error}{advice}")
+    return None
+
+
+def _other_spelling(
+    file: CorpusFile, survey: Survey, wanted: Sequence[str], nested: dict[str, tuple[str, ...]]
+) -> BadFile | None:
+    """Only whole columns of different files are matched loosely; other spellings would come out as nulls.
+
+    `nested` gathers the path that each dotted name had when it was first seen.
+    """
+    for name in wanted:
+        spellings = spellings_of(name, survey.schema)
+        if isinstance(survey.layout, JsonLayout) and len(spellings) > 1:
+            flat = " (one nested, one not)" * (spellings[0] == spellings[1])
+            return BadFile(
+                f"It has both {spellings[0]!r} and {spellings[1]!r}{flat}. Use one key in all rows."
+            )
+        path = find_path(name, _with_partitions(file, survey))
+        if len(path) > 1 and (known := nested.setdefault(loose_name(name), path))[1:] != path[1:]:
+            return BadFile(
+                f"It has {'.'.join(path)!r} where earlier files have {'.'.join(known)!r}. "
+                "Spell nested fields alike in all files."
+            )
     return None
 
 

@@ -40,6 +40,8 @@ class ReadOptions:
                 f"--delimiter is {self.delimiter!r}, but must be `tab` or one ASCII character "
                 "other than a quote or a line break."
             )
+        if self.delimiter and self.format == "text":
+            raise SparkpoolError("--format text reads whole lines, and --delimiter divides them. Drop one.")
         if self.columns is not None and not 0 < len(set(self.columns)) == len(self.columns):
             raise SparkpoolError(f"--columns must name each column once, but is {','.join(self.columns)!r}.")
 

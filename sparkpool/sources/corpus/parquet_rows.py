@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,29 +28,51 @@ def _open(file: CorpusFile) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
 
 
-def read_footer(file: CorpusFile) -> tuple[pa.Schema, list[Stretch]]:
+def _range_index(parquet: pq.ParquetFile) -> dict[str, range]:
+    """pandas saves a named index of evenly spaced integers as a note, not as a column."""
+    with suppress(KeyError, TypeError, ValueError):  # no such note
+        (index,) = parquet.schema_arrow.pandas_metadata["index_columns"]
+        values = range(index["start"], index["stop"], index["step"])
+        is_current = len(values) == parquet.metadata.num_rows  # pyarrow keeps the note when it filters rows
+        if is_current and index["name"] not in (None, *parquet.schema_arrow.names):
+            return {str(index["name"]): values}
+    return {}
+
+
+def read_footer(file: CorpusFile) -> tuple["ParquetLayout", pa.Schema, list[Stretch]]:
     with _open(file) as parquet:
+        index = _range_index(parquet)
         fields = [field for field in parquet.schema_arrow if not _PANDAS_INDEX.fullmatch(field.name)]
+        fields += [pa.field(name, pa.int64()) for name in index]
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         stretches = [
             Stretch(i, i + 1, group.num_rows, group.total_byte_size) for i, group in enumerate(groups)
         ]
     if len({field.name for field in fields}) < len(fields):
         raise BadFile("Two of its columns have the same name. Rename one of them.")
-    return pa.schema([(field.name, plain_type(field.type)) for field in fields]), stretches
+    return (
+        ParquetLayout(index),
+        pa.schema([(field.name, plain_type(field.type)) for field in fields]),
+        stretches,
+    )
 
 
 @dataclass(frozen=True)
 class ParquetLayout:
+    index: dict[str, range]  # a column that is not stored
     start: int = 0
 
     def read(self, file: CorpusFile, extent: Extent, schema: pa.Schema) -> Iterator[Rows]:
         first = extent.rows_before + 1
+        stored = [name for name in schema.names if name not in self.index]
         try:
-            for number, batch in enumerate(_batches(file, extent, schema.names)):
+            for number, batch in enumerate(_batches(file, extent, stored)):
                 own = extent.deal(number, batch.num_rows)
                 if len(own):
-                    yield Rows({name: _rows_at(batch[name], own) for name in schema.names}, first + own)
+                    columns = {name: _rows_at(batch[name], own) for name in stored}
+                    for name, values in self.index.items():
+                        columns[name] = integers(values.start + values.step * (first - 1 + own))
+                    yield Rows(columns, first + own)
                 first += batch.num_rows
         except BadFile as fault:
             raise fault.at_row(first) from fault

@@ -22,6 +22,7 @@ from sparkpool.compiled import compiled, inlined
 SOUND, INVALID_BYTES = 0, -1
 OPEN_QUOTE, TEXT_AFTER_QUOTE, DOUBTFUL_QUOTE = -2, -3, -4
 NOT_AN_OBJECT, TOO_DEEP, UNFINISHED = -5, -6, -7
+REORDERED_HEADER, _SAME_HEADER = -8, -9
 
 MAX_DEPTH = 64
 _LANES = 32
@@ -38,6 +39,17 @@ def _byte(data: np.ndarray, at: int) -> int:
 @inlined
 def _is_break(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR)
+
+
+@inlined
+def _is_mark(data: np.ndarray, at: int) -> bool:
+    """A byte-order mark, which files that were joined end to end have in their midst."""
+    return (
+        _byte(data, at) == 0xEF
+        and at + 2 < len(data)
+        and _byte(data, at + 1) == 0xBB
+        and _byte(data, at + 2) == 0xBF
+    )
 
 
 @intrinsic
@@ -146,17 +158,38 @@ def _joins_rows(record: np.ndarray, width: int) -> bool:
 
 
 @inlined
-def _holds_no_data(data: np.ndarray, start: int, end: int, delimiter: int, header: np.ndarray) -> bool:
-    """A blank row, which a spreadsheet saves as delimiters alone, or the header once more."""
-    at = start
+def _is_blank(data: np.ndarray, at: int, end: int, delimiter: int) -> bool:
+    """A spreadsheet saves a blank row as delimiters alone."""
     while at < end and (_byte(data, at) == delimiter or _byte(data, at) == _SPACE or _byte(data, at) == _TAB):
         at += 1
-    if at == end or end - start != len(header):
-        return at == end
-    at = start
-    while at < end and _byte(data, at) == _byte(header, at - start):
-        at += 1
     return at == end
+
+
+@inlined
+def _name_hash(data: np.ndarray, at: int, end: int, delimiter: int) -> tuple[int, int]:
+    """A field's hash, whatever its quotes, spaces and ASCII case, and where the next field starts."""
+    name = 0
+    while at < end and _byte(data, at) != delimiter:
+        byte = _byte(data, at)
+        if byte > _SPACE and byte != _QUOTE:
+            name = name * 1_000_003 + byte + 32 * (65 <= byte <= 90)
+        at += 1
+    return name, at + 1
+
+
+@inlined
+def _as_header(data: np.ndarray, at: int, end: int, delimiter: int, names: np.ndarray) -> int:
+    """Whether a record has the header's `names`, and in which order. Data leaves at its first field."""
+    kind, balance = _SAME_HEADER, 0
+    for place in range(len(names)):
+        name, at = _name_hash(data, at, end, delimiter)
+        if name != names[place]:
+            kind, balance, other = REORDERED_HEADER, balance + name - names[place], 0
+            while other < len(names) and names[other] != name:
+                other += 1
+            if other == len(names):
+                return SOUND
+    return kind if at == end + 1 and balance == 0 else SOUND
 
 
 @compiled
@@ -179,8 +212,23 @@ def scan_delimited(
     not filled. If `impatient`, a quote that the first record leaves open is taken to stay open.
     """
     plain = delimiter == NO_DELIMITER
+    names = np.empty(len(header) + 1, np.int64)
+    at = count = 0
+    while at <= len(header):
+        names[count], at = _name_hash(header, at, len(header), delimiter)
+        count += 1
+    names = names[:count]
+    slack = 4 * width if len(header) else -1  # what quotes and spaces may add to a header's length
+    may_open = np.zeros(256, np.bool_)  # the bytes that a header may start with, in lower case
+    may_open[_SPACE] = may_open[_QUOTE] = may_open[_TAB | 32] = True
+    for byte in header:
+        may_open[byte | 32] = True
+
     at = count = offsets[0] = 0
     while at < len(data) and count < len(flaws):
+        if _is_mark(data, at):
+            at += 3
+            continue
         own = offsets[count * width : (count + 1) * width + 1]
         flaw, end, seen = _fields(data, at, delimiter, padded, not plain, values, own)
         if delimiter == _TAB:  # some programs quote TSV fields, and others write quotes as they come
@@ -188,18 +236,23 @@ def scan_delimited(
                 flaw = DOUBTFUL_QUOTE
             if flaw != SOUND and not (flaw == DOUBTFUL_QUOTE and width == 1):
                 flaw, end, _ = _fields(data, at, delimiter, padded, False, values, own)
-        may_go_on = end == len(data) or (end + 1 == len(data) and _byte(data, end) == _CR)
+        may_go_on = end == len(data) or (end + 2 >= len(data) and _byte(data, end) == _CR)
         if not final and (may_go_on or (seen == len(data) and not (impatient and at == 0))):
             break
-        if plain or not _holds_no_data(data, at, end, delimiter, header):
+        if abs(end - at - len(header)) <= slack and may_open[_byte(data, at) | 32]:
+            flaw = _as_header(data, at, end, delimiter, names) or flaw
+        if plain or not (flaw == _SAME_HEADER or _is_blank(data, at, end, delimiter)):
             if flaw != SOUND:
                 for field in range(width):
                     own[field + 1] = own[0]
             spans[count, 0], spans[count, 1], flaws[count] = at, end, flaw
             count += 1
         at = end + 1
-        if at < len(data) and _byte(data, end) == _CR and _byte(data, at) == _LF:
-            at += 1
+        if at < len(data) and _byte(data, end) == _CR:
+            if _byte(data, at) == _LF:
+                at += 1
+            elif at + 1 < len(data) and _byte(data, at) == _CR and _byte(data, at + 1) == _LF:
+                at += 2  # CRLF that was written in text mode on Windows
     return count, min(at, len(data))
 
 
@@ -238,6 +291,9 @@ def scan_json(
         byte = _byte(data, at)
         if byte <= _SPACE or (not by_line and (byte == _COMMA) | (byte == _CLOSE_LIST)):
             at += 1
+            continue
+        if _is_mark(data, at):
+            at += 3
             continue
         limit = _line_end(data, at) if by_line else len(data)
         flaw, end = _json_value(data[:limit], at)

@@ -38,6 +38,11 @@ def _dotted_names(kind: pa.DataType) -> list[str]:
     return [*kind.names, *(f"{field.name}.{name}" for field in kind for name in _dotted_names(field.type))]
 
 
+def spellings_of(name: str, schema: pa.Schema) -> list[str]:
+    """The columns and nested fields that `name` may mean."""
+    return [other for other in _dotted_names(pa.struct(schema)) if loose_name(other) == loose_name(name)]
+
+
 def type_at(path: Sequence[str], schema: pa.Schema) -> pa.DataType:
     kind = pa.struct(schema)
     for name in path:

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from sparkpool.columns import loose_name
 from sparkpool.runner import Runner
-from sparkpool.sources.corpus.content import HEAD_BYTES, can_seek, open_text, read_head
+from sparkpool.sources.corpus.content import HEAD_BYTES, can_seek, open_text
 from sparkpool.sources.corpus.delimited import DelimitedLayout
-from sparkpool.sources.corpus.header import find_layout
+from sparkpool.sources.corpus.header import find_layout, plain_layout
 from sparkpool.sources.corpus.json_rows import JsonLayout, SchemaFinder
 from sparkpool.sources.corpus.layout import Layout, Stretch
 from sparkpool.sources.corpus.listing import CorpusFile
 from sparkpool.sources.corpus.options import BadFile, ReadOptions
-from sparkpool.sources.corpus.parquet_rows import ParquetLayout, read_footer
+from sparkpool.sources.corpus.parquet_rows import read_footer
 from sparkpool.sources.corpus.records import stretches
 from sparkpool.sources.corpus.splits import Sizing, pack, text_size
 from sparkpool.sources.corpus.types import common_fields
@@ -95,15 +95,12 @@ def _run_jobs(jobs: Sequence[_Job], options: ReadOptions, wanted: Sequence[str],
 def _run_job(job: _Job, options: ReadOptions, wanted: Sequence[str], step: int) -> Survey | None:
     file = job.file
     if job.format == "parquet":
-        return Survey(ParquetLayout(), *read_footer(file))
+        return Survey(*read_footer(file))
     if job.format == "jsonl":
         return _survey_json(job, options.encoding, wanted, step)
     layout: DelimitedLayout | None
     if job.format == "text":
-        if options.columns and len(options.columns) > 1:
-            raise BadFile("It is plain text, with one column, but --columns names more. Give --format.")
-        start = read_head(file, options.encoding)[1]
-        layout = DelimitedLayout(start, options.encoding, options.columns or ("text",), None)
+        layout = plain_layout(file, options)
     else:
         partitions = set(map(loose_name, file.partitions))
         in_header = [name for name in wanted if loose_name(name) not in partitions]

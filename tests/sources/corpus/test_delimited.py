@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -29,6 +30,10 @@ SAVED = {
     "spaces after commas": 'id, text\n007, "a, b; c"\n2,  café\n',
     "quotes and spaces after commas": '"id", "text"\n"007", "a, b; c"\n"2", "café"\n',
     "files joined end to end": 'id,text\n007,"a, b; c"\nid,text\n2,café\n',
+    "joined with byte-order marks": '\ufeffid,text\n007,"a, b; c"\n\ufeffid,text\n2,café\n\ufeff',
+    "joined with a quoted header": 'id,text\n007,"a, b; c"\n\ufeff"ID", "Text"\r\n2,café\n',
+    "joined after a quoted header": '"id","text"\n007,"a, b; c"\nid,text\n2,café\n',
+    "CR CR LF": 'id,text\r\r\n007,"a, b; c"\r\r\n2,café\r\r\n',
 }
 
 
@@ -86,6 +91,7 @@ def test_a_doubtful_first_row_is_data_with_a_warning(read, save, caplog, first, 
     ("content", "advice"),
     [
         (gzip.compress(b"text\na\n"), r"end in \.gz"),
+        (bz2.compress(b"text\na\n", 1), r"end in \.bz2"),
         (b"PK\x03\x04", "as CSV"),
         (b"PAR1\x15", "--format parquet"),
     ],
@@ -187,6 +193,7 @@ def test_the_limit_on_a_row_bounds_the_search_for_a_quote(read, save, shrink, mo
         ({"encoding": "klingon"}, "--encoding"),
         ({"encoding": "base64"}, "--encoding"),
         ({"delimiter": "||"}, "--delimiter"),
+        ({"delimiter": "tab", "format": "text"}, "--delimiter"),
         ({"columns": ("a", "a")}, "--columns"),
         ({"bad_rows": "skip"}, "--bad-rows"),
     ],
@@ -242,7 +249,7 @@ def test_any_bytes_give_the_same_rows_whatever_the_splitting(read, save, shrink,
 @given(st.text('ab "\t,\r\n\x0b\u2028é', max_size=150), sizes, st.integers(1, 4))
 def test_plain_text_has_pythons_lines(read, save, shrink, text, size, cores):
     shrink(*size)
-    lines = [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+    lines = [line.removesuffix("\n") for line in io.StringIO(text.replace("\r\r\n", "\n"), newline=None)]
     expected = [(line, "a.txt", number) for number, line in enumerate(lines, 1)]
     assert read(save("a.txt", text), parallelism=cores).rows == expected
 
@@ -260,3 +267,77 @@ def test_the_sts_benchmarks_stray_quotes_lose_no_row(read, data_folder):
     result = read(path, columns=(*"abcde", "text", "other"), bad_rows="quarantine")
     assert result.numbers == [number for number, row in enumerate(expected, 1) if len(row) == 7]
     assert len(result.rows) + len(result.bad) == 1500
+
+
+@pytest.mark.parametrize(
+    "content", ['text,"note\na,1\nb,2\n', 'text,"note\na,1\nb,"2"\nc,3\n', 'id,"text\n1,a\n']
+)
+def test_an_open_quote_in_the_header_is_refused(read, save, content):
+    with pytest.raises(SparkpoolError, match="header, on line 1, opens a quote"):
+        read(save("a.csv", content))
+
+
+@pytest.mark.parametrize("note", ['5"', "5", '"5" x'])
+def test_a_stray_quote_in_a_tsv_header_is_an_ordinary_character(read, save, note):
+    result = read(save("a.tsv", f'text\t"note\na\t1\nb\t{note}\nc\t3\n'))
+    assert result.corpus.schema.names == ["text", '"note']
+    assert result.values == [("a", "1"), ("b", note), ("c", "3")]
+
+
+@pytest.mark.parametrize("mark", ",\t")
+def test_a_quoted_name_may_span_lines(read, save, mark):
+    result = read(save("a.csv", f'text{mark}"long\nnote"\na{mark}1\n'))
+    assert (result.corpus.schema.names, result.values) == (["text", "long\nnote"], [("a", "1")])
+
+
+@pytest.mark.parametrize("again", ["text,id", '\ufeff"Text","id"'])
+def test_a_second_header_in_another_order_stops_the_file(read, save, again):
+    path = save("a.csv", f"id,text\n1,a\n{again}\nb,2\n")
+    with pytest.raises(SparkpoolError, match=r"another order.*separate files"):
+        read(path)
+    result = read(path, bad_rows="quarantine")
+    assert (result.values, [bad.row for bad in result.bad]) == ([], [None])
+
+
+def test_rows_that_resemble_the_header_are_data(read, save):
+    result = read(save("a.csv", "id,text\nid,id\ntext,text\nid,texts\n"))
+    assert result.values == [("id", "id"), ("text", "text"), ("id", "texts")]
+
+
+@pytest.mark.parametrize(("name", "row"), [("a.txt", "a"), ("a.jsonl", '{"text": "a"}')])
+def test_joined_files_lose_their_byte_order_marks(read, save, shrink, name, row):
+    shrink(2, 64)
+    assert read(save(name, f"\ufeff{row}\n" * 3))["text"] == ["a", "a", "a"]
+
+
+@pytest.mark.parametrize("prose", ["hi, you\ncall, text, or write\na, b, c", "call, text, or write\na, b, c"])
+def test_prose_below_a_lone_name_is_not_the_header(read, save, prose):
+    with pytest.raises(SparkpoolError, match=r"row 1 of.*not 1.*needs quotes"):
+        read(save("a.csv", f"text\n{prose}\n"))
+
+
+def test_a_table_saved_as_txt_needs_a_flag(read, save):
+    path = save("a.txt", "id\tText\n1\thello\n")
+    with pytest.raises(SparkpoolError, match=r"table's header.*--delimiter.*--format text"):
+        read(path)
+    assert read(path, delimiter="tab").values == [("1", "hello")]
+    assert read(path, format="text")["text"] == ["id\tText", "1\thello"]
+    assert read(save("b.txt", "call, text, or write\n"))["text"] == ["call, text, or write"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "named"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16"), ("utf-32", "utf-32")]
+)
+def test_a_byte_order_mark_must_agree_with_the_encoding(read, save, saved, named):
+    with pytest.raises(SparkpoolError, match=f"says cp1252. Give --encoding {named},"):
+        read(save("a.txt", "привет".encode(saved)), encoding="cp1252")
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 100])
+def test_a_doubled_carriage_return_is_part_of_the_line_break(read, save, shrink, block):
+    shrink(block)
+    assert read(save("a.txt", "a\r\r\nb\r\r\n\r\r\nc\r\rd"))["text"] == ["a", "b", "", "c", "", "d"]
+
+
+def test_tsv_lines_that_are_whole_rows_are_not_joined_by_quotes(read, save):
+    assert read(save("a.tsv", 'id\ttext\n1\t"a\nb\tc"\n')).values == [("1", '"a'), ("b", 'c"')]

@@ -23,6 +23,7 @@ ROWS = [{"id": 1, "text": "a ] } , \\"}, {"text": 'é "b"', "day": "2024-01-31"}
         json.dumps(ROWS),
         "\ufeff " + json.dumps(ROWS, indent=2) + "\n",
         "\n".join(json.dumps(row, indent=2) for row in ROWS),
+        "\n".join(json.dumps(row, separators=(",\n ", ": ")) for row in ROWS),
     ],
 )
 def test_lines_arrays_and_indented_objects_agree(read, save, content):
@@ -78,6 +79,7 @@ def test_a_key_first_seen_late_is_kept(read, save, shrink):
         ([1, "a", True, {"b": []}], pa.string(), ["1", "a", "true", '{"b": []}']),
         ([2**64 + 1, 3], pa.string(), ["18446744073709551617", "3"]),
         ([2**62 + 1, None], pa.int64(), [2**62 + 1, None]),
+        (["a", float("nan"), "NaN"], pa.string(), ["a", None, "NaN"]),
         ([None, None], pa.string(), [None, None]),
         ([{}, {}], pa.string(), ["{}", "{}"]),
         ([[], [None, "a"]], pa.list_(pa.string()), [[], [None, "a"]]),
@@ -181,3 +183,34 @@ def test_values_of_any_shape_come_out_the_same_whatever_the_splitting(read, save
     cut = read(path, parallelism=2)
     assert cut.numbers == list(range(1, len(values) + 1))
     assert json.dumps(cut.rows, sort_keys=True) == json.dumps(whole.rows, sort_keys=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "message"),
+    [
+        ("text", [{"text": "a"}, {"Text": "b"}], "both 'text' and 'Text'"),
+        ("p.body", [{"p": {"body": "a"}}, {"P": {"Body": "b"}}], "both 'p.body' and 'P.Body'"),
+        ("p.body", [{"p": {"body": "a"}}, {"p.body": "b"}], "one nested, one not"),
+    ],
+)
+def test_two_spellings_of_a_named_key_in_one_file_are_refused(read, save, name, rows, message):
+    with pytest.raises(SparkpoolError, match=message):
+        read(save("a.jsonl", lines(*rows)), [name])
+
+
+def test_a_nested_field_must_be_spelt_alike_in_all_files(read, save, tmp_path):
+    save("a.jsonl", lines({"post": {"body": "a"}}))
+    save("b.jsonl", lines({"Post": {"body": "b"}}))
+    result = read(tmp_path, ["post.body"])
+    assert result["post.body"] == ["a", "b"]
+    odd = save("c.jsonl", lines({"Post": {"Body": "c"}}))
+    for path, schema in ((tmp_path, None), (odd, result.corpus.schema)):
+        with pytest.raises(
+            SparkpoolError, match=r"c\.jsonl.*'Post\.Body' where earlier files have 'post\.body'"
+        ):
+            read(path, ["post.body"], schema=schema)
+
+
+def test_an_object_over_two_lines_among_json_lines_is_explained(read, save):
+    with pytest.raises(SparkpoolError, match=r"row 2 .*one object a line"):
+        read(save("a.jsonl", '{"text": "a"}\n{"id": 1,\n "text": "b"}\n'))

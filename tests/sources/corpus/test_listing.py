@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from sparkpool.errors import SparkpoolError
@@ -83,3 +85,18 @@ def test_format_overrides_names(read, save, tmp_path, caplog):
     save("day=2/b.csv", "text\nb\n")
     assert read(tmp_path, ["text", "day"], format="csv").values == [("a", "1"), ("b", "2")]
     assert "part-0" in caplog.text
+
+
+def test_a_name_that_is_not_utf8_is_refused(save, tmp_path):
+    save(os.fsdecode(b"caf\xe9.csv"), "text\na\n")
+    with pytest.raises(SparkpoolError, match=r"caf\\xe9\.csv is not UTF-8\. Rename"):
+        names(tmp_path)
+
+
+def test_a_broken_link_is_refused_if_it_would_be_read(folder):
+    for name in (".lock", "x/gone.csv"):
+        (folder / name).symlink_to(folder / "nowhere")
+    for pattern in ("", "*/*.csv", "**/*.csv"):
+        with pytest.raises(SparkpoolError, match=r"x/gone\.csv is a link"):
+            names(folder / pattern)
+    assert names(folder / "*.csv") == ["a [1].csv", "b.csv"]

@@ -79,3 +79,16 @@ def test_a_file_without_rows_keeps_its_schema(read, tmp_path):
     pq.write_table(schema.empty_table(), tmp_path / "a.parquet")
     result = read(tmp_path)
     assert (result.corpus.schema, result.batches) == (schema, [[]])
+
+
+def test_a_named_range_index_is_a_column(read, shrink, tmp_path):
+    shrink()
+    frame = pd.DataFrame({"text": list("abcd")}, index=pd.RangeIndex(10, 2, -2, name="id"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=1)
+    result = read(tmp_path, ["text", "id"], parallelism=2)
+    assert result.values == [("a", 10), ("b", 8), ("c", 6), ("d", 4)]
+    assert read(tmp_path, select=["id"]).values == [(10,), (8,), (6,), (4,)]
+    pq.write_table(pa.Table.from_pandas(frame).slice(2), tmp_path / "a.parquet")  # the note is stale
+    assert read(tmp_path).values == [("c",), ("d",)]
+    frame.rename_axis(None).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path).corpus.schema.names == ["text"]
