@@ -1,6 +1,7 @@
 """A file of word counts: a word and a number on each line."""
 
 import csv
+import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _SEPARATORS = "\t;, "  # the first wins a tie
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
 _HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
 _COMMA_IN_COUNT = re.compile(rb"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
+_TOTALS = {"", "total", "totals", "grand total", "sum", "all"}
 
 
 def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
@@ -39,6 +41,12 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
                     )
         if not any(counts):
             raise Unreadable("It counts no word. Give a word and its count on each line.")
+        for word, count in ((words[0][0].as_py(), counts[0]), (words[-1][-1].as_py(), counts[-1])):
+            is_label = len(counts) > 2 and loose_name(word).rstrip(":") in _TOTALS
+            if is_label and math.isclose(2 * count, sum(counts), rel_tol=1e-4):  # shares may be rounded
+                raise Unreadable(
+                    f"The count of {word!r} is the sum of the others, so it is a total. Remove that line."
+                )
     return pa.concat_arrays(words), np.array(counts)
 
 
@@ -49,6 +57,7 @@ def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, f
     if names:
         del head[0]
     separator, may_be_header = separator or _likeliest_separator(head), not names
+    header_width = 0
     for number, line in chain(head, lines):
         try:
             line.decode()
@@ -56,9 +65,12 @@ def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, f
             raise Unreadable(f"Line {number:,} is not UTF-8: {excerpt(line)}. Save it as UTF-8.") from error
         if not (fields := _fields(line, separator)):
             continue
-        if _is_entry(entry := _pick(fields, names) if names else fields, separator):
+        entry = _pick(fields, names) if names else fields
+        if _is_entry(entry, separator, line) and not 2 < len(entry) == header_width:
             yield " ".join(entry[:-1]), float(entry[-1])
-        elif not (may_be_header and len(fields) > 1 and _HEADING.fullmatch(fields[-1])):
+        elif may_be_header and len(fields) > 1 and _HEADING.fullmatch(fields[-1]):
+            header_width = len(fields)
+        else:
             raise Unreadable(
                 f"Line {number:,} is not a word and a count: {excerpt(line)}. Give two columns, the word "
                 "first, or name them word and count in a header. Counts must be 0 or more, with no "
@@ -83,7 +95,9 @@ def _pick(fields: list[str], names: list[str]) -> list[str]:
 
 def _likeliest_separator(head: list[tuple[int, bytes]]) -> str:
     sample = [line for _, line in head if not _COMMA_IN_COUNT.search(line)]
-    return max(_SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark) for line in sample))
+    return max(
+        _SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark, line) for line in sample)
+    )
 
 
 def _fields(line: bytes, separator: str) -> list[str]:
@@ -100,9 +114,14 @@ def _fields(line: bytes, separator: str) -> list[str]:
     return fields
 
 
-def _is_entry(fields: list[str], separator: str) -> bool:
-    """Only between spaces may a word have several parts, and a number among them is a third column."""
-    if len(fields) > 2 and (separator != " " or any(map(_COUNT.fullmatch, fields[:-1]))):
+def _is_entry(fields: list[str], separator: str, line: bytes) -> bool:
+    """Only between spaces may a word have several parts. A number or separator among them is a column."""
+    if len(fields) > 2 and (
+        separator != " "
+        or any(map(_COUNT.fullmatch, fields[:-1]))
+        or b"\t" in line.strip().rsplit(None, 1)[0]
+        or all(part[1:].endswith((",", ";")) for part in fields[:-1])
+    ):
         return False
     is_blank_word = len(fields) == 1 and separator == " "
     return (is_blank_word or len(fields) > 1) and bool(_COUNT.fullmatch(fields[-1]))

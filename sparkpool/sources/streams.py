@@ -13,7 +13,11 @@ from sparkpool.errors import SparkpoolError
 
 BLOCK_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 20
-_CODECS = {b"\x1f\x8b\x08": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_CODECS = {
+    b"\x1f\x8b\x08": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}
 
 
 class Unreadable(Exception):

@@ -1,3 +1,4 @@
+import bz2
 import csv
 import gzip
 import io
@@ -24,6 +25,7 @@ SAVED = {
     "spreadsheet": 'Word,Times seen,\nthe,1.2E+03,\n,,\n",",30.0,\ncafé,4,\n2020,1,\n',
     "pandas index": ',word,count\n0,the,1200\n1,",",30\n2,café,4\n3,2020,1\n',
     "named columns": "\tcount\tword\tnote\n0\t1200\tthe\tx\n1\t30\t,\t\n2\t4\tcafé\t\n3\t1\t2020\t\n",
+    "fast bzip2": bz2.compress(SPACED.encode(), 1),
     "gzip": gzip.compress(SPACED.encode()),
 }
 
@@ -61,6 +63,13 @@ def test_a_word_may_be_a_phrase(save, separator):
         (b"a 1\ncaf\xe9 2\n", "Line 2 is not UTF-8"),
         ("a 1\n".encode("utf-16"), "UTF-8"),
         (gzip.compress(SPACED.encode())[:-9], "cut off"),
+        ("word\tpos\tfreq\nthe\tDT\t500\n", "Line 2 .*two columns"),
+        ("word pos freq\nthe DT 500\n", "Line 2 .*two columns"),
+        ("the\tDT\t500\n", "Line 1 .*two columns"),
+        ("the, DT, 500\n", "Line 1 .*two columns"),
+        ("the,5\nof,3\nTotal,8\n", "'Total' is the sum.*Remove"),
+        ("TOTAL: 1\nthe 0.66667\nof 0.33334\n", "'TOTAL:' is the sum"),
+        ("word,count,share\nthe,5,.6\nof,3,.4\n,8,1\n", "'' is the sum"),
         ("", "counts no word"),
         ("a 0\n", "counts no word"),
     ],
@@ -68,6 +77,10 @@ def test_a_word_may_be_a_phrase(save, separator):
 def test_bad_files_are_refused(save, content, message):
     with pytest.raises(SparkpoolError, match=message):
         read_counts(save("counts", content))
+
+
+def test_total_may_be_a_word_and_a_word_may_have_half_the_counts(save):
+    assert entries(save("counts", "the 5\nof 3\ntotal 2\n")) == [("the", 5), ("of", 3), ("total", 2)]
 
 
 def test_a_missing_file_names_the_flag(tmp_path):

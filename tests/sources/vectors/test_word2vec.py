@@ -275,3 +275,35 @@ def test_real_files_match_gensim(load, data_folder, name):
 def test_real_fasttext_models_are_refused(load, data_folder, name):
     with pytest.raises(SparkpoolError, match="fastText"):
         load(data_folder / "vectors/gensim" / name)
+
+
+@pytest.mark.parametrize("gap", [b"\n", b""])
+@pytest.mark.parametrize("word", [". . .", "new york", "at 1.5", "a b", "la bière"])
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_word_with_a_space_is_refused_in_binary(load, save, gap, word, place):
+    words = [b"the", b"dog"]
+    words.insert(place, word.encode())
+    rows = list(zip(words, np.random.default_rng(0).normal(0, 0.3, (3, 50)), strict=True))
+    with pytest.raises(SparkpoolError, match=r"holds? a space.* as text"):
+        load(save("v", binary(rows, gap)))
+
+
+@pytest.mark.parametrize("gap", [b"\n", b""])
+def test_a_vector_may_start_like_text(load, save, gap):
+    content = b"2 2\nthe abc \0\0\x80?" + gap + b"dog \0\0\0@\0\0\x80?" + gap
+    assert load(save("v", content)).table == {"the": [1.9260198752246286e-19, 1], "dog": [2, 1]}
+
+
+@pytest.mark.parametrize("labels", ["word 0 1 2", "token\t0\t1\t2\r", " 0 1 2", '"" 0 1 2'])
+def test_pandas_column_numbers_are_no_vector(load, save, caplog, labels):
+    content = f"{labels}\nthe 0.5 1.0 2.0\nword 3.0 4.0 5.0\n"
+    assert load(save("v", content)).table == {"the": [0.5, 1, 2], "word": [3, 4, 5]}
+    assert "skipped as a header" in caplog.text
+    with pytest.raises(SparkpoolError, match="Line 4"):
+        load(save("v", content + "cut 1.0\n"))
+
+
+def test_numbers_without_words_are_refused_but_ids_are_words(load, save):
+    with pytest.raises(SparkpoolError, match="no words"):
+        load(save("v", "0.1\t0.2\t0.3\n-4e-1\t0.5\t0.6\n"))
+    assert load(save("v", "7 0 1\n8 1 0\n")).table == {"7": [0, 1], "8": [1, 0]}
