@@ -10,7 +10,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from sparkpool.columns import SOURCE_FILE, SOURCE_ROW
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.corpus import CorpusFile, ReadOptions
-from sparkpool.sources.corpus.header import find_layout
+from sparkpool.sources.corpus.header import find_layout, plain_layout
 from sparkpool.sources.corpus.listing import with_formats
 from sparkpool.sources.corpus.options import BadFile
 from sparkpool.spark.rows import TRACE_COLUMNS
@@ -65,9 +65,9 @@ def _read(
         )
     if format == "jsonl":
         return reader.json(paths)
-    if format == "text":
-        return reader.text(paths).withColumnRenamed("value", (options.columns or ["text"])[0])
     try:
+        if format == "text":
+            return reader.text(paths).withColumnRenamed("value", plain_layout(files[0], options).names[0])
         layout = find_layout(files[0], "," if format == "csv" else "\t", options, wanted)
         if layout is None:
             raise BadFile("It is blank. Remove it.")
@@ -79,6 +79,7 @@ def _read(
         columnPruning=False,  # else a row with too few or too many fields passes
         multiLine=format == "csv",
         sep=layout.delimiter,
+        ignoreLeadingWhiteSpace=layout.is_padded,
         quote='"' if format == "csv" else "",
         escape='"',
         unescapedQuoteHandling="RAISE_ERROR",

@@ -120,6 +120,23 @@ def test_csv_is_rfc_4180_and_traced(cli, toy, remote, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "content", "notes"),
+    [
+        ("padded.csv", 'text, note\nw1, "a, b"\nw2, c\n', ["a, b", "c"]),
+        ("quoted.tsv", 'text\tnote\nw1\t"a ""b"""\n', ['"a ""b"""']),
+        ("joined.csv", "text,note\nw1,a\n,\ntext,note\nw2,b\n", ["a", "(null)", "note", "b"]),
+        ("joined.tsv", "text\tnote\nw1\ta\n\t\ntext\tnote\nw2\tb\n", ["a", "note", "b"]),
+        ("excel.txt", "text\tnote\nw1\ta\n", ["a"]),
+    ],
+)
+def test_irregular_tables(cli, toy, remote, tmp_path, name, content, notes):
+    (tmp_path / name).write_text(content)
+    flags = ["--delimiter", "tab"] if name.endswith(".txt") else []
+    assert encoded(cli, toy, remote, tmp_path, name, *flags)[1].note.fillna("(null)").tolist() == notes
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["in.tsv", "in.jsonl", "in.txt", "in.parquet"])
 def test_other_formats(cli, toy, remote, tmp_path, name):
     texts = ['"w1 w2', "w3", 'w4"']
@@ -143,6 +160,7 @@ def test_other_formats(cli, toy, remote, tmp_path, name):
         ({"a.csv": "id,text\n1,w1\n", "b.csv": "text,id\nw2,2\n"}, [], "header"),
         ({"a.jsonl": '{"text": "w1"}\n{"text": \n'}, [], "Malformed"),
         ({"a.csv": "text\nw1\n", "b.jsonl": "{}"}, [], "one format"),
+        ({"a.txt": "id\ttext\n1\tw1\n"}, [], "--delimiter"),
         ({"a.csv": "id,body\n1,w1\n"}, [], "no column 'text'"),
         ({"a.csv": "text\nw1\n"}, ["--bad-rows", "quarantine"], "--bad-rows fail"),
         ({"a.csv": "text\nw1\n"}, ["--writer", "arrow"], "--writer spark"),
