@@ -1,5 +1,6 @@
 """The `sparkpool` command."""
 
+import io
 import json
 import logging
 import signal
@@ -20,6 +21,8 @@ from sparkpool.steps.context import Context
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a summary may quote words that the locale cannot spell
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm():
             _run(choose_command(arguments), arguments[1:])

@@ -1,3 +1,4 @@
+import io
 import os
 import shlex
 import subprocess
@@ -6,7 +7,7 @@ import sys
 import pytest
 
 import sparkpool
-from sparkpool.cli.commands import COMMANDS
+from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.flags import parse_flags
 from sparkpool.cli.main import main
 from sparkpool.steps.config import checked
@@ -84,3 +85,11 @@ def test_no_java_names_the_way_out(toy, tmp_path):
     )
     assert ran.returncode == 2 and "Java 17" in ran.stderr and "Traceback" not in ran.stderr
     assert [file.name for file in tmp_path.iterdir()] == ["in.txt"]
+
+
+def test_a_summary_survives_an_ascii_locale(monkeypatch):
+    monkeypatch.setattr(Command, "run", lambda *_: {})
+    monkeypatch.setattr(Command, "describe", lambda *_: ["Unknown: café"])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii", write_through=True))
+    assert main(["inspect", "model"]) == 0
+    assert written.getvalue() == b"Unknown: caf\\xe9\n"
