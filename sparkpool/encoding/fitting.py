@@ -17,7 +17,7 @@ from sparkpool.encoding.method import FitOptions
 from sparkpool.encoding.model import Model, fingerprint_of
 from sparkpool.encoding.passes import count_words, sum_text_squares
 from sparkpool.encoding.subwords import SubwordTokenizer
-from sparkpool.encoding.texts import TextJoin, as_texts, small_slices
+from sparkpool.encoding.texts import TextJoin, as_texts
 from sparkpool.encoding.tfidf import Tfidf, count_terms
 from sparkpool.encoding.tokenizer import Tokenizer
 from sparkpool.encoding.words import WordTokenizer
@@ -159,9 +159,8 @@ class _Fit:
 
     def _count_file(self, path: str) -> np.ndarray:
         words, counts = read_counts(path)
-        parts = [self.tokenizer.tokenize(part) for part in small_slices(as_texts(words), 1 << 16)]
-        ids = np.concatenate([tokens.ids for tokens in parts])
-        each = np.repeat(counts, np.concatenate([np.diff(tokens.offsets) for tokens in parts]))
+        tokens = self.tokenizer.tokenize(as_texts(words))
+        ids, each = tokens.ids, np.repeat(counts, np.diff(tokens.offsets))
         occurrences = np.bincount(ids[ids != UNKNOWN], each[ids != UNKNOWN], len(self.matrix))
         if not occurrences.any():
             raise SparkpoolError(f"No word counted in {path} has a vector. Check --counts and --vectors.")

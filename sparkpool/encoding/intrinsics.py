@@ -8,6 +8,22 @@ from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot know
 
+LANES = 32
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _Lanes(types.Type):
+    """LANES float32 in the processor's registers, however wide those are."""
+
+
+_lanes = _Lanes("lanes")
+
+
+@extending.register_model(_Lanes)
+class _LanesModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
@@ -38,6 +54,48 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set, or 64."""
+    return types.int64(types.int64), lambda _, builder, __, given: builder.cttz(*given, cgutils.false_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, given: builder.ctpop(*given)
+
+
+@intrinsic
+def zero_lanes(_: Any) -> Any:
+    return _lanes(), lambda *_: _VECTOR(None)
+
+
+@intrinsic
+def add_lanes(_: Any, one: Any, other: Any) -> Any:
+    return _lanes(_lanes, _lanes), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def load_lanes(_: Any, array: Any, index: Any) -> Any:
+    """The numbers from a flat `index` of a contiguous float32 array on. All must exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=1)
+
+    return _lanes(array, types.int64), generate
+
+
+@intrinsic
+def store_lanes(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, _VECTOR.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64, _lanes), generate
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -20,7 +20,7 @@ PADDING = 8  # keys are read eight bytes at a time
 _END = 0xFF  # closes each key, and never occurs in UTF-8
 _HEAD = 7
 _MIX = 0x2545F4914F6CDD1D
-_AHEAD = 12
+_AHEAD = 48
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,31 @@ def _get(slots: np.ndarray, keys: np.ndarray, padded: Any) -> int:
 
 
 @uncounted
+def _look_up_at_home(
+    slots: np.ndarray,
+    data: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    values: np.ndarray,
+    heads: np.ndarray,
+    others: np.ndarray,
+) -> int:
+    """Settle the short keys that lie in their home slot, which is most words, and list the others.
+    These loops have no branch to mispredict."""
+    for i in range(len(starts)):
+        heads[i] = head = _head_of(data, starts[i], stops[i] - starts[i])
+        values[i] = _home_of(data, starts[i], 0, head) & (len(slots) - 1)
+    count = np.uint64(0)
+    for i in range(len(starts)):
+        prefetch(slots, 2 * values[np.uint64(min(i + _AHEAD, len(starts) - 1))])
+        slot = np.uint32(values[i])
+        values[i] = slots[slot, 1] >> 32
+        others[count] = i
+        count += np.uint64((slots[slot, 0] != heads[i]) | (stops[i] - starts[i] > _HEAD))
+    return int(count)
+
+
+@uncounted
 def _look_up(
     slots: np.ndarray,
     keys: np.ndarray,
@@ -102,13 +127,15 @@ def _look_up(
     starts: np.ndarray,
     stops: np.ndarray,
     values: np.ndarray,
+    chosen: np.ndarray,
 ) -> None:
-    count = len(starts)
-    for i in range(count):  # hashing first lets the probes below be fetched ahead
+    for i in chosen:  # hashing first lets the probes below be fetched ahead
         length = stops[i] - starts[i]
         values[i] = _home_of(data, starts[i], length, _head_of(data, starts[i], length)) & (len(slots) - 1)
-    for i in range(count):
-        prefetch(slots, 2 * values[min(i + _AHEAD, count - 1)])
+        prefetch(slots, 2 * values[i])
+    for i in chosen:
+        prefetch(keys, slots[values[i], 1] & 0xFFFFFFFF)
+    for i in chosen:
         length = stops[i] - starts[i]
         slot = _probe(slots, keys, data, starts[i], length, _head_of(data, starts[i], length), values[i])
         values[i] = slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
@@ -154,8 +181,10 @@ class Lexicon:
 
     def look_up(self, spans: Spans) -> np.ndarray:
         """The int32 value of each span, or UNKNOWN."""
-        values = np.empty(len(spans.starts), np.int32)
-        _look_up(*self.arrays(), spans.data, spans.starts, spans.stops, values)
+        values, heads, others = (np.empty(len(spans.starts), kind) for kind in ("i4", "i8", "u4"))
+        (slots, keys), arrays = self.arrays(), (spans.data, spans.starts, spans.stops, values)
+        left = _look_up_at_home(slots, *arrays, heads, others)
+        _look_up(slots, keys, *arrays, others[:left])
         return values
 
     def get(self, key: str) -> int:

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.encoding import kernel, subwords, word_rule
+from sparkpool.encoding import finishing, subwords, word_rule
 from sparkpool.encoding.subwords import SubwordTokenizer
-from sparkpool.encoding.texts import small_slices
+from sparkpool.encoding.sums import add_rows
+from sparkpool.encoding.texts import batches_of
 from sparkpool.encoding.tfidf import Tfidf
 from sparkpool.encoding.tokenizer import Tokenizer
 from sparkpool.encoding.words import WordTokenizer
@@ -54,22 +55,22 @@ class Model:
             np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32)
         )
         start = 0
-        for part in small_slices(texts, max_rows=4096):
+        for part in batches_of(texts):
             rows = slice(start, start + len(part))
             tokens, out = self.tokenizer.tokenize(part), pooled.features[rows]
-            known = kernel.add_rows(self.table, tokens, out)
+            known = add_rows(self.table, tokens, out)
             if self.exponents is None:
-                kernel.divide_rows(out, known.astype(np.float64))
+                finishing.divide_rows(out, known.astype(np.float64))
             else:
                 mass = (
                     known
                     if self.weights is None
-                    else kernel.sum_weights(self.weights, tokens.ids, tokens.offsets)
+                    else finishing.sum_weights(self.weights, tokens.ids, tokens.offsets)
                 )
-                kernel.divide_rows(out, np.sqrt(mass))
-                kernel.raise_to_power(out, self.exponents)
+                finishing.divide_rows(out, np.sqrt(mass))
+                finishing.raise_to_power(out, self.exponents)
             if self.normalize:
-                kernel.scale_to_unit_length(out)
+                finishing.scale_to_unit_length(out)
             pooled.n_tokens[rows], pooled.n_known[rows] = np.diff(tokens.offsets), known
             start = rows.stop
         return pooled

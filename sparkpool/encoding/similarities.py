@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from sparkpool.encoding import kernel
+from sparkpool.encoding import finishing
 from sparkpool.encoding.model import Model
 from sparkpool.encoding.overlaps import NAMES, Side, Words, compare_pairs
 from sparkpool.encoding.texts import is_word_list
@@ -61,7 +61,7 @@ def _compare(model: Model, tfidf: Tfidf, first: list[list[str]], second: list[li
 
 def _describe_words(model: Model, tfidf: Tfidf, words: pa.Array) -> Words:
     vectors = model.pool(words).features
-    kernel.scale_to_unit_length(vectors)
+    finishing.scale_to_unit_length(vectors)
     is_number = pc.utf8_is_numeric(pc.utf8_slice_codeunits(words, 0, 1))
     stems = pc.if_else(is_number, words, pc.utf8_slice_codeunits(words, 0, _STEM_LETTERS)).dictionary_encode()
     return Words(

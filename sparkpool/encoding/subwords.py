@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.encoding.cutting import cut_at_blanks, cut_before_spaces
 from sparkpool.encoding.lexicon import UNKNOWN, Spans
-from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_blanks, cut_before_spaces
+from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import is_word_list
 from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
 from sparkpool.encoding.wordpiece import AsciiWordPiece
@@ -66,7 +67,7 @@ class SubwordTokenizer(Tokenizer):
         """`rows` holds the table row of each token id."""
         super().__init__()
         self._definition, self._rows = definition, rows.astype(np.int32, copy=False)
-        self._memo = PieceMemo(self._define)
+        self._memo = PieceMemo(self._define_pieces)
         parsed = json.loads(definition)
         self._cut: Callable[[pa.Array], tuple[Spans, np.ndarray]] | None = None
         if _never_joins_across_blanks(parsed):
@@ -96,7 +97,11 @@ class SubwordTokenizer(Tokenizer):
     @cached_property
     def _wordpiece(self) -> AsciiWordPiece | None:
         parsed = json.loads(self._definition)
-        return AsciiWordPiece(parsed, self._rows_of) if AsciiWordPiece.suits(parsed) else None
+        return (
+            AsciiWordPiece(parsed, self._rows_of, self._define_pieces)
+            if AsciiWordPiece.suits(parsed)
+            else None
+        )
 
     def _rows_of(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids < len(self._rows), self._rows.take(ids, mode="clip"), np.int32(UNKNOWN))
@@ -111,12 +116,15 @@ class SubwordTokenizer(Tokenizer):
         tokens = Tokens.of(encoding.ids for encoding in encodings)
         return Tokens(self._rows_of(tokens.ids), tokens.offsets)
 
+    def _define_pieces(self, pieces: Spans) -> Tokens:
+        return self._define(pieces.strings()) if len(pieces.starts) else Tokens.of([])
+
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         if self._cut is None:
             return self._define(texts.fill_null("").to_pylist())
+        if self._wordpiece and self._wordpiece.can_take(texts):
+            return self._wordpiece.tokenize(texts)
         pieces, firsts = self._cut(texts)
-        if self._wordpiece:
-            return self._wordpiece.tokenize(pieces, firsts, self._memo)
         return self._memo.expand(self._memo.codes_of(pieces), firsts)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:

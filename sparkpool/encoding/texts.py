@@ -94,6 +94,11 @@ def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return content, bounds - bounds[0]
 
 
+def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
+    """Runs of texts in which words recur often enough for `add_rows`, and whose tokens take a few MB."""
+    return small_slices(texts, max_rows=1 << 14, max_bytes=6 << 20)
+
+
 def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 18) -> Iterator[pa.Array]:
     """Runs of texts whose working arrays stay in the cache. A longer text comes alone."""
     if is_word_list(texts.type):

@@ -14,7 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled, inlined
-from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_punctuation
+from sparkpool.encoding.cutting import cut_at_punctuation
+from sparkpool.encoding.lexicon import Spans
+from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import TextJoin, is_word_list, small_slices
 from sparkpool.encoding.word_rule import split_words
 from sparkpool.errors import SparkpoolError
@@ -28,8 +30,8 @@ SPARSE_TYPE = pa.struct([("indices", list_type(pa.int32())), ("values", list_typ
 _MIX = 0x2545F4914F6CDD1D
 
 
-def _hash_words(pieces: list[str]) -> Tokens:
-    words = (split_words(piece, lambda _: False, keep_case=False) for piece in pieces)
+def _hash_words(pieces: Spans) -> Tokens:
+    words = (split_words(piece, lambda _: False, keep_case=False) for piece in pieces.strings())
     return Tokens.of([[zlib.crc32(word.encode()) >> 1 for word in found] for found in words])
 
 

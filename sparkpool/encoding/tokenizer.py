@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.encoding.pieces import Tokens
-from sparkpool.encoding.texts import buffers_of, is_word_list
+from sparkpool.encoding.texts import buffers_of, is_word_list, small_slices
 from sparkpool.errors import SparkpoolError
 
 MAX_TEXT_BYTES = 1 << 30
@@ -26,7 +26,10 @@ class Tokenizer(ABC):
         self._memo_lock = threading.Lock()
 
     def tokenize(self, texts: pa.Array) -> Tokens:
-        """The table rows of each text's tokens; a null has none. `texts` is one of `small_slices`."""
+        """The table rows of each text's tokens; a null has none."""
+        return Tokens.joined([self._tokenize_slice(part) for part in small_slices(texts, 1 << 14)])
+
+    def _tokenize_slice(self, texts: pa.Array) -> Tokens:
         strings = texts.flatten() if is_word_list(texts.type) else texts
         data = buffers_of(strings)[0].data
         if len(data) > MAX_TEXT_BYTES:

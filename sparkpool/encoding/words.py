@@ -9,34 +9,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled
+from sparkpool.encoding.cutting import cut_at_punctuation
 from sparkpool.encoding.intrinsics import load_eight
 from sparkpool.encoding.lexicon import UNKNOWN, Lexicon, Spans
-from sparkpool.encoding.pieces import PieceMemo, Tokens, cut_at_punctuation
+from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import is_word_list
 from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
 from sparkpool.encoding.word_rule import RULE, folded_form, normal_form, split_words
 
+_HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
+
 
 @compiled
-def _unsettled(
-    data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray, ascii_only: bool
-) -> np.ndarray:
+def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The pieces that a plain look-up does not settle: unknown ones that the rule might still find, and
     those with a non-ASCII character, which may be punctuation."""
     found = np.empty(len(rows), np.int32)
     count = 0
     for i in range(len(rows)):
-        unsettled = False
-        if rows[i] == UNKNOWN:
-            for at in range(starts[i], stops[i]):
-                unsettled |= not (48 <= data[at] <= 57 or 97 <= data[at] <= 122)
-        elif not ascii_only:
-            for at in range(starts[i], stops[i], 7):
-                unsettled |= (
-                    load_eight(data, at) & 0x80808080808080 & ((1 << 8 * min(stops[i] - at, 7)) - 1) != 0
+        start, last = starts[i], max(starts[i], stops[i] - 8)
+        seen = (load_eight(data, start) | load_eight(data, last)) << 8 * (last + 8 - stops[i])
+        if (rows[i] == UNKNOWN) | (seen & _HIGH_BITS != 0) | (last - start > 8):
+            unsettled = False
+            for byte in data[start : stops[i]]:
+                unsettled = byte >= 128 or (
+                    rows[i] == UNKNOWN and not (48 <= byte <= 57 or 97 <= byte <= 122)
                 )
-        found[count] = i
-        count += unsettled
+                if unsettled:
+                    break
+            found[count] = i
+            count += unsettled
     return found[:count]
 
 
@@ -84,8 +86,7 @@ class WordTokenizer(Tokenizer):
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
         codes = self._lexicon.look_up(pieces)
-        ascii_only = bool(pieces.data[: pieces.stops[-1] if len(codes) else 0].max(initial=0) < 128)
-        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, codes, ascii_only)
+        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, codes)
         if not len(unsettled):
             return Tokens(codes, firsts)
         codes[unsettled] = self._memo.codes_of(pieces.take(unsettled))
@@ -100,8 +101,8 @@ class WordTokenizer(Tokenizer):
 
         return (split_words(text, is_key, self._keep_case) for text in texts), row_of
 
-    def _define(self, pieces: list[str]) -> Tokens:
-        tokens, row_of = self._split(pieces)
+    def _define(self, pieces: Spans) -> Tokens:
+        tokens, row_of = self._split(pieces.strings())
         return Tokens.of(map(row_of, found) for found in tokens)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:

@@ -30,14 +30,16 @@ MODELS = {
     "unigram": (models.Unigram, trainers.UnigramTrainer, {"unk_token": "[UNK]"}),
 }
 MASK = AddedToken("<mask>", lstrip=True)
+EXACT_MASK = AddedToken("<mask>", lstrip=True, normalized=False)
 KINDS = {
-    "bert": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), MASK),
+    "bert": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), EXACT_MASK),
     "cased bert": (
         "wordpiece",
         normalizers.BertNormalizer(lowercase=False),
         pre_tokenizers.BertPreTokenizer(),
-        "at",
+        AddedToken("é", normalized=False),
     ),
+    "bert with a word": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), "at"),
     "added phrase": ("wordpiece", None, pre_tokenizers.BertPreTokenizer(), "on it"),
     "whitespace": ("bpe", normalizers.NFKC(), pre_tokenizers.Whitespace(), MASK),
     "replacing": ("bpe", normalizers.Replace("e c", "x"), pre_tokenizers.Whitespace(), MASK),
@@ -86,6 +88,15 @@ def assert_same_ids(ours, library, texts):
 @given(texts=st.lists(TEXTS | st.none(), max_size=6))
 def test_ids_are_the_librarys(kind, texts):
     assert_same_ids(*trained(kind), texts)
+
+
+@pytest.mark.parametrize("kind", ["bert", "cased bert"])
+@settings(max_examples=150)
+@given(text=TEXTS)
+def test_the_compiled_wordpiece_gives_the_librarys_ids(kind, text):
+    ours, library = trained(kind)
+    assert ours._wordpiece.can_take(as_texts(["the cat"]))
+    assert_same_ids(ours, library, [text])  # alone, since one added token sends a batch the slow way
 
 
 @pytest.mark.parametrize("kind", KINDS)

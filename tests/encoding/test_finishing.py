@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from sparkpool.encoding import kernel
+from sparkpool.encoding import finishing
 
 
 def test_powers_match_numpy_over_the_whole_range():
@@ -10,5 +10,5 @@ def test_powers_match_numpy_over_the_whole_range():
     numbers[::7, ::3] = 0
     exponents = np.linspace(1 / 8, 1 / 0.6, 37, dtype=np.float32)
     expected = np.sign(numbers) * np.abs(numbers, dtype=np.float64) ** exponents
-    kernel.raise_to_power(numbers, exponents)
+    finishing.raise_to_power(numbers, exponents)
     assert_allclose(numbers, expected, rtol=2e-5, equal_nan=False)
