@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from benchmarks import peers, speed_report
-from benchmarks.measure import hardware, median_seconds, seconds_of, time_command
+from benchmarks.measure import hardware, seconds_of, time_command
 from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
 from sparkpool import Encoder
 from sparkpool.spark import encode
@@ -55,8 +55,10 @@ class Speed:
         for job in jobs.values():
             self._timed(partial(job, self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))))
         rounds = [[self._timed(partial(job, corpus)) for job in jobs.values()] for _ in range(self.runs)]
-        medians = map(median, zip(*rounds, strict=True))
-        self.work.record({f"{name} {kind}": seconds for name, seconds in zip(jobs, medians, strict=True)})
+        self._record_medians([f"{name} {kind}" for name in jobs], rounds)
+
+    def _record_medians(self, names: list[str], rounds: list[list[float]]) -> None:
+        self.work.record(dict(zip(names, map(median, zip(*rounds, strict=True)), strict=True)))
 
     def _model(self, method: str, kind: str = "long") -> Path:
         self.spark  # noqa: B018  (commands then share this session)
@@ -148,7 +150,7 @@ class Speed:
             self.work.record({f"{name} sif command": median(self._timed(job) for _ in range(self.runs))})
 
     def model2vec(self) -> None:
-        """Each run starts from a newly loaded encoder, so no memo is warm."""
+        """Each run has a newly loaded encoder that has seen one short text, so its memo is empty."""
         from huggingface_hub import hf_hub_download
         from model2vec import StaticModel
         from safetensors.numpy import load_file
@@ -166,9 +168,11 @@ class Speed:
             np.testing.assert_allclose(
                 Encoder.load(model).encode(texts[:500]), theirs(texts[:500]), atol=1e-5
             )
-            ours = median(seconds_of(partial(Encoder.load(model).encode, texts)) for _ in range(self.runs))
-            rates = {"encoder": ours, "model2vec": median_seconds(partial(theirs, texts), self.runs)}
-            self.work.record({f"{name} {kind}": seconds for name, seconds in rates.items()})
+            rounds = []
+            for _ in range(3 * self.runs):  # they take turns, and a run is short
+                (ours := Encoder.load(model).encode)(["café"])
+                rounds.append([seconds_of(partial(encode, texts)) for encode in (ours, theirs)])
+            self._record_medians([f"encoder {kind}", f"model2vec {kind}"], rounds)
         self.work.record({"one core rows": len(texts)})
 
     def _sif_commands(self) -> tuple[list[object], list[object]]:

@@ -39,23 +39,21 @@ class Tokens:
 
 
 @compiled
-def _expand(codes: np.ndarray, firsts: np.ndarray, memo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    total = len(codes)
-    for code in codes:
-        if code < UNKNOWN:
-            total += memo[_FIRST_MEMO_CODE - code] - 1
+def _expand(
+    codes: np.ndarray, firsts: np.ndarray, memo: np.ndarray, total: int
+) -> tuple[np.ndarray, np.ndarray]:
     ids, offsets = np.empty(total, np.int32), np.zeros(len(firsts), np.int64)
-    count = 0
+    count, one = np.uint64(0), np.uint64(1)
     for text in range(len(firsts) - 1):
-        for code in codes[firsts[text] : firsts[text + 1]]:
-            if code >= UNKNOWN:
-                ids[count] = code
-                count += 1
+        for piece in range(np.uint64(firsts[text]), np.uint64(firsts[text + 1])):
+            if codes[piece] >= UNKNOWN:
+                ids[count] = codes[piece]
+                count += one
             else:
-                place = _FIRST_MEMO_CODE - code
+                place = _FIRST_MEMO_CODE - codes[piece]
                 for at in range(place + 1, place + 1 + memo[place]):
-                    ids[count] = memo[at]
-                    count += 1
+                    ids[count] = memo[np.uint64(at)]
+                    count += one
         offsets[text + 1] = count
     return ids, offsets
 
@@ -75,8 +73,25 @@ class PieceMemo:
         self._tokens = np.zeros(1024, np.int32)  # for each piece, the number of its tokens and then their ids
         self._used = 1  # place 0 is the piece with no token
 
-    def codes_of(self, pieces: Spans) -> np.ndarray:
-        """Codes for `expand`, valid until the next call."""
+    def tokens_of(self, pieces: Spans, firsts: np.ndarray) -> Tokens:
+        """`firsts` holds the index of each text's first piece."""
+        codes = self._codes_of(pieces)
+        return Tokens(*_expand(codes, firsts, self._tokens, self._count_tokens(codes)))
+
+    def complete(self, rows: np.ndarray, firsts: np.ndarray, pieces: Spans, unsettled: np.ndarray) -> Tokens:
+        """The same, where all pieces but the `unsettled` ones are single tokens with these `rows`."""
+        if not len(unsettled):
+            return Tokens(rows, firsts)
+        rows[unsettled] = codes = self._codes_of(pieces.take(unsettled))
+        total = len(rows) - len(codes) + self._count_tokens(codes)
+        return Tokens(*_expand(rows, firsts, self._tokens, total))
+
+    def _count_tokens(self, codes: np.ndarray) -> int:
+        places = _FIRST_MEMO_CODE - codes[codes < UNKNOWN]
+        return len(codes) - len(places) + int(self._tokens[places].sum())
+
+    def _codes_of(self, pieces: Spans) -> np.ndarray:
+        """Valid until the next call."""
         if self._codes.count > self.max_pieces or self._codes.used + self._used > self.max_bytes:
             self._forget()
         codes = self._codes.look_up(pieces)
@@ -103,6 +118,3 @@ class PieceMemo:
         codes[single] = tokens.ids[firsts[single]]
         self._codes.insert(fresh, codes)
         return self._codes.look_up(pieces)
-
-    def expand(self, codes: np.ndarray, firsts: np.ndarray) -> Tokens:
-        return Tokens(*_expand(codes, firsts, self._tokens))

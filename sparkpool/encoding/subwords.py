@@ -124,8 +124,7 @@ class SubwordTokenizer(Tokenizer):
             return self._define(texts.fill_null("").to_pylist())
         if self._wordpiece and self._wordpiece.can_take(texts):
             return self._wordpiece.tokenize(texts)
-        pieces, firsts = self._cut(texts)
-        return self._memo.expand(self._memo.codes_of(pieces), firsts)
+        return self._memo.tokens_of(*self._cut(texts))
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:
         return self._tokenize_texts(words)

@@ -95,11 +95,11 @@ def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
-    """Runs of texts in which words recur often enough for `add_rows`, and whose tokens take a few MB."""
-    return small_slices(texts, max_rows=1 << 14, max_bytes=6 << 20)
+    """Runs of texts in which words recur often enough for `add_rows`, and whose tokens take little memory."""
+    return small_slices(texts, max_rows=1 << 15, max_bytes=16 << 20)
 
 
-def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 18) -> Iterator[pa.Array]:
+def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 20) -> Iterator[pa.Array]:
     """Runs of texts whose working arrays stay in the cache. A longer text comes alone."""
     if is_word_list(texts.type):
         sizes = pc.list_value_length(texts).fill_null(0).to_numpy() * 8

@@ -45,7 +45,7 @@ def _word_hashes(texts: pa.Array) -> Tokens:
         return Tokens(words.ids, words.offsets[np.concatenate([[0], np.cumsum(lengths)])])
     pieces, firsts = cut_at_punctuation(texts, lower=True)
     with _MEMO_LOCK:
-        return _MEMO.expand(_MEMO.codes_of(pieces), firsts)
+        return _MEMO.tokens_of(pieces, firsts)
 
 
 @inlined

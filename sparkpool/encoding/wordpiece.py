@@ -1,16 +1,19 @@
 """BERT's tokenizer for plain ASCII, where it is simple. The library takes far longer over each new word."""
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.compiled import compiled, uncounted
+from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.encoding.cutting import cut_around_punctuation
 from sparkpool.encoding.lexicon import UNKNOWN, Lexicon, Spans, value_of
 from sparkpool.encoding.pieces import PieceMemo, Tokens
+from sparkpool.encoding.texts import buffers_of
 
 
 @compiled
@@ -21,6 +24,21 @@ def _find_hard(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.nd
         for at in range(starts[piece], stops[piece]):
             hard[piece] |= not 32 < data[at] < 127
     return hard
+
+
+@inlined
+def _opening(data: np.ndarray, at: int) -> int:
+    """A 15-bit digest of three bytes."""
+    return (data[at] & 31) << 10 | (data[at + 1] & 31) << 5 | data[at + 2] & 31
+
+
+@compiled
+def _longest_by_opening(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """No longer match need be tried, which spares an odd word most of its look-ups."""
+    longest = np.full(1 << 15, 2, np.int32)
+    for start, stop in zip(starts, stops):  # noqa: B905  (numba has no `strict`)
+        longest[_opening(data, start)] = max(longest[_opening(data, start)], stop - start)
+    return longest
 
 
 @uncounted
@@ -37,15 +55,17 @@ def _match_longest(model: Any, pieces: Any, settled: Any, ids: np.ndarray, offse
                 count += 1
             taken += 1
         else:
-            at, end = start, stop if stop - start <= longest else start
-            while at < end:
-                slots, keys = first if at == start else later
-                token = value_of(slots, keys, data, at, end - at)
+            at = start
+            while at < stop and stop - start <= longest:
+                slots, keys, reach = first if at == start else later
+                token, length = UNKNOWN, min(stop - at, reach[_opening(data, at)]) + 1
+                while token == UNKNOWN and length > 1:
+                    length -= 1
+                    token = value_of(slots, keys, data, at, length)
                 if token == UNKNOWN:
-                    end -= 1
-                else:
-                    ids[count] = rows[token]
-                    count, at, end = count + 1, end, stop
+                    break
+                ids[count] = rows[token]
+                count, at = count + 1, at + length
             if at < stop:  # a word with a part that has no token is unknown as a whole
                 ids[offsets[piece]], count = rows[unknown], offsets[piece] + 1
         offsets[piece + 1] = count
@@ -85,25 +105,29 @@ class AsciiWordPiece:
 
         words, places = plain_tokens("")
         self._wholes = Lexicon.of(words, rows[places])
-        first, later = Lexicon.of(words, places).arrays(), Lexicon.of(*plain_tokens(prefix)).arrays()
+        first, later = (
+            (*Lexicon.of(keys, values).arrays(), _longest_by_opening(keys.data, keys.starts, keys.stops))
+            for keys, values in ((words, places), plain_tokens(prefix))
+        )
         self._model = (first, later, list(model["vocab"]).index(model["unk_token"]), longest, rows)
         self._lowercase = definition["normalizer"]["lowercase"]
-        self._added = "|".join(
-            "".join(f"\\x{{{ord(letter):x}}}" for letter in token["content"])
-            for token in definition.get("added_tokens", [])
+        added = [token["content"].encode() for token in definition.get("added_tokens", [])]
+        self._openers, self._added = (
+            {token[0] for token in added},
+            re.compile(b"|".join(map(re.escape, added))),
         )
         self._ask_library, self._memo = ask_library, PieceMemo(self._define)
 
     def can_take(self, texts: pa.Array) -> bool:
         """An added token, like [SEP], would be cut apart."""
-        return not (self._added and pc.any(pc.match_substring_regex(texts, self._added)).as_py())
+        data = buffers_of(texts)[0]
+        places = (at for opener in self._openers for at in np.flatnonzero(data == opener).tolist())
+        return not any(map(partial(self._added.match, data.data), places))
 
     def tokenize(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_around_punctuation(texts, self._lowercase)
-        codes = self._wholes.look_up(pieces)
-        split = np.flatnonzero(codes == UNKNOWN)
-        codes[split] = self._memo.codes_of(pieces.take(split))
-        return self._memo.expand(codes, firsts)
+        rows = self._wholes.look_up(pieces)
+        return self._memo.complete(rows, firsts, pieces, np.flatnonzero(rows == UNKNOWN))
 
     def _define(self, pieces: Spans) -> Tokens:
         arrays = (pieces.data, pieces.starts, pieces.stops)

@@ -85,12 +85,9 @@ class WordTokenizer(Tokenizer):
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
-        codes = self._lexicon.look_up(pieces)
-        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, codes)
-        if not len(unsettled):
-            return Tokens(codes, firsts)
-        codes[unsettled] = self._memo.codes_of(pieces.take(unsettled))
-        return self._memo.expand(codes, firsts)
+        rows = self._lexicon.look_up(pieces)
+        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, rows)
+        return self._memo.complete(rows, firsts, pieces, unsettled)
 
     def _split(self, texts: list[str]) -> tuple[Iterator[Iterator[str]], Callable[[str], int]]:
         """The rule's tokens of each text, and the way to their rows."""
