@@ -1,5 +1,6 @@
 """Fitting a model: gather the statistics through a runner, and fold them into one table."""
 
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from sparkpool.encoding.encoder import Encoder, Scratch
 from sparkpool.encoding.lexicon import UNKNOWN
 from sparkpool.encoding.method import FitOptions
 from sparkpool.encoding.model import Model, fingerprint_of
-from sparkpool.encoding.passes import count_words, sum_text_squares
+from sparkpool.encoding.passes import TokenFolder, count_words, sum_kept_squares, sum_text_squares
 from sparkpool.encoding.subwords import SubwordTokenizer
 from sparkpool.encoding.texts import TextJoin, as_texts
 from sparkpool.encoding.tfidf import Tfidf, count_terms
@@ -23,10 +24,11 @@ from sparkpool.encoding.tokenizer import Tokenizer
 from sparkpool.encoding.words import WordTokenizer
 from sparkpool.errors import SparkpoolError
 from sparkpool.progress import advance
-from sparkpool.runner import Batches, Runner
+from sparkpool.runner import Batches, LocalFile, Runner, SharedFile
 from sparkpool.sources.counts import read_counts
 from sparkpool.sources.vectors import read_vectors
 from sparkpool.stats.blocks import SharedMatrix
+from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts
 from sparkpool.stats.distributions import fit_gaussian, fit_generalized_gaussian
 from sparkpool.stats.transforms import Transform, fit_transform
@@ -93,6 +95,7 @@ class _Fit:
         self.source = source
         self.vectors, self.options, self.work = vectors, options, work
         self.runner, self.corpus = runner, corpus
+        self.token_files: list[Path] | None = None
         self.matrix = np.load(vectors.matrix_file, mmap_mode="r").view(np.ndarray)
         self.tokenizer: Tokenizer
         if vectors.tokenizer_json is None:
@@ -132,18 +135,23 @@ class _Fit:
         if options.remove_components:
             # The pass needs only the corpus's words, unless a cut table splits texts into other ones.
             seen = kept[counts.words[kept] > 0] if counts and not options.max_words else kept
-            common = self._fit_components(Model(*self._build(seen, table_rows)), options.remove_components)
+            common = self._fit_components(Model(*self._build(seen, table_rows)), seen)
             return Model(*self._build(kept, table_rows, common), options.normalize)
         return Model(*self._build(kept, table_rows), options.normalize)
 
-    def _over_corpus(self, task: Callable[..., Any], model: Model, label: str) -> Any:
-        assert self.corpus is not None  # fit_encoder has checked
-        shared = self.runner.share(model.write_into(self.work))
-        return self.corpus.batches.fold(partial(task, shared, self.corpus.join), label)
+    def _share(self, model: Model) -> SharedFile:
+        return self.runner.share(model.write_into(self.work))
 
     def _count_corpus(self) -> WordCounts:
-        no_table = np.empty((len(self.matrix), 0), np.float32)
-        counts: WordCounts = self._over_corpus(count_words, Model(self.tokenizer, no_table), "Counting words")
+        assert self.corpus is not None  # fit_encoder has checked
+        options = self.options
+        shared = self._share(Model(self.tokenizer, np.empty((len(self.matrix), 0), np.float32)))
+        # A table cut by --max-words splits texts into other tokens.
+        keeps_tokens = options.remove_components and not options.max_words and isinstance(shared, LocalFile)
+        folder = TokenFolder.made_at(self.work / "tokens") if keeps_tokens else None
+        task = partial(count_words, shared, self.corpus.join, options.parts.weighting == "idf", folder)
+        counted = self.corpus.batches.fold(task, "Counting words")
+        counts, self.token_files = counted.counts, counted.token_files
         known = int(counts.words.sum())
         if not known:
             raise SparkpoolError(
@@ -219,18 +227,33 @@ class _Fit:
                 if common is not None:
                     rows -= np.dot(rows @ common.T, common)
                 file.write(rows.data)
+        table = np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(kept), -1)
+        return self.tokenizer.renumbered(self._new_rows(kept)), table
+
+    def _new_rows(self, kept: np.ndarray) -> np.ndarray:
         new_rows = np.full(len(self.matrix), UNKNOWN, np.int32)
         new_rows[kept] = np.arange(len(kept))
-        table = np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(kept), -1)
-        return self.tokenizer.renumbered(new_rows), table
+        return new_rows
 
-    def _fit_components(self, model: Model, count: int) -> np.ndarray:
+    def _sum_text_squares(self, model: Model, kept: np.ndarray) -> SecondMoment:
+        assert self.corpus is not None
+        shared, label = self._share(model), "Finding the common component"
+        if self.token_files:
+            np.save(new_rows := self.work / "new_rows.npy", self._new_rows(kept))
+            moment = self.runner.fold(self.token_files, partial(sum_kept_squares, shared, new_rows), label)
+        else:
+            moment = self.corpus.batches.fold(partial(sum_text_squares, shared, self.corpus.join), label)
+        shutil.rmtree(self.work / "tokens", ignore_errors=True)  # the table needs the room
+        return moment
+
+    def _fit_components(self, model: Model, kept: np.ndarray) -> np.ndarray:
+        count = self.options.remove_components or 0  # never None once the options are made
         if count >= model.width:
             raise SparkpoolError(
                 f"Removing {count} components would leave nothing of {model.width} dimensions. "
                 f"Set --remove-components to {model.width - 1} or less."
             )
-        moment = self._over_corpus(sum_text_squares, model, "Finding the common component")
+        moment = self._sum_text_squares(model, kept)
         needed = max(MIN_TEXTS_FOR_COMPONENTS, count + 1)
         if moment.count < needed:
             raise SparkpoolError(

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkpool.encoding import finishing, subwords, word_rule
+from sparkpool.encoding.pieces import Tokens
 from sparkpool.encoding.subwords import SubwordTokenizer
 from sparkpool.encoding.sums import add_rows
 from sparkpool.encoding.texts import batches_of
@@ -57,23 +58,25 @@ class Model:
         start = 0
         for part in batches_of(texts):
             rows = slice(start, start + len(part))
-            tokens, out = self.tokenizer.tokenize(part), pooled.features[rows]
-            known = add_rows(self.table, tokens, out)
-            if self.exponents is None:
-                finishing.divide_rows(out, known.astype(np.float64))
-            else:
-                mass = (
-                    known
-                    if self.weights is None
-                    else finishing.sum_weights(self.weights, tokens.ids, tokens.offsets)
-                )
-                finishing.divide_rows(out, np.sqrt(mass))
-                finishing.raise_to_power(out, self.exponents)
-            if self.normalize:
-                finishing.scale_to_unit_length(out)
-            pooled.n_tokens[rows], pooled.n_known[rows] = np.diff(tokens.offsets), known
+            tokens = self.tokenizer.tokenize(part)
+            pooled.n_known[rows] = self.pool_tokens(tokens, pooled.features[rows])
+            pooled.n_tokens[rows] = np.diff(tokens.offsets)
             start = rows.stop
         return pooled
+
+    def pool_tokens(self, tokens: Tokens, out: np.ndarray) -> np.ndarray:
+        """Write each text's features to `out`, and return how many known tokens it has."""
+        known = add_rows(self.table, tokens, out)
+        if self.exponents is None:
+            finishing.divide_rows(out, known.astype(np.float64))
+        else:
+            weights = self.weights
+            mass = known if weights is None else finishing.sum_weights(weights, tokens.ids, tokens.offsets)
+            finishing.divide_rows(out, np.sqrt(mass))
+            finishing.raise_to_power(out, self.exponents)
+        if self.normalize:
+            finishing.scale_to_unit_length(out)
+        return known
 
     def write(self, file: Path) -> None:
         """An Arrow IPC file with one row, and a binary column for each array, so that all can be mapped."""

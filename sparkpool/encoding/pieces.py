@@ -4,7 +4,7 @@ What a piece means is decided by a slow, plain definition (the word rule, or the
 """
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +36,11 @@ class Tokens:
         starts = np.cumsum([0, *(len(part.ids) for part in parts)])
         offsets = [part.offsets[:-1] + start for part, start in zip(parts, starts[:-1], strict=True)]
         return cls(np.concatenate([part.ids for part in parts]), np.concatenate([*offsets, starts[-1:]]))
+
+    def slices(self, max_texts: int) -> Iterator["Tokens"]:
+        for first in range(0, len(self.offsets) - 1, max_texts):
+            offsets = self.offsets[first : first + max_texts + 1]
+            yield Tokens(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
 @compiled

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from sparkpool.progress import advance
 from sparkpool.runner import Part, Result, SharedFile, State, merge_all
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.session import spark_context
+from sparkpool.spark.session import is_one_process, spark_context
 
 # More states than this are first merged on the executors, into half as many.
 MAX_DRIVER_STATES = 16
@@ -86,7 +86,9 @@ class SparkRunner:
         return places.mapInArrow(partial(_own_parts, pickled, batches_of), schema)
 
     def _most_tasks(self) -> int:
-        """Enough to even out the work. Each more costs a state."""
+        """Enough to even out the work, and for a cluster that is still growing. Each more costs a state."""
+        if is_one_process(self.spark):
+            return 2 * self.parallelism
         return max(MAX_DRIVER_STATES, 4 * self.parallelism)
 
     def _merge(

@@ -6,6 +6,8 @@ import numpy as np
 
 from sparkpool.stats.moments import eigenvectors
 
+_BLOCK_ROWS = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class SecondMoment:
@@ -18,8 +20,11 @@ class SecondMoment:
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "SecondMoment":
-        """Keep float32 blocks small: a block is multiplied in its own precision, which halves the time."""
-        return cls(len(rows), (rows.T @ rows).astype(np.float64))
+        """Small blocks are multiplied in their own precision, which for float32 halves the time."""
+        squares = np.zeros((rows.shape[1], rows.shape[1]))
+        for block in np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)):
+            squares += block.T @ block
+        return cls(len(rows), squares)
 
     def merge(self, other: "SecondMoment") -> "SecondMoment":
         return SecondMoment(self.count + other.count, self.squares + other.squares)

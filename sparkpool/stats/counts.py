@@ -10,12 +10,18 @@ _SEEN = 1 << 62  # a spare bit of a count, which marks the words of the current 
 
 
 @compiled
-def _count(ids: np.ndarray, offsets: np.ndarray, words: np.ndarray, texts: np.ndarray) -> None:
+def _count_words(ids: np.ndarray, words: np.ndarray) -> None:
+    for row in ids:
+        if row >= 0:
+            words[row] += 1
+
+
+@compiled
+def _count_texts(ids: np.ndarray, offsets: np.ndarray, texts: np.ndarray) -> None:
     for text in range(len(offsets) - 1):
         rows = ids[offsets[text] : offsets[text + 1]]
         for row in rows:
             if row >= 0:
-                words[row] += 1
                 texts[row] |= _SEEN
         for row in rows:
             if row >= 0:
@@ -25,17 +31,19 @@ def _count(ids: np.ndarray, offsets: np.ndarray, words: np.ndarray, texts: np.nd
 @dataclass(eq=False)
 class WordCounts:
     words: np.ndarray  # int64 (rows,): occurrences
-    texts: np.ndarray  # int64 (rows,): texts that hold the word
+    texts: np.ndarray  # int64 (rows,): texts that hold the word; empty unless asked for
     n_texts: int
     n_tokens: int  # known or not
 
     @classmethod
-    def empty(cls, rows: int) -> "WordCounts":
-        return cls(np.zeros(rows, np.int64), np.zeros(rows, np.int64), 0, 0)
+    def empty(cls, rows: int, with_texts: bool = True) -> "WordCounts":
+        return cls(np.zeros(rows, np.int64), np.zeros(rows * with_texts, np.int64), 0, 0)
 
     def add(self, ids: np.ndarray, offsets: np.ndarray) -> None:
         """Count, in place, the texts `ids[offsets[i]:offsets[i + 1]]`. A negative id is an unknown word."""
-        _count(ids, offsets, self.words, self.texts)
+        _count_words(ids[offsets[0] : offsets[-1]], self.words)
+        if len(self.texts):
+            _count_texts(ids, offsets, self.texts)
         self.n_texts += len(offsets) - 1
         self.n_tokens += int(offsets[-1] - offsets[0])
 

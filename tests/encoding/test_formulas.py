@@ -2,7 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product, repeat
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -172,6 +174,19 @@ def test_partitions_and_batches_change_only_rounding(world, method, batch_rows):
     batches = Partitions([world.texts[30:], [], world.texts[:1], world.texts[1:30]], batch_rows)
     expected = world.fit(method).encode(world.texts)
     assert_allclose(world.fit(method, batches=batches).encode(world.texts), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("batches_with_room", "readings"), [(1000, 1), (3, 2), (0, 2)])
+def test_sif_reads_the_corpus_again_only_where_its_tokens_do_not_fit(
+    world, monkeypatch, batches_with_room, readings
+):
+    expected = world.fit("sif", max_words=10_000).encode(world.texts)  # which keeps no tokens
+    free = chain([1 << 30] * (1 + batches_with_room), repeat(1 << 20))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=next(free)))
+    monkeypatch.setattr("sparkpool.encoding.passes._POOLED_BYTES", 3 * 4 * 4)  # three texts at a time
+    batches = Mock(wraps=Partitions([world.texts[:20], [], world.texts[20:]], 7))
+    assert_allclose(world.fit("sif", batches=batches).encode(world.texts), expected, rtol=0, atol=1e-6)
+    assert batches.fold.call_count == readings
 
 
 @pytest.mark.parametrize("method", ["sif", "sif+ggd-fv"])
