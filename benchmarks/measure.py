@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
 import psutil
 
@@ -64,10 +63,6 @@ def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
-
-
-def median_seconds(work: Callable[[], object], runs: int) -> float:
-    return median(seconds_of(work) for _ in range(runs))
 
 
 def hardware() -> str:
