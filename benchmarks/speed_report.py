@@ -13,16 +13,16 @@ _ROUTES = {
     "pandas": "pandas UDF, NumPy per text",
     "floor": "the floor, no Spark",
 }
-# Our work, and what it stands beside.
+# Our work, what it stands beside, and the ratio that the project sets itself.
 _RATIOS = [
-    ("mean", "mllib"),
-    ("sif", "mllib"),
-    ("mean", "pandas"),
-    ("sif", "pandas"),
-    ("mean", "floor"),
-    ("ica+ggd-fv", "mean"),
-    ("dataframe", "mllib"),
-    ("encoder", "model2vec"),
+    ("mean", "mllib", 6),
+    ("sif", "mllib", 6),
+    ("mean", "pandas", 12),
+    ("sif", "pandas", 12),
+    ("mean", "floor", 0.5),
+    ("ica+ggd-fv", "mean", 0.45),
+    ("dataframe", "mllib", 1.5),
+    ("encoder", "model2vec", 2.5),
 ]
 _NAMES = {**_ROUTES, "encoder": "`Encoder.encode`, MiniLM", "model2vec": "model2vec"}
 
@@ -57,7 +57,11 @@ def tables(results: Results) -> str:
 
     corpora = list(_CORPORA.values())
     rates = [[title, *(cell(name, kind) for kind in _CORPORA)] for name, title in _NAMES.items()]
-    ratios = [[f"{_NAMES[a]} / {_NAMES[b]}", *(cell(a, kind, b) for kind in _CORPORA)] for a, b in _RATIOS]
+    ratios = [
+        [f"{_NAMES[a]} / {_NAMES[b]}", *cells, f"{target}x"]
+        for a, b, target in _RATIOS
+        if any(cells := [cell(a, kind, b) for kind in _CORPORA])
+    ]
     whole = [[_NAMES[n], *(seconds(f"{n} {kind} command") for kind in ("short", "long"))] for n in _ROUTES]
     fits = [
         against("`sif`, beside `encode` of the corpus", "fit sif yahoo", "encode sif yahoo"),
@@ -66,7 +70,7 @@ def tables(results: Results) -> str:
     ]
     return (
         _table(["Thousands of texts a second, warm", *corpora], rates)
-        + _table(["Ratio of rates", *corpora], ratios)
+        + _table(["Ratio of rates", *corpora, "Target"], ratios)
         + _table(["Whole command, seconds", *corpora[:2]], whole)
         + _table(["Fitting", "Seconds", "Peer's seconds", "Ratio of times"], fits)
     )
