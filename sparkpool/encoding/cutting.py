@@ -3,7 +3,7 @@
 Each way gives the pieces, and the index of each text's first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,24 @@ def cut_at_punctuation(texts: pa.Array, lower: bool) -> tuple[Spans, np.ndarray]
     return _cut(texts, lower, _mark_words)
 
 
-def cut_around_punctuation(texts: pa.Array, lower: bool) -> tuple[Spans, np.ndarray]:
-    """Blanks cut, and each ASCII punctuation mark is a piece."""
-    return _cut(texts, lower, _mark_words_and_punctuation)
+def cut_around_punctuation(
+    texts: pa.Array, lower: bool, whole: Sequence[tuple[int, int]]
+) -> tuple[Spans, np.ndarray]:
+    """Blanks cut, and each ASCII punctuation mark is a piece. A piece that holds one of the byte ranges
+    of `whole` keeps its punctuation and its case."""
+
+    def mark(data: np.ndarray, _: np.ndarray, roles: np.ndarray) -> None:
+        _mark_words_and_punctuation(data, roles)
+        for start, stop in whole:
+            roles[start:stop] = _INSIDE
+
+    pieces, firsts = _cut(texts, lower, mark)
+    if whole and lower:
+        written = buffers_of(texts)[0]
+        kept = pieces.take(np.searchsorted(pieces.stops, [start for start, _ in whole], side="right"))
+        for start, stop in set(zip(kept.starts.tolist(), kept.stops.tolist(), strict=True)):
+            pieces.data[start:stop] = written[start:stop]
+    return pieces, firsts
 
 
 def cut_at_blanks(texts: pa.Array) -> tuple[Spans, np.ndarray]:
@@ -62,7 +77,7 @@ def _padded(data: np.ndarray, lower: bool) -> np.ndarray:
 
 
 @compiled
-def _is_alphanumeric(byte: int) -> np.bool_:
+def is_alphanumeric(byte: int) -> np.bool_:
     """Every byte of a non-ASCII character counts as one: the slow definition looks closer."""
     return (byte >= 128) | (np.uint8(byte - 48) < 10) | (np.uint8((byte | 32) - 97) < 26)
 
@@ -77,18 +92,16 @@ def _mark_words(data: np.ndarray, offsets: np.ndarray, roles: np.ndarray) -> Non
     before, here, after, inner = data[:-2], data[1:-1], data[2:], roles[1:]
     for i in range(len(here)):
         joiner = (here[i] == 39) | (here[i] == 45) | (here[i] == 46) | (here[i] == 95)  # ' - . _
-        inner[i] = _is_alphanumeric(here[i]) | joiner & _is_alphanumeric(before[i]) & _is_alphanumeric(
-            after[i]
-        )
+        inner[i] = is_alphanumeric(here[i]) | joiner & is_alphanumeric(before[i]) & is_alphanumeric(after[i])
     for edge in offsets:  # a joiner does not reach into the next text
         for i in range(max(edge - 1, 0), min(edge + 1, len(data))):
-            roles[i] = _is_alphanumeric(data[i])
+            roles[i] = is_alphanumeric(data[i])
 
 
 @compiled
-def _mark_words_and_punctuation(data: np.ndarray, _: np.ndarray, roles: np.ndarray) -> None:
+def _mark_words_and_punctuation(data: np.ndarray, roles: np.ndarray) -> None:
     for i in range(len(data)):
-        is_mark = (np.uint8(data[i] - 33) < 94) & ~_is_alphanumeric(data[i])
+        is_mark = (np.uint8(data[i] - 33) < 94) & ~is_alphanumeric(data[i])
         roles[i] = _ALONE if is_mark else _OUTSIDE if _is_blank(data[i]) else _INSIDE
 
 
@@ -120,7 +133,7 @@ def _places_of_bits(words: np.ndarray) -> np.ndarray:
         while count < stop:
             for step in range(_AT_ONCE):  # too many are written: a branch at each would mispredict
                 places[np.uint64(count + step)] = 64 * i + lowest_bit(word)
-                word &= word - 1
+                word &= np.int64(np.uint64(word) - np.uint64(1))
             count += _AT_ONCE
         count = stop
     return places[:total]

@@ -19,7 +19,7 @@ UNKNOWN = -1
 PADDING = 8  # keys are read eight bytes at a time
 _END = 0xFF  # closes each key, and never occurs in UTF-8
 _HEAD = 7
-_MIX = 0x2545F4914F6CDD1D
+_MIX = np.uint64(0x2545F4914F6CDD1D)
 _AHEAD = 48
 
 
@@ -54,11 +54,17 @@ def _head_of(data: np.ndarray, start: int, length: int) -> int:
 
 
 @inlined
+def mix(number: int | np.uint64) -> int:
+    """Unsigned, since the compiler may assume that a signed product never overflows."""
+    return np.int64(np.uint64(number) * _MIX)  # type: ignore[return-value]
+
+
+@inlined
 def _home_of(data: np.ndarray, start: int, length: int, head: int) -> int:
-    mixed = head * _MIX
+    mixed = mix(head)
     for at in range(_HEAD, length, _HEAD):
-        mixed = (mixed ^ mixed >> 32 ^ _head_of(data, start + at, length - at)) * _MIX
-    return (mixed ^ mixed >> 32) * _MIX >> 32
+        mixed = mix(mixed ^ mixed >> 32 ^ _head_of(data, start + at, length - at))
+    return mix(mixed ^ mixed >> 32) >> 32
 
 
 @inlined

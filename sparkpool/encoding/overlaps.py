@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparkpool.compiled import compiled
+from sparkpool.encoding.lexicon import mix
 
 # Each is a share, found three times: of the first text, of the second, and their harmonic mean.
 SHARES = (
@@ -52,7 +53,7 @@ def _gram_codes(items: np.ndarray, n: int) -> np.ndarray:
     codes = np.zeros(max(len(items) - n + 1, 0), np.int64)
     for i in range(len(codes)):
         for j in range(n):
-            codes[i] = (codes[i] + items[i + j] + 1) * 0x2545F4914F6CDD1D
+            codes[i] = mix(np.uint64(codes[i]) + np.uint64(items[i + j] + 1))
             codes[i] ^= codes[i] >> 29
     return codes
 

@@ -14,7 +14,7 @@ from sparkpool.encoding.cutting import cut_at_blanks, cut_before_spaces
 from sparkpool.encoding.lexicon import UNKNOWN, Spans
 from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import is_word_list
-from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
+from sparkpool.encoding.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
 from sparkpool.encoding.wordpiece import AsciiWordPiece
 from sparkpool.errors import SparkpoolError
 
@@ -72,6 +72,7 @@ class SubwordTokenizer(Tokenizer):
         self._cut: Callable[[pa.Array], tuple[Spans, np.ndarray]] | None = None
         if _never_joins_across_blanks(parsed):
             self._cut = cut_at_blanks
+            self._seam = BLANK_OR_COMMA if AsciiWordPiece.suits(parsed) else self._seam
         elif _starts_a_word_at_spaces(parsed):
             self._cut, self._seam = cut_before_spaces, re.compile(rb"(?<=[!-~]) ")
         else:
@@ -122,7 +123,7 @@ class SubwordTokenizer(Tokenizer):
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         if self._cut is None:
             return self._define(texts.fill_null("").to_pylist())
-        if self._wordpiece and self._wordpiece.can_take(texts):
+        if self._wordpiece:
             return self._wordpiece.tokenize(texts)
         return self._memo.tokens_of(*self._cut(texts))
 

@@ -22,7 +22,8 @@ def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
     """Write the sum of each text's rows to `out`, contiguous (texts, width); return how many it has."""
     places, firsts = np.empty(len(tokens.ids), np.uint32), np.zeros(len(tokens.offsets), np.int64)
     used = np.empty(min(len(table), len(tokens.ids)), np.int64)
-    count = _place_rows(tokens.ids, tokens.offsets, np.zeros(len(table), np.uint32), used, places, firsts)
+    place_of = np.zeros(tokens.ids.max(initial=0) + 1, np.uint32)
+    count = _place_rows(tokens.ids, tokens.offsets, place_of, used, places, firsts)
     room = np.zeros((count + 2) * LANES, np.float32)
     strip = room[-room.ctypes.data // room.itemsize % _FLOATS_PER_LINE :]  # no load straddles two lines
     _add_strips(table.ravel(), used[:count], places, firsts, strip, np.empty(LANES), out.reshape(-1))

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled, inlined
 from sparkpool.encoding.cutting import cut_at_punctuation
-from sparkpool.encoding.lexicon import Spans
+from sparkpool.encoding.lexicon import Spans, mix
 from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import TextJoin, is_word_list, small_slices
 from sparkpool.encoding.word_rule import split_words
@@ -26,8 +26,6 @@ BUCKET_BITS = 22
 MAX_TERMS = 1 << 18
 MIN_TEXTS = 2  # a term of one text teaches a learner nothing about another
 SPARSE_TYPE = pa.struct([("indices", list_type(pa.int32())), ("values", list_type(pa.float32()))])
-
-_MIX = 0x2545F4914F6CDD1D
 
 
 def _hash_words(pieces: Spans) -> Tokens:
@@ -50,8 +48,8 @@ def _word_hashes(texts: pa.Array) -> Tokens:
 
 @inlined
 def _bucket_of(key: int) -> int:
-    mixed = key * _MIX
-    return (mixed ^ mixed >> 32) * _MIX >> 32 & (1 << BUCKET_BITS) - 1
+    mixed = mix(key)
+    return mix(mixed ^ mixed >> 32) >> 32 & (1 << BUCKET_BITS) - 1
 
 
 @compiled

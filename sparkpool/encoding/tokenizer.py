@@ -16,6 +16,7 @@ from sparkpool.errors import SparkpoolError
 
 MAX_TEXT_BYTES = 1 << 30
 _STRETCH_BYTES = 1 << 18
+BLANK_OR_COMMA = re.compile(rb"[ \t\r\n,]")  # minified JSON has no blanks
 
 
 class Tokenizer(ABC):

@@ -10,19 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled, inlined, uncounted
-from sparkpool.encoding.cutting import cut_around_punctuation
+from sparkpool.encoding.cutting import cut_around_punctuation, is_alphanumeric
 from sparkpool.encoding.lexicon import UNKNOWN, Lexicon, Spans, value_of
 from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import buffers_of
 
+# Added tokens like [SEP] and <mask>, which no cut or change of case makes out of ordinary text.
+_MARKER = re.compile(r"[\[<][!-+\--~]+")
+
 
 @compiled
 def _find_hard(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Which pieces hold more than printable ASCII."""
+    """Which pieces are neither an ASCII word nor one punctuation mark."""
     hard = np.zeros(len(starts), np.bool_)
     for piece in range(len(starts)):
-        for at in range(starts[piece], stops[piece]):
-            hard[piece] |= not 32 < data[at] < 127
+        is_single = stops[piece] - starts[piece] == 1
+        for byte in data[starts[piece] : stops[piece]]:
+            hard[piece] |= not (32 < byte < 127 and (is_single or is_alphanumeric(byte)))
     return hard
 
 
@@ -81,8 +85,10 @@ class AsciiWordPiece:
             and model.get("type", "WordPiece") == "WordPiece"  # old files leave it out
             and "max_input_chars_per_word" in model
             and model["unk_token"] in model["vocab"]
-            # Only added tokens that are matched as written can be seen in a text beforehand.
-            and not any(token["normalized"] for token in definition.get("added_tokens", []))
+            and all(
+                _MARKER.fullmatch(token["content"]) and not (token["normalized"] or token["single_word"])
+                for token in definition.get("added_tokens", [])
+            )
         )
 
     def __init__(
@@ -97,10 +103,11 @@ class AsciiWordPiece:
         rows = rows_of(np.array(list(model["vocab"].values()), np.int32))
 
         def plain_tokens(lead: str) -> tuple[Spans, np.ndarray]:
-            """The tokens that are `lead` and then printable ASCII, and their places in `rows`."""
+            """The tokens that are `lead` and then a word or a mark, and their places in `rows`."""
             keys = pc.utf8_slice_codeunits(spellings, len(lead))
             fits = pc.and_(pc.starts_with(spellings, lead), pc.less_equal(pc.binary_length(keys), longest))
-            places = np.flatnonzero(pc.and_(pc.ascii_is_printable(keys), fits).to_numpy(zero_copy_only=False))
+            is_plain = pc.match_substring_regex(keys, "^([[:alnum:]]+|[[:punct:]])$")
+            places = np.flatnonzero(pc.and_(is_plain, fits).to_numpy(zero_copy_only=False))
             return Spans.of(keys).take(places), places
 
         words, places = plain_tokens("")
@@ -112,20 +119,18 @@ class AsciiWordPiece:
         self._model = (first, later, list(model["vocab"]).index(model["unk_token"]), longest, rows)
         self._lowercase = definition["normalizer"]["lowercase"]
         added = [token["content"].encode() for token in definition.get("added_tokens", [])]
-        self._openers, self._added = (
-            {token[0] for token in added},
-            re.compile(b"|".join(map(re.escape, added))),
-        )
+        self._openers = {token[0] for token in added}
+        self._added = re.compile(b"|".join(map(re.escape, sorted(added, key=len, reverse=True))))
         self._ask_library, self._memo = ask_library, PieceMemo(self._define)
 
-    def can_take(self, texts: pa.Array) -> bool:
-        """An added token, like [SEP], would be cut apart."""
+    def _find_added(self, texts: pa.Array) -> list[tuple[int, int]]:
+        """Trying only where one may start is many times faster than a search."""
         data = buffers_of(texts)[0]
         places = (at for opener in self._openers for at in np.flatnonzero(data == opener).tolist())
-        return not any(map(partial(self._added.match, data.data), places))
+        return [match.span() for match in map(partial(self._added.match, data.data), places) if match]
 
     def tokenize(self, texts: pa.Array) -> Tokens:
-        pieces, firsts = cut_around_punctuation(texts, self._lowercase)
+        pieces, firsts = cut_around_punctuation(texts, self._lowercase, self._find_added(texts))
         rows = self._wholes.look_up(pieces)
         return self._memo.complete(rows, firsts, pieces, np.flatnonzero(rows == UNKNOWN))
 

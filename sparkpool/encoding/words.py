@@ -15,7 +15,7 @@ from sparkpool.encoding.intrinsics import load_eight
 from sparkpool.encoding.lexicon import UNKNOWN, Lexicon, Spans
 from sparkpool.encoding.pieces import PieceMemo, Tokens
 from sparkpool.encoding.texts import is_word_list
-from sparkpool.encoding.tokenizer import Tokenizer, first_occurrences
+from sparkpool.encoding.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
 from sparkpool.encoding.word_rule import RULE, folded_form, normal_form, split_words
 
 _HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
@@ -50,11 +50,9 @@ def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
     return pc.replace_with_mask(pc.ascii_lower(words) if form is folded_form else words, special, spelled)
 
 
-def _spans(words: list[str]) -> Spans:
-    return Spans.of(pa.array(words, pa.large_string()))
-
-
 class WordTokenizer(Tokenizer):
+    _seam = BLANK_OR_COMMA
+
     def __init__(self, lexicon: Lexicon, keep_case: bool) -> None:
         super().__init__()
         self._lexicon, self._keep_case = lexicon, keep_case

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -37,7 +37,13 @@ KINDS = {
         "wordpiece",
         normalizers.BertNormalizer(lowercase=False),
         pre_tokenizers.BertPreTokenizer(),
-        AddedToken("é", normalized=False),
+        AddedToken("[UNK]s", normalized=False),
+    ),
+    "bert with an exact word": (
+        "wordpiece",
+        normalizers.BertNormalizer(),
+        pre_tokenizers.BertPreTokenizer(),
+        AddedToken("café", normalized=False),
     ),
     "bert with a word": ("wordpiece", normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer(), "at"),
     "added phrase": ("wordpiece", None, pre_tokenizers.BertPreTokenizer(), "on it"),
@@ -92,11 +98,16 @@ def test_ids_are_the_librarys(kind, texts):
 
 @pytest.mark.parametrize("kind", ["bert", "cased bert"])
 @settings(max_examples=150)
-@given(text=TEXTS)
-def test_the_compiled_wordpiece_gives_the_librarys_ids(kind, text):
+@given(texts=st.lists(TEXTS, max_size=6))
+@example(texts=["A[UNK]S<mask>.[CLS][UNK]s <MASK>é", "[UN", "K] x[unk]é"])
+def test_the_compiled_wordpiece_gives_the_librarys_ids(kind, texts):
     ours, library = trained(kind)
-    assert ours._wordpiece.can_take(as_texts(["the cat"]))
-    assert_same_ids(ours, library, [text])  # alone, since one added token sends a batch the slow way
+    assert ours._wordpiece
+    assert_same_ids(ours, library, texts)
+
+
+def test_lowering_makes_no_added_token():
+    assert_same_ids(*trained("bert with an exact word"), ["Café café CAFé’s"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -172,7 +172,7 @@ def _name_hash(data: np.ndarray, at: int, end: int, delimiter: int) -> tuple[int
     while at < end and _byte(data, at) != delimiter:
         byte = _byte(data, at)
         if byte > _SPACE and byte != _QUOTE:
-            name = name * 1_000_003 + byte + 32 * (65 <= byte <= 90)
+            name = (name * 1_000_003 + byte + 32 * (65 <= byte <= 90)) & (1 << 42) - 1  # never overflows
         at += 1
     return name, at + 1
 
