@@ -50,15 +50,22 @@ class Speed:
         return seconds_of(work)
 
     def _warm(self, kind: str, jobs: dict[str, Callable[[Path], object]], rows: int | None = None) -> None:
-        """The jobs take turns, so that a slow spell of the machine falls on all of them."""
-        corpus = self.work.corpus(kind, rows or self.rows)
-        for job in jobs.values():
-            self._timed(partial(job, self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))))
-        rounds = [[self._timed(partial(job, corpus)) for job in jobs.values()] for _ in range(self.runs)]
+        """The jobs take turns, so that a slow spell of the machine falls on all of them. A small run comes
+        before each timed one: the JVM goes on compiling and collecting for the job before."""
+        small = self.work.corpus(kind, min(self.rows, WARM_UP_ROWS))
+
+        def warmed(job: Callable[[Path], object], corpus: Path) -> float:
+            self._timed(partial(job, small))
+            return self._timed(partial(job, corpus))
+
+        corpora = [self.work.corpus(kind, rows or self.rows, run) for run in range(self.runs)]
+        rounds = [[warmed(job, corpus) for job in jobs.values()] for corpus in corpora]
         self._record_medians([f"{name} {kind}" for name in jobs], rounds)
 
     def _record_medians(self, names: list[str], rounds: list[list[float]]) -> None:
-        self.work.record(dict(zip(names, map(median, zip(*rounds, strict=True)), strict=True)))
+        runs = dict(zip(names, zip(*rounds, strict=True), strict=True))
+        self.work.record({name: median(seconds) for name, seconds in runs.items()})
+        self.work.record({f"{name} runs": np.round(seconds, 2).tolist() for name, seconds in runs.items()})
 
     def _model(self, method: str, kind: str = "long") -> Path:
         self.spark  # noqa: B018  (commands then share this session)
@@ -79,7 +86,8 @@ class Speed:
     def _floor(self, model: Path, kind: str) -> Callable[[Path], object]:
         """The kernel and pyarrow's writer on one core, with the texts already in memory."""
         encoder = Encoder.load(model)
-        corpora = (self.work.corpus(kind, rows) for rows in (self.rows, min(self.rows, WARM_UP_ROWS)))
+        corpora = {self.work.corpus(kind, self.rows, run) for run in range(self.runs)}
+        corpora.add(self.work.corpus(kind, min(self.rows, WARM_UP_ROWS)))
         loaded = {corpus: texts_of(corpus) for corpus in corpora}
         schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
         plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
