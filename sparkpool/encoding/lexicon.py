@@ -20,7 +20,7 @@ PADDING = 8  # keys are read eight bytes at a time
 _END = 0xFF  # closes each key, and never occurs in UTF-8
 _HEAD = 7
 _MIX = np.uint64(0x2545F4914F6CDD1D)
-_AHEAD = 48
+_NO_HEAD = -1
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,13 @@ class Spans:
 
 
 @inlined
+def _head_from(eight: int, length: int) -> int:
+    return eight & ((1 << 8 * min(length, _HEAD)) - 1) | (min(length, 126) + 1) << 56
+
+
+@inlined
 def _head_of(data: np.ndarray, start: int, length: int) -> int:
-    return load_eight(data, start) & ((1 << 8 * min(length, _HEAD)) - 1) | (min(length, 126) + 1) << 56
+    return _head_from(load_eight(data, start), length)
 
 
 @inlined
@@ -111,17 +116,19 @@ def _look_up_at_home(
     others: np.ndarray,
 ) -> int:
     """Settle the short keys that lie in their home slot, which is most words, and list the others.
-    These loops have no branch to mispredict."""
+    These loops have no branch to mispredict, and the second, kept apart, vectorises."""
     for i in range(len(starts)):
-        heads[i] = head = _head_of(data, starts[i], stops[i] - starts[i])
-        values[i] = _home_of(data, starts[i], 0, head) & (len(slots) - 1)
+        heads[i] = load_eight(data, starts[i])
+    for i in range(len(starts)):
+        head = _head_from(heads[i], stops[i] - starts[i])
+        values[i] = _home_of(data, 0, 0, head) & (len(slots) - 1)
+        heads[i] = head if stops[i] - starts[i] <= _HEAD else _NO_HEAD
     count = np.uint64(0)
     for i in range(len(starts)):
-        prefetch(slots, 2 * values[np.uint64(min(i + _AHEAD, len(starts) - 1))])
         slot = np.uint32(values[i])
         values[i] = slots[slot, 1] >> 32
         others[count] = i
-        count += np.uint64((slots[slot, 0] != heads[i]) | (stops[i] - starts[i] > _HEAD))
+        count += np.uint64(slots[slot, 0] != heads[i])
     return int(count)
 
 
@@ -134,17 +141,22 @@ def _look_up(
     stops: np.ndarray,
     values: np.ndarray,
     chosen: np.ndarray,
-) -> None:
+) -> int:
+    """Those of `chosen` that have no value move to its front, and are counted."""
     for i in chosen:  # hashing first lets the probes below be fetched ahead
         length = stops[i] - starts[i]
         values[i] = _home_of(data, starts[i], length, _head_of(data, starts[i], length)) & (len(slots) - 1)
         prefetch(slots, 2 * values[i])
     for i in chosen:
         prefetch(keys, slots[values[i], 1] & 0xFFFFFFFF)
+    count = np.uint64(0)
     for i in chosen:
         length = stops[i] - starts[i]
         slot = _probe(slots, keys, data, starts[i], length, _head_of(data, starts[i], length), values[i])
         values[i] = slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
+        chosen[count] = i
+        count += np.uint64(values[i] == UNKNOWN)
+    return int(count)
 
 
 @uncounted
@@ -156,12 +168,13 @@ def _insert(
     starts: np.ndarray,
     stops: np.ndarray,
     values: np.ndarray,
+    places: np.ndarray,
     added: np.ndarray,
 ) -> int:
     for i in range(len(starts)):
         start, length = starts[i], stops[i] - starts[i]
         head = _head_of(data, start, length)
-        slot = _probe(slots, keys, data, start, length, head, _home_of(data, start, length, head))
+        places[i] = slot = _probe(slots, keys, data, start, length, head, _home_of(data, start, length, head))
         if slots[slot, 0] == 0:
             slots[slot, 0] = head
             slots[slot, 1] = np.int64(values[i]) << 32 | used
@@ -187,11 +200,14 @@ class Lexicon:
 
     def look_up(self, spans: Spans) -> np.ndarray:
         """The int32 value of each span, or UNKNOWN."""
+        return self.find(spans)[0]
+
+    def find(self, spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+        """What `look_up` gives, and the indices of the spans that were not found."""
         values, heads, others = (np.empty(len(spans.starts), kind) for kind in ("i4", "i8", "u4"))
         (slots, keys), arrays = self.arrays(), (spans.data, spans.starts, spans.stops, values)
         left = _look_up_at_home(slots, *arrays, heads, others)
-        _look_up(slots, keys, *arrays, others[:left])
-        return values
+        return values, others[: _look_up(slots, keys, *arrays, others[:left])].astype(np.int64)
 
     def get(self, key: str) -> int:
         return _get(self.slots, self.keys, key.encode() + bytes(PADDING))
@@ -212,13 +228,13 @@ class Lexicon:
 
 
 class GrowingLexicon(Lexicon):
-    def __init__(self) -> None:
-        super().__init__(np.zeros((2, 2), np.int64), np.zeros(0, np.uint8))
+    def __init__(self, slots: int = 2) -> None:
+        super().__init__(np.zeros((slots, 2), np.int64), np.zeros(0, np.uint8))
         self.count = 0
         self.used = 0  # bytes of `keys`
 
-    def insert(self, keys: Spans, values: np.ndarray) -> np.ndarray:
-        """Add the keys that are not there yet, and return a mask of those."""
+    def insert(self, keys: Spans, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Add missing keys. Gives each key's slot, valid until the next call, and which are new."""
         count, size = (
             self.count + len(values),
             self.used + int((keys.stops - keys.starts).sum()) + len(values),
@@ -230,19 +246,17 @@ class GrowingLexicon(Lexicon):
             self.slots = np.zeros((1 << (2 * count - 1).bit_length(), 2), np.int64)
             self.count = self.used = 0
             self.insert(*old)
-        added = np.zeros(len(values), bool)
-        self.used = _insert(
-            self.slots,
-            self.keys,
-            self.used,
-            keys.data,
-            keys.starts,
-            keys.stops,
-            values.astype(np.int32),
-            added,
-        )
+        places, added = np.empty(len(values), np.int64), np.zeros(len(values), bool)
+        arrays = (keys.data, keys.starts, keys.stops, values.astype(np.int32), places, added)
+        self.used = _insert(self.slots, self.keys, self.used, *arrays)
         self.count += int(added.sum())
-        return added
+        return places, added
+
+    def values_at(self, places: np.ndarray) -> np.ndarray:
+        return self.slots[places, 1] >> 32
+
+    def set_values(self, places: np.ndarray, values: np.ndarray) -> None:
+        self.slots[places, 1] = values.astype(np.int64) << 32 | self.slots[places, 1] & 0xFFFFFFFF
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

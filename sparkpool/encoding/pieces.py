@@ -74,7 +74,7 @@ class PieceMemo:
         self._forget()
 
     def _forget(self) -> None:
-        self._codes = GrowingLexicon()
+        self._codes = GrowingLexicon(slots=1 << 18)  # growing costs more than filling
         self._tokens = np.zeros(1024, np.int32)  # for each piece, the number of its tokens and then their ids
         self._used = 1  # place 0 is the piece with no token
 
@@ -99,17 +99,23 @@ class PieceMemo:
         """Valid until the next call."""
         if self._codes.count > self.max_pieces or self._codes.used + self._used > self.max_bytes:
             self._forget()
-        codes = self._codes.look_up(pieces)
-        missing = np.flatnonzero(codes == UNKNOWN)
+        codes, missing = self._codes.find(pieces)
         for start in range(0, len(missing), 1 << 16):  # in runs, so that one huge text needs little memory
             run = missing[start : start + (1 << 16)]
             codes[run] = self._learn(pieces.take(run))
         return codes
 
     def _learn(self, pieces: Spans) -> np.ndarray:
-        fresh = pieces.take(self._codes.look_up(pieces) == UNKNOWN)
-        fresh = fresh.take(GrowingLexicon().insert(fresh, fresh.starts))  # each only once
-        tokens = self._define(fresh)
+        try:
+            places, fresh = self._codes.insert(pieces, np.full(len(pieces.starts), UNKNOWN))
+            self._codes.set_values(places[fresh], self._remember(self._define(pieces.take(fresh))))
+        except BaseException:  # else those pieces would stay unknown
+            self._forget()
+            raise
+        return self._codes.values_at(places)
+
+    def _remember(self, tokens: Tokens) -> np.ndarray:
+        """The code of each piece whose tokens these are."""
         lengths, firsts = np.diff(tokens.offsets), tokens.offsets[:-1]
         entries = np.insert(tokens.ids, firsts, lengths)
         if self._used + len(entries) > len(self._tokens):
@@ -121,5 +127,4 @@ class PieceMemo:
         single = np.flatnonzero(lengths == 1)
         single = single[tokens.ids[firsts[single]] != UNKNOWN]
         codes[single] = tokens.ids[firsts[single]]
-        self._codes.insert(fresh, codes)
-        return self._codes.look_up(pieces)
+        return codes

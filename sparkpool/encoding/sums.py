@@ -20,14 +20,21 @@ _FLOATS_PER_LINE = 16  # of the cache
 
 def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
     """Write the sum of each text's rows to `out`, contiguous (texts, width); return how many it has."""
-    places, firsts = np.empty(len(tokens.ids), np.uint32), np.zeros(len(tokens.offsets), np.int64)
-    used = np.empty(min(len(table), len(tokens.ids)), np.int64)
+    texts, width = out.shape
+    places, firsts = np.empty(len(tokens.ids) + 3 * texts, np.uint32), np.zeros(texts + 1, np.int64)
+    known, used = np.empty(texts, np.int64), np.empty(min(len(table), len(tokens.ids)), np.int64)
     place_of = np.zeros(tokens.ids.max(initial=0) + 1, np.uint32)
-    count = _place_rows(tokens.ids, tokens.offsets, place_of, used, places, firsts)
-    room = np.zeros((count + 2) * LANES, np.float32)
+    used = used[: _place_rows(tokens.ids, tokens.offsets, place_of, used, places, firsts, known)]
+    room = np.zeros((len(used) + 2) * LANES, np.float32)
     strip = room[-room.ctypes.data // room.itemsize % _FLOATS_PER_LINE :]  # no load straddles two lines
-    _add_strips(table.ravel(), used[:count], places, firsts, strip, np.empty(LANES), out.reshape(-1))
-    return np.diff(firsts)
+    sums = out
+    if width < LANES:
+        table, used = np.pad(table[used], ((0, 0), (0, LANES - width))), np.arange(len(used))
+        sums = np.empty((texts, LANES), np.float32)
+    _add_strips(table.ravel(), used, places, firsts, strip, np.empty(LANES), sums.reshape(-1))
+    if sums is not out:
+        out[:] = sums[:, :width]
+    return known
 
 
 @uncounted
@@ -38,29 +45,26 @@ def _place_rows(
     used: np.ndarray,
     places: np.ndarray,
     firsts: np.ndarray,
+    known: np.ndarray,
 ) -> int:
-    """Give each row that is used a place in the strip, and list the places of the known tokens."""
-    count, known = 0, np.uint64(0)
-    for text in range(len(offsets) - 1):
+    """Give each row that is used a place in the strip, and list the places of the known tokens.
+    Place 0 holds zeros, and fills a text up to whole fours."""
+    count = 0
+    for text in range(len(known)):
+        listed = np.uint64(firsts[text])
         for row in ids[offsets[text] : offsets[text + 1]]:
             if row >= 0:
                 if not place_of[row]:
                     used[count] = row
                     count += 1
-                    place_of[row] = count * LANES  # place 0 takes the sums
-                places[known] = place_of[row]
-                known += np.uint64(1)
-        firsts[text + 1] = known
+                    place_of[row] = count * LANES
+                places[listed] = place_of[row]
+                listed += np.uint64(1)
+        for spare in range(3):
+            places[listed + np.uint64(spare)] = 0
+        known[text] = np.int64(listed) - firsts[text]
+        firsts[text + 1] = np.int64(listed) + 3 & ~3
     return count
-
-
-@inlined
-def _copy(source: np.ndarray, start: int, target: np.ndarray, place: int, count: int) -> None:
-    if count == LANES:
-        store_lanes(target, place, load_lanes(source, start))
-    else:
-        for lane in range(count):
-            target[np.uint64(place + lane)] = source[np.uint64(start + lane)]
 
 
 @inlined
@@ -75,27 +79,13 @@ def _at(strip: np.ndarray, places: np.ndarray, token: int) -> Any:
 
 
 @inlined
-def _sum_run(strip: np.ndarray, places: np.ndarray, start: int, stop: int) -> None:
-    total, fours = zero_lanes(), stop - (stop - start) % 4
-    for i in range(start, fours, 4):
+def _sum_run(strip: np.ndarray, places: np.ndarray, start: int, stop: int) -> Any:
+    total = zero_lanes()
+    for i in range(start, stop, 4):
         first = add_lanes(_at(strip, places, i), _at(strip, places, i + 1))
         second = add_lanes(_at(strip, places, i + 2), _at(strip, places, i + 3))
         total = add_lanes(total, add_lanes(first, second))
-    for i in range(fours, stop):
-        total = add_lanes(total, _at(strip, places, i))
-    store_lanes(strip, 0, total)
-
-
-@inlined
-def _sum_runs(strip: np.ndarray, places: np.ndarray, start: int, stop: int, totals: np.ndarray) -> None:
-    for lane in range(LANES):
-        totals[lane] = 0
-    for run in range(start, stop, _RUN):
-        _sum_run(strip, places, run, min(run + _RUN, stop))
-        for lane in range(LANES):
-            totals[lane] += strip[lane]
-    for lane in range(LANES):
-        strip[lane] = totals[lane]
+    return total
 
 
 @uncounted
@@ -108,19 +98,25 @@ def _add_strips(
     totals: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`table` and `out` are flat."""
+    """`table` and `out` are flat, and at least LANES wide."""
     texts = len(firsts) - 1
     width = len(out) // max(texts, 1)
-    for column in range(0, width, LANES):
-        count = min(LANES, width - column)
+    for next_column in range(0, width, LANES):
+        column = min(next_column, width - LANES)  # the last strip overlaps the one before
         for i in range(len(used)):
             _prefetch_lanes(table, used[min(i + _AHEAD, len(used) - 1)] * width + column)
-            _copy(table, used[i] * width + column, strip, (i + 1) * LANES, count)
+            store_lanes(strip, (i + 1) * LANES, load_lanes(table, used[i] * width + column))
         for text in range(texts):
-            _prefetch_lanes(out, (text + 2) * width + column)
-            start, stop = firsts[text], firsts[text + 1]
+            start, stop, at = firsts[text], firsts[text + 1], text * width + column
+            _prefetch_lanes(out, at + 3 * width)
             if stop - start <= _RUN:
-                _sum_run(strip, places, start, stop)
-            else:
-                _sum_runs(strip, places, start, stop, totals)
-            _copy(strip, 0, out, text * width + column, count)
+                store_lanes(out, at, _sum_run(strip, places, start, stop))
+                continue
+            for lane in range(LANES):
+                totals[lane] = 0
+            for run in range(start, stop, _RUN):
+                store_lanes(out, at, _sum_run(strip, places, run, min(run + _RUN, stop)))
+                for lane in range(LANES):
+                    totals[lane] += out[np.uint64(at + lane)]
+            for lane in range(LANES):
+                out[np.uint64(at + lane)] = totals[lane]

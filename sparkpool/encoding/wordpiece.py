@@ -131,8 +131,8 @@ class AsciiWordPiece:
 
     def tokenize(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_around_punctuation(texts, self._lowercase, self._find_added(texts))
-        rows = self._wholes.look_up(pieces)
-        return self._memo.complete(rows, firsts, pieces, np.flatnonzero(rows == UNKNOWN))
+        rows, missing = self._wholes.find(pieces)
+        return self._memo.complete(rows, firsts, pieces, missing)
 
     def _define(self, pieces: Spans) -> Tokens:
         arrays = (pieces.data, pieces.starts, pieces.stops)
