@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 
@@ -57,6 +58,11 @@ def memory_of(pid: int, mapping: str | None = None) -> dict[str, int]:
 
 def time_command(command: Sequence[object]) -> float:
     return seconds_of(lambda: subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL))
+
+
+def reclaim_memory(size: int) -> None:
+    """A virtual machine may hand freed memory back to its host, and whoever touches it next waits for it."""
+    np.ones(size, np.uint8)
 
 
 def seconds_of(work: Callable[[], object]) -> float:

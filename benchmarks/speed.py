@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from benchmarks import peers, speed_report
-from benchmarks.measure import hardware, seconds_of, time_command
+from benchmarks.measure import hardware, reclaim_memory, seconds_of, time_command
 from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
 from sparkpool import Encoder
 from sparkpool.spark import encode
@@ -47,6 +47,7 @@ class Speed:
         """Deleting the last run's output, and flushing it to disk, is nobody's time."""
         shutil.rmtree(self.work.output, ignore_errors=True)
         os.sync()
+        reclaim_memory(1 << 30)
         return seconds_of(work)
 
     def _warm(self, kind: str, jobs: dict[str, Callable[[Path], object]], rows: int | None = None) -> None:
@@ -179,7 +180,7 @@ class Speed:
             rounds = []
             for _ in range(3 * self.runs):  # they take turns, and a run is short
                 (ours := Encoder.load(model).encode)(["café"])
-                rounds.append([seconds_of(partial(encode, texts)) for encode in (ours, theirs)])
+                rounds.append([self._timed(partial(encode, texts)) for encode in (ours, theirs)])
             self._record_medians([f"encoder {kind}", f"model2vec {kind}"], rounds)
         self.work.record({"one core rows": len(texts)})
 
