@@ -1,6 +1,5 @@
 """The tokenizer of word tables: `word_rule` at the kernel's speed."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, Self
@@ -114,12 +113,11 @@ class WordTokenizer(Tokenizer):
         if is_word_list(texts.type):
             words = texts.flatten().drop_null()
             return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
-        chunks = Counter(" ".join(texts.drop_null().to_pylist()).split())  # no token holds a blank
-        tokens, row_of = self._split(list(chunks))
-        unknown = ([token for token in found if row_of(token) == UNKNOWN] for found in tokens)
-        return [
-            token for found, times in zip(unknown, chunks.values(), strict=True) for token in found * times
-        ]
+        chunks = pc.ascii_split_whitespace(texts).flatten()  # no token holds a blank
+        tokens = self.tokenize(chunks)
+        holders = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
+        split, row_of = self._split(chunks.take(np.unique(holders)).to_pylist())
+        return [token for found in split for token in found if row_of(token) == UNKNOWN]
 
     def vocabulary(self) -> tuple[list[str], np.ndarray]:
         keys, rows = self._lexicon.entries()

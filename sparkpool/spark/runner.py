@@ -1,10 +1,11 @@
 """Passes on Spark. All go through `mapInArrow`, which Spark Connect has too."""
 
+import gc
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,12 @@ def task_number() -> int:
     return context.partitionId() if context else 0
 
 
+@cache
+def _freeze_imports() -> None:
+    """Spark collects a worker's garbage after each task, and would walk all its modules every time."""
+    gc.freeze()
+
+
 def _as_batch(result: Any) -> pa.RecordBatch:
     # Built from buffers: `pa.array` would import pandas, which most tasks have no other use for.
     pickled = cloudpickle.dumps(result)
@@ -155,6 +162,7 @@ def _own_parts(
     batches_of: Callable[[Iterator[Any]], Iterable[pa.RecordBatch]],
     places: Iterable[Any],
 ) -> Iterator[pa.RecordBatch]:
+    _freeze_imports()
     own = [place for batch in places for place in batch[0].to_pylist()]
     yield from batches_of(pickle.loads(pickled[place]) for place in own)
 
@@ -168,6 +176,7 @@ def _merged_result(task: Callable[[Any], Any], parts: Iterator[Any]) -> Iterator
 
 
 def _partition_result(task: BatchTask[Any], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    _freeze_imports()
     yield _as_batch(task(iter(batches)))
 
 

@@ -3,8 +3,6 @@
 import hashlib
 import threading
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from importlib.resources.abc import Traversable
@@ -39,13 +37,6 @@ class ShippedFile:
         return Path(SparkFiles.get(self.name)).absolute()
 
 
-@contextmanager
-def _alone() -> Iterator[None]:
-    with _SENDING:
-        yield
-
-
-@_alone()
 def ship(spark: SparkSession, file: Path) -> SharedFile:
     if is_one_process(spark):
         return LocalFile(file.absolute())
@@ -54,14 +45,15 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
     # Spark knows an added file by its base name alone.
     identity = hashlib.sha256(repr((file.absolute(), status.st_size, status.st_mtime_ns)).encode())
     name = f"sparkpool-{identity.hexdigest()[:24]}{file.suffix}"
-    copy = _outbox(spark) / name
-    if not copy.exists():
-        link_or_copy(file, copy)
-        try:
-            _add_file(spark, copy)
-        except BaseException:
-            copy.unlink()
-            raise
+    with _SENDING:
+        copy = _outbox(spark) / name
+        if not copy.exists():
+            link_or_copy(file, copy)
+            try:
+                _add_file(spark, copy)
+            except BaseException:
+                copy.unlink()
+                raise
     return ShippedFile(name)
 
 
@@ -79,23 +71,21 @@ def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
         spark.addArtifacts(str(file), file=not is_code, pyfile=is_code)
 
 
-@_alone()
 def ensure_package(spark: SparkSession) -> None:
     """Send this package to executors that lack this version, and refuse those without its dependencies."""
-    if is_one_process(spark) or spark in _PREPARED:
-        return
-    with user_errors():
-        missing = _missing_on_executors(spark)
-    if lacking := [name for name in missing if name != "sparkpool"]:
-        raise SparkpoolError(f"The executors' Python lacks {', '.join(lacking)}. {EXECUTOR_ADVICE}")
-    if missing:
-        _add_file(spark, write_package(_outbox(spark) / "sparkpool-code.zip"), is_code=True)
-    _PREPARED.add(spark)
+    with _SENDING:
+        if is_one_process(spark) or spark in _PREPARED:
+            return
+        with user_errors():
+            missing = _missing_on_executors(spark)
+        if lacking := [name for name in missing if name != "sparkpool"]:
+            raise SparkpoolError(f"The executors' Python lacks {', '.join(lacking)}. {EXECUTOR_ADVICE}")
+        if missing:
+            _add_file(spark, write_package(_outbox(spark) / "sparkpool-code.zip"), is_code=True)
+        _PREPARED.add(spark)
 
 
-def _missing_on_executors(
-    spark: SparkSession,
-) -> list[str]:
+def _missing_on_executors(spark: SparkSession) -> list[str]:
     packages, version = _TASKS_NEED, f'__version__ = "{__version__}"'
 
     def missing() -> list[str]:  # an inner function is pickled by value, and so runs without sparkpool

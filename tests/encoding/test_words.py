@@ -105,6 +105,25 @@ def test_unknown_words_are_listed():
     assert TOKENIZERS[False].unknown_words(as_texts([["A", "Zebra"], None])) == ["Zebra"]
 
 
+@pytest.mark.parametrize("keep_case", [False, True])
+def test_the_unknown_words_are_the_tokens_without_a_row(keep_case):
+    tokenizer, random = TOKENIZERS[keep_case], np.random.default_rng(0)
+    texts = ["".join(random.choice(FRAGMENTS, 12)) for _ in range(200)]
+    expected = sum(rows.count(-1) for rows in rows_by_rule(tokenizer, texts, keep_case))
+    assert len(tokenizer.unknown_words(as_texts(texts))) == expected > 0
+
+
+def test_an_interrupted_call_leaves_no_word_unknown(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    tokenizer, texts = tokenizer_of(WORDS), ["a-zebra É"]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sparkpool.encoding.words.split_words", interrupt)
+        rows_of(tokenizer, texts)
+    assert rows_of(tokenizer, texts) == rows_by_rule(tokenizer, texts, False)
+
+
 def test_threads_and_a_memo_that_overflows_change_nothing(monkeypatch):
     monkeypatch.setattr(PieceMemo, "max_pieces", 20)
     tokenizer, random = tokenizer_of(WORDS), np.random.default_rng(0)
