@@ -21,6 +21,7 @@ _END = 0xFF  # closes each key, and never occurs in UTF-8
 _HEAD = 7
 _MIX = np.uint64(0x2545F4914F6CDD1D)
 _NO_HEAD = -1
+_AHEAD = 48
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def _look_up_at_home(
         heads[i] = head if stops[i] - starts[i] <= _HEAD else _NO_HEAD
     count = np.uint64(0)
     for i in range(len(starts)):
+        prefetch(slots, 2 * values[np.uint64(min(i + _AHEAD, len(starts) - 1))])
         slot = np.uint32(values[i])
         values[i] = slots[slot, 1] >> 32
         others[count] = i
