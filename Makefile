@@ -17,7 +17,7 @@ setup: .venv/.installed
 	touch $@
 
 demo: setup
-	$(BIN)/sparkpool demo
+	$(BIN)/sparkpool demo --master 'local[*]'
 
 test: setup
 	$(BIN)/pytest -m 'not slow'

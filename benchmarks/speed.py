@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks import peers, speed_report
 from benchmarks.measure import hardware, reclaim_memory, seconds_of, time_command
-from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
+from benchmarks.workspace import COMMAND, MINILM, ON_SPARK, Workspace, add_flags, command
 from sparkpool import Encoder
 from sparkpool.spark import encode
 
@@ -76,7 +76,7 @@ class Speed:
         return self.work.model(method, *corpus)
 
     def _ours(self, model: Path, *flags: object) -> Callable[[Path], object]:
-        return lambda corpus: command(*self._encode(model, corpus), *flags)
+        return lambda corpus: command(*self._encode(model, corpus), *flags, on_spark=True)
 
     def _encode(self, model: Path, corpus: Path) -> list[object]:
         return ["encode", "--model", model, "--input", corpus, "--output", self.work.output]
@@ -139,7 +139,7 @@ class Speed:
         """Whole commands, from Python's start to its end."""
         for kind in ("short", "long"):
             corpus, table = self.work.corpus(kind, self.rows), self.work.word_table()
-            lines = {"mean": [*COMMAND, *self._encode(self.work.model("mean"), corpus)]}
+            lines = {"mean": [*COMMAND, *self._encode(self.work.model("mean"), corpus), *ON_SPARK]}
             for name in peers.PEERS:
                 lines[name] = [
                     sys.executable,
@@ -155,7 +155,10 @@ class Speed:
                 self.work.record({f"{name} {kind} command": seconds})
         fit, encode = self._sif_commands()
         for name, line in (("fit", fit), ("encode", encode)):
-            job = partial(time_command, [*COMMAND, *line, self.work.corpus("yahoo", self.fit_rows)])
+            job = partial(
+                time_command,
+                [*COMMAND, *line[:1], *ON_SPARK, *line[1:], self.work.corpus("yahoo", self.fit_rows)],
+            )
             self.work.record({f"{name} sif command": median(self._timed(job) for _ in range(self.runs))})
 
     def model2vec(self) -> None:
@@ -199,21 +202,26 @@ class Speed:
 
     def sif(self) -> None:
         fit, encode = self._sif_commands()
-        jobs = {"fit sif": partial(command, *fit), "encode sif": partial(command, *encode)}
+        jobs = {
+            "fit sif": partial(command, *fit, on_spark=True),
+            "encode sif": partial(command, *encode, on_spark=True),
+        }
         self._warm("yahoo", jobs, self.fit_rows)
 
     def ica(self, rounds: int = 30) -> None:
         from sklearn.decomposition import FastICA
 
-        from sparkpool.sources.vectors import read_vectors
+        from sparkpool.vectors import read_vectors
 
         self.spark  # noqa: B018  (commands then share this session)
         with tempfile.TemporaryDirectory() as scratch:
             matrix = np.load(read_vectors(self.work.vectors, Path(scratch)).matrix_file)
         fit = ("fit", "--vectors", self.work.vectors, "--method", "ica", "--model", self.work.output)
         ours, theirs = [], []
-        for seed in range(self.runs):  # a new seed, or the transform that this process has would be reused
-            ours.append(self._timed(partial(command, *fit, "--ica-rounds", rounds, "--seed", seed + 1)))
+        for seed in range(self.runs):
+            ours.append(
+                self._timed(partial(command, *fit, "--ica-rounds", rounds, "--seed", seed + 1, on_spark=True))
+            )
             ran = command("inspect", self.work.output)["fitted"]["transform"]["rounds"]
             peer = FastICA(max_iter=ran, tol=0, whiten_solver="eigh", random_state=seed)
             with warnings.catch_warnings(action="ignore"):

@@ -80,8 +80,8 @@ def accuracy(home: Path, context: Context) -> float:
 
 
 def measure_memory(home: Path) -> dict[str, Any]:
-    """The whole command with its defaults: starting Spark, tuning and training."""
-    for name in ("train", "test"):  # in processes of their own, so that no JVM is left behind
+    """The whole command with its defaults: starting its workers, tuning and training."""
+    for name in ("train", "test"):
         places = ("--model", home / "model", "--input", home / f"{name}-posts", "--output", home / name)
         run_measured(sparkpool("encode", *places))
     places = ("--features", home / "train", "--predictor", home / "predictor")
@@ -102,7 +102,7 @@ def compare_with_mllib(home: Path) -> dict[str, Any]:
     from pyspark.ml.functions import array_to_vector
 
     os.environ.setdefault("SPARK_DRIVER_MEMORY", "10g")  # so that MLlib's cached rows stay in memory
-    with Context() as context:
+    with Context(on_spark=True) as context:
         for name in ("train", "test"):
             encode_posts(home, context, name)
         test, labels = read_features(home / "test", columns=["label"])
@@ -137,7 +137,7 @@ def compare_with_encode(home: Path) -> dict[str, Any]:
     """The median of three turns each, in one warm session."""
     places = {"predictor": home / "predictor", "input": home / "train-posts", "output": home / "predictions"}
     settings = PredictSettings(**{key: str(path) for key, path in places.items()}, overwrite=True)
-    with Context() as context:
+    with Context(on_spark=True) as context:
         encode_posts(home, context, "test")
         train_svm(home, context, "test")
         steps = {

@@ -20,13 +20,14 @@ from sparkpool import Encoder
 from sparkpool.cli.main import main
 
 COMMAND = (sys.executable, "-m", "sparkpool")
+ON_SPARK = ("--master", "local[*]")
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
-def command(*arguments: object) -> dict[str, Any]:
-    """Run a sparkpool command in this process, on the active session if there is one."""
+def command(*arguments: object, on_spark: bool = False) -> dict[str, Any]:
+    """Run a sparkpool command in this process; `on_spark`, in the active session if there is one."""
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-        code = main([*map(str, arguments), "--json"])
+        code = main([*map(str, arguments), "--json"], on_spark=on_spark)
     if code:
         raise RuntimeError(err.getvalue())
     return json.loads(out.getvalue())

@@ -4,4 +4,4 @@ import sys
 
 from sparkpool.cli.main import main
 
-sys.exit(main(["fit", *sys.argv[1:]]))
+sys.exit(main(["fit", *sys.argv[1:]], on_spark=True))

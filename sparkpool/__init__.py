@@ -1,4 +1,4 @@
-"""Pooled word vectors on Spark. Nothing here starts or imports Spark; that is `sparkpool.spark`."""
+"""Pooled word vectors. Nothing here starts or imports Spark; that is `sparkpool.spark`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from sparkpool.errors import SparkpoolError
 
 if TYPE_CHECKING:
-    from sparkpool.encoding.encoder import Encoder
-    from sparkpool.encoding.vectorizer import PoolingVectorizer
-    from sparkpool.learning.pairs.forest import KClustersForest
+    from sparkpool.features.folder import read_features
+    from sparkpool.learning.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
-    from sparkpool.store.features import read_features
+    from sparkpool.model.encoder import Encoder
+    from sparkpool.model.vectorizer import PoolingVectorizer
 
 __version__ = "0.1.0"
 __all__ = ["Encoder", "KClustersForest", "PoolingVectorizer", "Predictor", "SparkpoolError", "read_features"]
 
 # Imported on first use, so that executors and `--help` load only what they need.
 _HOMES = {
-    "Encoder": "sparkpool.encoding.encoder",
-    "KClustersForest": "sparkpool.learning.pairs.forest",
-    "PoolingVectorizer": "sparkpool.encoding.vectorizer",
+    "Encoder": "sparkpool.model.encoder",
+    "KClustersForest": "sparkpool.learning.forest",
+    "PoolingVectorizer": "sparkpool.model.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
-    "read_features": "sparkpool.store.features",
+    "read_features": "sparkpool.features.folder",
 }
 
 

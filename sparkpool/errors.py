@@ -14,6 +14,12 @@ class OutOfDateError(SparkpoolError):
     """A folder holds a result of other inputs or settings, which only --overwrite replaces."""
 
 
+class WorkerError(SparkpoolError):
+    """A worker died, by no mistake of the user's. Commands exit with 1, and may be run again."""
+
+    exit_code = 1
+
+
 class GateError(SparkpoolError):
     """A result failed a gate such as --min-rows, and was not published. Commands exit with 3."""
 

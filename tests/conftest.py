@@ -66,9 +66,11 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(spark, capsys):
-    """`cli("encode", "--model", ...)` runs a command with --json on the shared session."""
+def cli(capsys, request, monkeypatch):
+    """`cli("encode", "--model", ...)` runs a command with --json. On Spark, it shares the session."""
     from sparkpool.cli.main import main
+
+    monkeypatch.setattr("sparkpool.spark.session.active_session", lambda _: request.getfixturevalue("spark"))
 
     def run(*arguments):
         capsys.readouterr()
@@ -76,6 +78,23 @@ def cli(spark, capsys):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(params=["local", "spark"])
+def on_engine(request):
+    """The flags that choose each engine."""
+    return ("--master", "local[2]") if request.param == "spark" else ("--cores", 2)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
 
 
 @dataclass
@@ -102,9 +121,9 @@ class Toy:
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
-    from sparkpool.encoding.fitting import fit_encoder
-    from sparkpool.encoding.method import FitOptions
-    from sparkpool.runner import LocalRunner
+    from sparkpool.engine.interface import InlineEngine
+    from sparkpool.model.fitting import fit_encoder
+    from sparkpool.model.options import FitOptions
 
     folder = tmp_path_factory.mktemp("toy")
     rows = np.random.default_rng(0).laplace(0.3, size=(200, 8)).round(4)
@@ -112,5 +131,5 @@ def toy(tmp_path_factory):
     (folder / "vectors.txt").write_text(
         "".join(f"{w} {' '.join(map(str, row))}\n" for w, row in table.items())
     )
-    fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), LocalRunner()).save(folder / "model")
+    fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), InlineEngine()).save(folder / "model")
     return Toy(folder / "vectors.txt", folder / "model", table)

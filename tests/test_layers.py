@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import sparkpool
 
 ROOT = Path(sparkpool.__file__).parent
-ORDER = ["store", "sources", "stats", "encoding", "learning", "spark", "steps", "cli"]
+ORDER = ["engine", "store", "corpus", "vectors", "stats", "tokens", "model", "pairs", "features", "output"]
+ORDER += ["learning", "spark", "steps", "cli"]
 
 
 def imports_of(file):
@@ -23,7 +25,7 @@ def imports_of(file):
 @pytest.mark.parametrize("package", ORDER)
 def test_a_package_imports_only_those_before_it(package):
     forbidden = [f"sparkpool.{later}." for later in ORDER[ORDER.index(package) + 1 :]]
-    forbidden += ["pyspark.", "py4j."] if ORDER.index(package) < ORDER.index("spark") else []
+    forbidden += ["pyspark.", "py4j."] if package != "spark" else []
     files = list((ROOT / package).rglob("*.py"))
     wrong = [
         (f.name, name) for f in files for name in imports_of(f) if f"{name}.".startswith(tuple(forbidden))
@@ -41,3 +43,19 @@ def test_the_top_level_api_does_not_import_spark(toy):
         f"sparkpool.Encoder.load({str(toy.model)!r}).encode(['w1']); print('pyspark' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_modules_outside_the_packages_import_none_of_them():
+    forbidden = ("pyspark.", *(f"sparkpool.{package}." for package in ORDER))
+    files = [file for file in ROOT.glob("*.py") if not file.name.startswith("__")]
+    assert files and not [name for file in files for name in imports_of(file) if name.startswith(forbidden)]
+
+
+def test_no_two_modules_or_classes_share_a_name():
+    files = [file for file in ROOT.rglob("*.py") if file.name != "__init__.py"]
+    classes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
+    for names in (
+        [f.name for f in files],
+        [c.name.lstrip("_") for c in classes if isinstance(c, ast.ClassDef)],
+    ):
+        assert not [name for name, count in Counter(names).items() if count > 1]

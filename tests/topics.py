@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkpool.encoding.fitting import fit_encoder
-from sparkpool.encoding.method import FitOptions
-from sparkpool.runner import LocalRunner
+from sparkpool.arrays import as_list_array
+from sparkpool.engine.interface import InlineEngine
+from sparkpool.model.fitting import fit_encoder
+from sparkpool.model.options import FitOptions
 from sparkpool.steps.context import Context
 from sparkpool.steps.evaluate import EvaluateSettings, evaluate
 from sparkpool.steps.train import TrainSettings, train
-from sparkpool.store.features import as_list_array
+from sparkpool.store.formats import total_counts
 from sparkpool.store.publish import Publisher
 
 TOPICS = ["cat", "sea", "tax"]
@@ -28,7 +29,7 @@ def write_vectors(file):
 
 def make_model(folder, method="mean"):
     folder.mkdir(exist_ok=True)
-    encoder = fit_encoder(write_vectors(folder / "vectors.txt"), FitOptions(method), LocalRunner())
+    encoder = fit_encoder(write_vectors(folder / "vectors.txt"), FitOptions(method), InlineEngine())
     encoder.save(folder / f"model-{method}")
     return encoder
 
@@ -70,8 +71,16 @@ def write_features(folder, encoder, table, files=1, key=("id",)):
             "fingerprint": encoder.fingerprint,
             "width": encoder.width,
             "location": str(encoder.location),
+            "method": encoder.method,
         }
-        content = {"model": model, "counts": {"rows": len(table)}, "key_columns": list(key)}
+        content = {
+            "model": model,
+            "counts": total_counts(entries),
+            "key_columns": list(key),
+            "schema": [],
+            "inputs": [],
+            "writer": "arrow",
+        }
         publisher.publish({**content, "settings": {"text": ["text"]}}, entries)
     return str(folder)
 
@@ -84,9 +93,9 @@ class NoSpark(Context):
 
 def run_train(features, predictor, spark=None, **settings):
     settings = TrainSettings(features=features, predictor=str(predictor), **{"label": "label", **settings})
-    return train(settings, Context(spark=spark) if spark else NoSpark())
+    return train(settings, Context(on_spark=True) if spark else NoSpark())
 
 
 def run_evaluate(features, predictor, spark=None, **settings):
     settings = EvaluateSettings(features=features, predictor=str(predictor), **settings)
-    return evaluate(settings, Context(spark=spark) if spark else NoSpark())
+    return evaluate(settings, Context(on_spark=True) if spark else NoSpark())

@@ -7,9 +7,9 @@ import numpy as np
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, best_tuned, cell, markdown, number
 from sparkpool import Encoder, read_features
-from sparkpool.encoding.overlaps import NAMES
-from sparkpool.encoding.shapes import draw_shapes
-from sparkpool.learning.pairs.ranking import ranking_metrics
+from sparkpool.learning.ranking import ranking_metrics
+from sparkpool.pairs.overlaps import NAMES
+from sparkpool.steps.shapes_figure import draw_shapes
 
 PAPER = {
     "mean": ".665 / .752",

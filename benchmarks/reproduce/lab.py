@@ -1,4 +1,4 @@
-"""sparkpool's own commands, run in one Spark session. All that they make is kept for the next run."""
+"""sparkpool's own commands, run in this process. All that they make is kept for the next run."""
 
 import hashlib
 import json

@@ -8,8 +8,8 @@ import pandas as pd
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, cell, markdown, number
 from sparkpool import Encoder
-from sparkpool.encoding.pairs import cosines
 from sparkpool.learning.metrics import RESAMPLES, interval, pearson
+from sparkpool.pairs.pairing import cosines
 from sparkpool.stats.components import SecondMoment
 
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"

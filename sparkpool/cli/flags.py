@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from sparkpool import __version__
 from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.errors import SparkpoolError, did_you_mean
-from sparkpool.steps.settings import CorpusSettings
+from sparkpool.steps.settings import CorpusSettings, EngineSettings
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,8 +73,9 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     general.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     general.add_argument("--summary", metavar="URI", help="store the summary as JSON, on failure too")
     general.add_argument("--verbose", action="store_true", help="show Spark's log and UI, and tracebacks")
+    _add(general, "cores", EngineSettings.model_fields["cores"])
     if command.uses_spark:
-        help = "default: what spark-submit or SPARK_REMOTE set, else all local cores"
+        help = "run on Spark, as in 'local[*]' or spark://HOST:7077; default: on this machine, with no JVM"
         general.add_argument("--master", metavar="URL", help=help)
     given, unknown = parser.parse_known_args(arguments)
     if unknown:

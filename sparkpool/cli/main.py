@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,16 +15,17 @@ from sparkpool.cli.summary import FAILED, stored_summary
 from sparkpool.errors import SparkpoolError
 from sparkpool.steps.config import check_keys, checked, layered, read_toml
 from sparkpool.steps.context import Context
+from sparkpool.steps.settings import EngineSettings
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> int:
     """Run one command, and return its exit code."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # a summary may quote words that the locale cannot spell
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_sigterm():
-            _run(choose_command(arguments), arguments[1:])
+            _run(choose_command(arguments), arguments[1:], on_spark)
     except KeyboardInterrupt:
         print("sparkpool: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: Command, arguments: Sequence[str]) -> None:
+def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> None:
     flags = parse_flags(command, arguments)
     as_json, verbose, config = (flags.pop(name, None) for name in ("json", "verbose", "config"))
     if config and "file" in flags:
@@ -49,23 +49,19 @@ def _run(command: Command, arguments: Sequence[str]) -> None:
             f"`sparkpool {command.name}` reads its settings from one file. Leave out --config."
         )
     config = config or flags.get("file")
-    if not verbose:  # PySpark logs a stack for each SQL error, besides raising it
-        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-            _silence(name)
     # The context comes first, since it may take Spark to reach the settings' file.
-    with reporting(), Context(flags.get("master"), bool(verbose)) as context:
-        values = layered(*(_layers_from(config, command) if config else ()), flags)
+    with reporting(), Context(flags.get("master"), bool(verbose), on_spark=on_spark) as context:
+        context.needs_catalog = "table" in flags
+        values = layered(*(_layers_from(config := context.reach(config), command) if config else ()), flags)
         context.master, context.needs_catalog = values.pop("master", None), "table" in values
+        context.cores = checked(EngineSettings, {"cores": values.pop("cores", None)}).cores
         if config and "file" in command.settings.model_fields:
             values["file"] = config
-        with stored_summary(values.pop("summary", None), command.name, values, context) as summary:
-            summary |= command.run(checked(command.settings, values), context)
+        stored = context.reach(str(values.pop("summary"))) if "summary" in values else None
+        with stored_summary(stored, command.name, values, context) as summary:
+            summary |= command.run(context.settle(command.settings, values), context)
+            summary["ran_on"] = "spark" if context.uses_spark and command.uses_spark else "local"
     print(json.dumps(summary) if as_json else "\n".join(command.describe(summary)))
-
-
-def _silence(logger: str) -> None:
-    if module := sys.modules.get("pyspark.logger"):
-        module.PySparkLogger.getLogger(logger).setLevel(logging.CRITICAL)
 
 
 def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
@@ -73,7 +69,7 @@ def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
     content = read_toml(path)
     tables = {key: value for key, value in content.items() if isinstance(value, dict)}
     shared = {key: value for key, value in content.items() if key not in tables}
-    own = {"master", "summary", *command.settings.model_fields}
+    own = {"master", "cores", "summary", *command.settings.model_fields}
     check_keys(tables, COMMANDS, path)
     check_keys(tables.get(command.name, {}), own, f"[{command.name}] in {path}")
     if shared.keys() - own:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from sparkpool.corpus import is_temporary
 from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.progress import log
-from sparkpool.sources.corpus import is_temporary
 from sparkpool.steps.context import Context, Summary
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import now, write_json

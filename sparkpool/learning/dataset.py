@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, TRACE, find_column
+from sparkpool.engine.interface import Engine, InlineEngine, State, merge_all
+from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.reading import Reading, blend_numbers
+from sparkpool.features.column import FeatureColumn
+from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.learning.row_inputs import RowInputs, blend_numbers
 from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, Rows, unit_rows
 from sparkpool.progress import log
-from sparkpool.runner import LocalRunner, Runner, State, merge_all
-from sparkpool.store.features import FeatureFile, FeatureFolder, as_matrix
 from sparkpool.store.location import storage_errors
 
 MAX_LOADED_BYTES = 4 << 30
@@ -26,31 +28,31 @@ Chooser = Callable[[FeatureFolder], list[bytes]]
 
 
 @dataclass(frozen=True)
-class Engine:
-    """Spark starts only for work on more than `memory` bytes."""
+class Budget:
+    """The engine starts only for work on more than `memory` bytes."""
 
     memory: int
-    start: Callable[[], Runner] = LocalRunner
+    start: Callable[[], Engine] = InlineEngine
 
 
 @dataclass(frozen=True)
-class Part:
+class LabelledFile:
     """The chosen rows of one file; small enough to send to a task."""
 
-    file: FeatureFile
-    width: int
+    stored: FeatureFile
+    column: FeatureColumn
     sources: dict[str, list[str]]  # for each role, the file's columns that make it
     unit_length: bool
     chosen: bytes | None = None
 
     @property
     def rows(self) -> int:
-        return self.file.rows if self.chosen is None else int(self._mask().sum())
+        return self.stored.rows if self.chosen is None else int(self._mask().sum())
 
     def _mask(self) -> np.ndarray:
         if self.chosen is None:
-            return np.ones(self.file.rows, bool)
-        return np.unpackbits(np.frombuffer(self.chosen, np.uint8), count=self.file.rows).astype(bool)
+            return np.ones(self.stored.rows, bool)
+        return np.unpackbits(np.frombuffer(self.chosen, np.uint8), count=self.stored.rows).astype(bool)
 
     def blocks(self, roles: Sequence[str], features: bool = True) -> Iterator[Rows]:
         """Blocks that are not empty. If the label is among the `roles`, rows that have none are left out."""
@@ -58,14 +60,15 @@ class Part:
         mask, start = self._mask(), 0
         if not mask.any():
             return
-        with storage_errors(f"read {self.file.location}"):
-            for batch in self.file.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
-                matrix = as_matrix(batch[FEATURES], self.width) if features else np.empty((len(batch), 0))
+        with storage_errors(f"read {self.stored.location}"):
+            for batch in self.stored.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
+                matrix = self.column.unpack(batch[FEATURES]) if features else np.empty((len(batch), 0))
                 columns = {role: _column(batch, role, self.sources[role]) for role in roles}
                 kept = mask[start : start + len(batch)]
                 if LABEL in columns:
                     kept = kept & columns[LABEL].is_valid().to_numpy(zero_copy_only=False)
                 start += len(batch)
+                stop_if_cancelled()
                 if kept.any():
                     rows = Rows(matrix, columns).take(kept)
                     yield Rows(unit_rows(rows.features), rows.columns) if self.unit_length else rows
@@ -79,7 +82,7 @@ def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
         return batch[names[0]]
     if not names:
         return pa.nulls(len(batch), pa.large_string())
-    texts = [_as_text(batch[name]) for name in names]
+    texts = [as_text(batch[name]) for name in names]
     if role == LABEL:
         blank = pc.equal(pc.utf8_trim_whitespace(texts[0]), "")
         return pc.if_else(pc.or_(blank, batch[names[0]].is_null(nan_is_null=True)), None, texts[0])
@@ -88,7 +91,7 @@ def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
     return pc.binary_join_element_wise(*texts, pa.scalar(":" if role == KEY else " ", pa.large_string()))
 
 
-def _as_text(values: pa.Array) -> pa.Array:
+def as_text(values: pa.Array) -> pa.Array:
     try:
         return values.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, lists of words, structs
@@ -119,18 +122,18 @@ class Dataset:
         label: str,
         unit_length: bool,
         choose: Chooser | None = None,
-        reading: Reading = Reading(),  # noqa: B008  (it is frozen)
+        row_inputs: RowInputs = RowInputs(),  # noqa: B008  (it is frozen)
     ) -> None:
-        self.reading = reading
+        self.row_inputs = row_inputs
         self.groups, self.label, self.unit_length = groups, label, unit_length
-        self.widths = [group[0].width for group in groups]
+        self.widths = [group[0].column.width for group in groups]
         self.label_types = [_label_field(folder, label).type for folder in groups[0]]
-        self.parts = [part for folder in groups[0] for part in self._parts(folder, True, choose)]
-        self._read_roles = list(reading.sources(groups[0][0]))
+        self.files = [file for folder in groups[0] for file in self._files(folder, True, choose)]
+        self._read_roles = list(row_inputs.sources(groups[0][0]))
         for folder in (folder for group in groups for folder in group):
-            reading.check(folder)
+            row_inputs.check(folder)
         _check_same_files(groups)
-        self.rows = sum(part.rows for part in self.parts)  # with or without a label
+        self.rows = sum(file.rows for file in self.files)  # with or without a label
         if not self.rows:
             cause = "--where matches no row of" if choose else "There are no rows in"
             raise SparkpoolError(f"{cause} {self}. Check the condition and the corpus that was encoded.")
@@ -138,7 +141,9 @@ class Dataset:
     def __str__(self) -> str:
         return ", ".join(str(folder.location) for folder in self.groups[0])
 
-    def _parts(self, folder: FeatureFolder, labelled: bool, choose: Chooser | None = None) -> list[Part]:
+    def _files(
+        self, folder: FeatureFolder, labelled: bool, choose: Chooser | None = None
+    ) -> list[LabelledFile]:
         if len(self.groups) > 1 and not folder.key_columns:
             raise SparkpoolError(
                 f"A stack matches rows by their key, and {folder.location} has none. Encode it with --id."
@@ -150,12 +155,12 @@ class Dataset:
             TEXT: [name for name in texts if name in folder.schema.names],
             N_TOKENS: [N_TOKENS],
             N_KNOWN: [N_KNOWN],
-            **(self.reading.sources(folder) if labelled else {}),
+            **(self.row_inputs.sources(folder) if labelled else {}),
         }
         files = folder.files
         masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
         return [
-            Part(file, folder.width, sources, self.unit_length, mask)
+            LabelledFile(file, folder.column, sources, self.unit_length, mask)
             for file, mask in zip(files, masks, strict=True)
         ]
 
@@ -163,14 +168,16 @@ class Dataset:
         """The bytes that the features of so many rows take."""
         counts = self.groups[0][0].manifest["counts"]
         terms = (
-            2 * counts["tokens"] // max(counts["rows"], 1) if self.reading.tfidf else 0
+            2 * counts["tokens"] // max(counts["rows"], 1) if self.row_inputs.tfidf else 0
         )  # at most, on average
         return rows * (sum(self.widths) * 4 + terms * 8)
 
-    def runner(self, engine: Engine, size: int) -> Runner:
+    def engine(self, budget: Budget, size: int) -> Engine:
         """Who reads `size` bytes of this. A stack is joined here, and only this process reaches Hadoop."""
-        stays = len(self.groups) > 1 or any(part.file.location.needs_hadoop for part in self.parts)
-        return LocalRunner() if stays or size <= engine.memory else engine.start()
+        stays = len(self.groups) > 1 or not all(
+            file.stored.location.storage.reached_by_tasks for file in self.files
+        )
+        return InlineEngine() if stays or size <= budget.memory else budget.start()
 
     def count_unlabelled(self, labelled_rows: int) -> int:
         if unlabelled := self.rows - labelled_rows:
@@ -179,7 +186,7 @@ class Dataset:
 
     def fold(
         self,
-        runner: Runner,
+        engine: Engine,
         roles: Sequence[str],
         task: Callable[[Rows], State],
         label: str = "",
@@ -189,7 +196,8 @@ class Dataset:
         roles = [LABEL, *roles, *(self._read_roles if features else ())]
         if features and len(self.groups) > 1:
             return merge_all(task(block) for block in self.load(roles).blocks(_BLOCK_ROWS))
-        state = runner.fold(self.parts, partial(_fold_part, roles, features, task), label).state
+        size = self.size(self.rows) if features else 0
+        state = engine.fold(self.files, partial(_fold_file, roles, features, task), label, size).state
         if state is None:
             raise self._no_labels()
         return state
@@ -210,7 +218,7 @@ class Dataset:
                 "Choose fewer with --where, or one linear learner."
             )
         roles = list({LABEL, KEY, *roles, *self._read_roles})
-        blocks = (block for part in self.parts for block in part.blocks(roles))
+        blocks = (block for file in self.files for block in file.blocks(roles))
         first = Rows.join(blocks, capacity, self.widths[0])
         if not len(first):
             raise self._no_labels()
@@ -229,8 +237,8 @@ class Dataset:
         wanted = pd.Index(keys.to_numpy(zero_copy_only=False))
         _check_keys(keys, wanted.duplicated() | wanted.isna(), f"is null or repeated in {self}")
         found = np.zeros(len(keys), np.int64)
-        for part in (part for folder in group for part in self._parts(folder, False)):
-            for block in part.blocks([KEY]):
+        for file in (file for folder in group for file in self._files(folder, False)):
+            for block in file.blocks([KEY]):
                 places = wanted.get_indexer(block.columns[KEY].to_numpy(zero_copy_only=False))
                 out[places[places >= 0]] = block.features[places >= 0]
                 np.add.at(found, places[places >= 0], 1)
@@ -256,7 +264,7 @@ def _label_field(folder: FeatureFolder, label: str) -> pa.Field:
 
 @dataclass(frozen=True)
 class _Maybe:
-    """The state of a part, which may have no rows."""
+    """The state of a file, which may have no rows."""
 
     state: Any = None
 
@@ -266,18 +274,18 @@ class _Maybe:
         return _Maybe(self.state.merge(other.state))
 
 
-def _fold_part(roles: Sequence[str], features: bool, task: Callable[[Rows], State], part: Part) -> _Maybe:
+def _fold_file(
+    roles: Sequence[str], features: bool, task: Callable[[Rows], State], file: LabelledFile
+) -> _Maybe:
     merged = _Maybe()
-    for block in part.blocks(roles, features):
+    for block in file.blocks(roles, features):
         merged = merged.merge(_Maybe(task(block)))
     return merged
 
 
 def _check_same_files(groups: Sequence[Sequence[FeatureFolder]]) -> None:
     """Two corpora may well have a file of one name, and then the same keys."""
-    read = [
-        {str(stamp) for folder in group for stamp in folder.manifest.get("inputs", ())} for group in groups
-    ]
+    read = [{str(stamp) for folder in group for stamp in folder.manifest["inputs"]} for group in groups]
     if groups[0][0].key_columns == list(TRACE) and any(each != read[0] for each in read):
         raise SparkpoolError(
             "With no --id, a stack matches rows by their place in a file, and these folders were encoded "

@@ -10,14 +10,14 @@ import numpy as np
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.dataset import Chooser, Dataset, Engine, group_by_model
+from sparkpool.features.folder import FeatureFolder
+from sparkpool.learning.dataset import Budget, Chooser, Dataset, group_by_model
 from sparkpool.learning.metrics import classification_metrics, regression_metrics
 from sparkpool.learning.predictor import Predictor, SharedLearner
-from sparkpool.learning.reading import Reading
+from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows
 from sparkpool.learning.targets import MAX_CLASSES, Classes, Ranks, Target
 from sparkpool.progress import log
-from sparkpool.store.features import FeatureFolder
 
 MISTAKES = 25
 _TEXT_LENGTH = 400
@@ -33,7 +33,7 @@ class Mistake:
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _Scored:
     coverage: Counter[str]
     mistakes: list[Mistake]
     confusion: Counter[tuple[str, str]]  # by label and prediction
@@ -41,11 +41,11 @@ class _Tally:
         np.ndarray
     ]  # of a regression: (rows, 2), the truth and the answer; of a ranking, the group too
 
-    def merge(self, other: "_Tally") -> "_Tally":
+    def merge(self, other: "_Scored") -> "_Scored":
         mistakes = sorted(self.mistakes + other.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
         confusion = self.confusion + other.confusion
         _check_label_count(confusion)
-        return _Tally(self.coverage + other.coverage, mistakes, confusion, self.numbers + other.numbers)
+        return _Scored(self.coverage + other.coverage, mistakes, confusion, self.numbers + other.numbers)
 
 
 def _check_label_count(confusion: Counter[tuple[str, str]]) -> None:
@@ -53,7 +53,7 @@ def _check_label_count(confusion: Counter[tuple[str, str]]) -> None:
         raise SparkpoolError(f"The rows have more than {2 * MAX_CLASSES:,} different labels. Check --label.")
 
 
-def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Tally:
+def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Scored:
     scores, truths = learner.open().scores(rows), target.examples(rows).targets
     labels = rows.columns[LABEL].to_pylist()
     confusion: Counter[tuple[str, str]] = Counter()
@@ -62,7 +62,7 @@ def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Tally:
         best = scores.argmax(axis=1)
         predictions = [target.names[number] for number in best]
         confusion.update(zip(labels, predictions, strict=True))
-        # An unseen label has no score, so the runner-up's stands in.
+        # An unseen label has no score, so the engine-up's stands in.
         true_scores = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
         sizes, wrong = scores.max(axis=1) - true_scores, best != truths
     elif isinstance(target, Ranks):
@@ -84,7 +84,7 @@ def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Tally:
     coverage = Counter(
         rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()), blank=int((known == 0).sum())
     )
-    return _Tally(coverage, mistakes, confusion, numbers)
+    return _Scored(coverage, mistakes, confusion, numbers)
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def data_for_models(
     label: str,
     unit_length: bool,
     choose: Chooser | None = None,
-    reading: Reading = Reading(),  # noqa: B008  (it is frozen)
+    row_inputs: RowInputs = RowInputs(),  # noqa: B008  (it is frozen)
 ) -> Dataset:
     """`folders` as rows for a predictor of the `models` with these fingerprints."""
     groups = group_by_model(folders)
@@ -116,14 +116,14 @@ def data_for_models(
             f"The predictor stacks the models {wanted}, and no folder holds features of {missing[0]}. "
             "Give a folder for each model."
         )
-    return Dataset([groups[model] for model in models], label, unit_length, choose, reading)
+    return Dataset([groups[model] for model in models], label, unit_length, choose, row_inputs)
 
 
-def evaluate_predictor(predictor: Predictor, data: Dataset, engine: Engine) -> Evaluation:
+def evaluate_predictor(predictor: Predictor, data: Dataset, budget: Budget) -> Evaluation:
     target = predictor.target
-    runner = data.runner(engine, data.size(data.rows))
-    task = partial(_tally, predictor.learner(runner), target)
-    tally = data.fold(runner, [KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
+    engine = data.engine(budget, data.size(data.rows))
+    task = partial(_tally, predictor.learner(engine), target)
+    tally = data.fold(engine, [KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
     coverage = tally.coverage
     counts = {
         "rows": coverage["rows"],
@@ -132,7 +132,7 @@ def evaluate_predictor(predictor: Predictor, data: Dataset, engine: Engine) -> E
         "rows_with_no_known_word": coverage["blank"],
     }
     if isinstance(target, Ranks):
-        from sparkpool.learning.pairs.ranking import ranking_metrics
+        from sparkpool.learning.ranking import ranking_metrics
 
         relevant, scores, groups = np.concatenate(tally.numbers).T
         return Evaluation({**ranking_metrics(groups, relevant, scores), **counts}, tally.mistakes)

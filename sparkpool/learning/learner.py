@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from sparkpool.engine.interface import State
 from sparkpool.learning.rows import Examples, Rows
-from sparkpool.runner import State
 
 
 class Fitted(Protocol):

@@ -5,25 +5,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from safetensors.numpy import save_file
 
-from sparkpool.encoding.encoder import Encoder, Scratch
-from sparkpool.encoding.model import fingerprint_of
-from sparkpool.encoding.texts import TextJoin, as_texts
+from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.reading import Reading
 from sparkpool.learning.registry import describe
+from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.scoring import Predicting, SharedLearner, TextScorer, answers_of
 from sparkpool.learning.targets import TARGETS, Target
 from sparkpool.learning.training import Trained
-from sparkpool.runner import LocalRunner, Runner
+from sparkpool.model.encoder import Encoder
+from sparkpool.model.model import fingerprint_of
+from sparkpool.store.formats import CheckedFile, ModelCopy, ModelManifest, PredictorManifest, Recipe
 from sparkpool.store.location import Location, PathLike, storage_errors
-from sparkpool.store.manifest import Manifest, check_files, damaged, read_manifest
+from sparkpool.store.manifest import damaged, open_manifest
 from sparkpool.store.publish import Publisher
+from sparkpool.store.scratch import Scratch
+from sparkpool.tokens.texts import TextJoin, as_texts
 
 
 class Predictor:
@@ -32,17 +34,17 @@ class Predictor:
     Public: `load`, `predict`, `scores` and `classes`.
     """
 
-    def __init__(self, location: Location, manifest: Manifest) -> None:
+    def __init__(self, location: Location, manifest: PredictorManifest) -> None:
         self.location, self.manifest = location, manifest
         self._checked: dict[str, Path] = {}
         try:
             own = dict(manifest["target"])
             self.target: Target = TARGETS[own.pop("kind")](**own)
             self.fingerprint: str = manifest["fingerprint"]
-            self.models: list[Manifest] = manifest["models"]
+            self.models: list[ModelCopy] = manifest["models"]
             self.label: str = manifest["label"]
             self.unit_length: bool = manifest["unit_length"]
-            self.reading = Reading.restore(manifest.get("reading", {}))
+            self.row_inputs = RowInputs.restore(manifest.get("reading", {}))
             self._described, self._arrays = manifest["fitted"], manifest["arrays"]
         except (KeyError, TypeError) as error:
             raise damaged(location, f"its manifest is incomplete ({error})") from error
@@ -58,9 +60,7 @@ class Predictor:
     def open(cls, path: PathLike | Location) -> "Predictor":
         """As `load`, but each file is read only when it is needed."""
         folder = Location.of(path)
-        manifest = read_manifest(folder, "predictor")
-        check_files(folder, manifest)
-        return cls(folder, manifest)
+        return cls(folder, open_manifest(folder, "predictor"))
 
     def predict(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """For each text a label, of the type it had in training, or a number. Texts are as for `Encoder`.
@@ -80,15 +80,15 @@ class Predictor:
         return self._scorer(*inputs)[0]
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
-        if has_second and not self.reading.pairing:
+        if has_second and not self.row_inputs.pairing:
             raise SparkpoolError(f"{self.location} was trained on single texts. Leave out {argument}.")
-        if self.reading.pairing and not has_second:
+        if self.row_inputs.pairing and not has_second:
             raise SparkpoolError(
                 f"{self.location} was trained on pairs. Give the second texts with {argument}."
             )
 
     def _given(self, columns: Mapping[str, Any]) -> list[pa.Array]:
-        names = self.reading.given_columns
+        names = self.row_inputs.given_columns
         try:
             table = pa.table({name: columns[name] for name in names})
         except (KeyError, TypeError, pa.ArrowException) as error:
@@ -104,32 +104,34 @@ class Predictor:
 
     @cached_property
     def encoders(self) -> list[Encoder]:
-        return [Encoder(self._file(model), model, self.location) for model in self.models]
+        return [
+            Encoder(self._file(model), cast(ModelManifest, model), self.location) for model in self.models
+        ]
 
     @cached_property
     def _scorer(self) -> TextScorer:
         models = [encoder.model for encoder in self.encoders]
-        return TextScorer(self.learner(LocalRunner()).open(), models, self.unit_length, self.reading)
+        return TextScorer(self.learner(InlineEngine()).open(), models, self.unit_length, self.row_inputs)
 
-    def learner(self, runner: Runner) -> SharedLearner:
-        return SharedLearner(self._described, runner.share(self._file(self._arrays)))
+    def learner(self, engine: Engine) -> SharedLearner:
+        return SharedLearner(self._described, engine.share(self._file(self._arrays)))
 
-    def computation(self, runner: Runner, join: TextJoin) -> Predicting:
-        tables = [runner.share(encoder.file) for encoder in self.encoders]
+    def computation(self, engine: Engine, join: TextJoin) -> Predicting:
+        tables = [engine.share(encoder.file) for encoder in self.encoders]
         return Predicting(
-            self.learner(runner), tables, self.unit_length, self.target.labels, join, self.reading
+            self.learner(engine), tables, self.unit_length, self.target.labels, join, self.row_inputs
         )
 
     @cached_property
     def _scratch(self) -> Scratch:
         return Scratch()
 
-    def _file(self, entry: Manifest) -> Path:
+    def _file(self, entry: CheckedFile) -> Path:
         """A file on the local disk, once its checksum is found right."""
         if entry["file"] not in self._checked:
             stored = self.location / entry["file"]
             with storage_errors(f"read {self.location}"):
-                file = Path(stored.path) if stored.is_local else stored.local_copy(self._scratch.path)
+                file = stored.on_disk or stored.local_copy(self._scratch.path)
                 if fingerprint_of(file) != entry["fingerprint"]:
                     raise damaged(self.location, f"{stored.name} does not match its checksum")
             self._checked[entry["file"]] = file
@@ -140,20 +142,20 @@ class Predictor:
 
 
 def publish_predictor(
-    publisher: Publisher,
+    publisher: Publisher[PredictorManifest],
     trained: Trained,
     encoders: Sequence[Encoder],
     label: str,
     unit_length: bool,
-    recipe: Manifest,
-) -> Manifest:
+    recipe: Recipe,
+) -> PredictorManifest:
     """Write the learner's arrays, a copy of each model's table and the JSON that joins them."""
     arrays: dict[str, np.ndarray] = {}
     described = describe(trained.fitted, arrays)
     scratch = Scratch()
     with storage_errors(f"write to {publisher.folder}"):
 
-        def stage(file: Path, fingerprint: str, name: str) -> Manifest:
+        def stage(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
             name = name.format(fingerprint[:16])
             Location.of(file).copy_to(publisher.staging / name)
             return {"file": name, "fingerprint": fingerprint}
@@ -166,12 +168,18 @@ def publish_predictor(
         ]
     deciding = {
         "unit_length": unit_length,
-        "reading": asdict(trained.reading),
+        "reading": asdict(trained.row_inputs),
         "target": {"kind": trained.target.kind, **asdict(trained.target)},
         "models": models,
         "fitted": described,
         "arrays": own,
     }
     fingerprint = hashlib.sha256(repr(deciding).encode()).hexdigest()
-    manifest = {"fingerprint": fingerprint, "label": label, **deciding, "training": trained.facts, **recipe}
+    manifest: Any = {
+        "fingerprint": fingerprint,
+        "label": label,
+        **deciding,
+        "training": trained.facts,
+        **recipe,
+    }
     return publisher.publish(manifest, [{"name": entry["file"]} for entry in (own, *models)])

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.blend import Blend
 from sparkpool.learning.learner import Learner
 from sparkpool.learning.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.neighbours import Knn, Neighbours
-from sparkpool.learning.pairs.blend import Blend
-from sparkpool.learning.pairs.learners import Forest, Krf, Mlp, Network, Pair, PairScore
+from sparkpool.learning.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
 from sparkpool.learning.stacking import Stack
 
 LEARNERS: dict[str, type[Learner]] = {

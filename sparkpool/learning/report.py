@@ -27,7 +27,7 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
     if "members" in tuning:
         tunings = [
             *zip(methods, tuning["members"], strict=True),
-            ("the blend" if predictor.reading.blend else "the stack", tuning),
+            ("the blend" if predictor.row_inputs.blend else "the stack", tuning),
         ]
     return template.render(
         predictor=predictor,
@@ -43,7 +43,7 @@ def render_report(predictor: Predictor, evaluation: Evaluation, features: list[s
 
 def telling_words(predictor: Predictor) -> dict[str, list[str]]:
     """For each class, the common words that, as a text of one word, put it furthest ahead of the others."""
-    if predictor.reading.pairing or predictor.reading.blend or predictor.reading.group:
+    if predictor.row_inputs.pairing or predictor.row_inputs.blend or predictor.row_inputs.group:
         return {}  # one word is not a whole row
     spellings, rows = predictor.encoders[0].word_rows()
     firsts = np.unique(rows, return_index=True)[1][:_COMMON_WORDS]  # a table lists its commonest words first

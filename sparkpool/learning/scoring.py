@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from safetensors.numpy import load_file
 
+from sparkpool.arrays import FLOAT_LIST, as_list_array, as_number_array
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
-from sparkpool.encoding.model import Model, Pooled, mapped_model
-from sparkpool.encoding.texts import TextJoin
+from sparkpool.engine.interface import SharedFile
 from sparkpool.learning.learner import Fitted
-from sparkpool.learning.reading import Reading, blend_numbers
 from sparkpool.learning.registry import restore
+from sparkpool.learning.row_inputs import RowInputs, blend_numbers
 from sparkpool.learning.rows import NUMBERS, TERMS, Rows, unit_rows
-from sparkpool.runner import SharedFile
-from sparkpool.store.features import FEATURES_TYPE, as_list_array, as_number_array
+from sparkpool.model.model import Model, Pooled, mapped_model
+from sparkpool.tokens.texts import TextJoin
 
 PREDICTION = "prediction"
 SCORES = "scores"
@@ -30,7 +30,7 @@ class TextScorer:
     fitted: Fitted
     models: list[Model]
     unit_length: bool
-    reading: Reading
+    row_inputs: RowInputs
 
     def __call__(self, texts: pa.Array, *others: pa.Array) -> list[np.ndarray]:
         """The scores, and the first model's counts of all tokens and of known ones.
@@ -45,27 +45,27 @@ class TextScorer:
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
     def _score_block(self, texts: pa.Array, *others: pa.Array) -> tuple[np.ndarray, ...]:
-        reading, (first, *rest) = self.reading, self.models
+        row_inputs, (first, *rest) = self.row_inputs, self.models
         pooled: list[Pooled]
         made, columns = {}, {}
-        if reading.pairing:
-            plain = replace(reading.pairing, similarities=False)
-            pairs = (reading.pairing if SIMILARITIES in reading.blend else plain).pool(
+        if row_inputs.pairing:
+            plain = replace(row_inputs.pairing, similarities=False)
+            pairs = (row_inputs.pairing if SIMILARITIES in row_inputs.blend else plain).pool(
                 first, texts, others[0]
             )
             pooled = [pairs, *(plain.pool(model, texts, others[0]) for model in rest)]
             made, others = pairs.measures(), others[1:]
         else:
             pooled = [model.pool(texts) for model in self.models]
-        if reading.tfidf and first.tfidf:
+        if row_inputs.tfidf and first.tfidf:
             columns[TERMS] = first.tfidf.encode(texts)
-        if reading.blend:
+        if row_inputs.blend:
             made |= {
                 N_TOKENS: as_number_array(pooled[0].n_tokens),
                 N_KNOWN: as_number_array(pooled[0].n_known),
             }
-            made |= dict(zip(reading.given_columns, others, strict=True))
-            columns[NUMBERS] = blend_numbers(reading.blend, [made[name] for name in reading.blend])
+            made |= dict(zip(row_inputs.given_columns, others, strict=True))
+            columns[NUMBERS] = blend_numbers(row_inputs.blend, [made[name] for name in row_inputs.blend])
         features = [unit_rows(each.features) if self.unit_length else each.features for each in pooled]
         rows = Rows(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
@@ -96,13 +96,13 @@ class Predicting:
     unit_length: bool
     labels: pa.Array | None  # None for a regression
     join: TextJoin
-    reading: Reading
+    row_inputs: RowInputs
 
     @property
     def fields(self) -> pa.Schema:
         answer = [(PREDICTION, pa.float64())]
         if self.labels is not None:
-            answer = [(PREDICTION, self.labels.type), (SCORES, FEATURES_TYPE)]
+            answer = [(PREDICTION, self.labels.type), (SCORES, FLOAT_LIST)]
         return pa.schema([*answer, (N_TOKENS, pa.int32()), (N_KNOWN, pa.int32())])
 
     @property
@@ -111,11 +111,13 @@ class Predicting:
 
     def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
         models = [mapped_model(table.path()) for table in self.tables]
-        given = len(columns) - len(self.reading.given_columns)
+        given = len(columns) - len(self.row_inputs.given_columns)
         groups = (
-            [columns[: given - 1], columns[given - 1 : given]] if self.reading.pairing else [columns[:given]]
+            [columns[: given - 1], columns[given - 1 : given]]
+            if self.row_inputs.pairing
+            else [columns[:given]]
         )
-        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.reading)
+        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.row_inputs)
         scores, *counts = scorer(*map(self.join, groups), *columns[given:])
         by_class = [] if self.labels is None else [as_list_array(scores.astype(np.float32))]
         return [answers_of(scores, self.labels), *by_class, *map(as_number_array, counts)]

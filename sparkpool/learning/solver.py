@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
+from sparkpool.engine.interface import State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.learner import Passes
 from sparkpool.learning.rows import TERMS, Examples
 from sparkpool.progress import log
-from sparkpool.runner import State
 
 MAX_PASSES = 200
 MAX_COEFFICIENTS = 1 << 24

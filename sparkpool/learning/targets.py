@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Dataset
 from sparkpool.learning.rows import LABEL, Examples, Rows
-from sparkpool.runner import Runner
 
 MAX_CLASSES = 1000
 
@@ -94,7 +94,7 @@ class Ranks:
         )
 
     def merit(self, held: Examples, scores: np.ndarray) -> float:
-        from sparkpool.learning.pairs.ranking import ranking_scores
+        from sparkpool.learning.ranking import ranking_scores
 
         return float(ranking_scores(held.rows.draws(), held.targets, scores[:, -1])["map"].mean())
 
@@ -132,8 +132,8 @@ def _relevant_share(rows: Rows) -> Numbers:
     return Numbers(len(rows), float(_relevance_of(rows).mean()))
 
 
-def survey_ranks(data: Dataset, runner: Runner, outputs: int, balanced: bool) -> Ranks:
-    found = data.fold(runner, [], _relevant_share, "Reading the labels", features=False)
+def survey_ranks(data: Dataset, engine: Engine, outputs: int, balanced: bool) -> Ranks:
+    found = data.fold(engine, [], _relevant_share, "Reading the labels", features=False)
     if not 0 < found.mean < 1:
         raise SparkpoolError(
             f"{'Every' if found.mean else 'No'} row is relevant by {data.label!r}, "
@@ -146,8 +146,8 @@ def _mean_of(rows: Rows) -> Numbers:
     return Numbers(len(rows), float(_numbers_of(rows).mean()))
 
 
-def survey_numbers(data: Dataset, runner: Runner) -> Numbers:
-    return data.fold(runner, [], _mean_of, "Reading the labels", features=False)
+def survey_numbers(data: Dataset, engine: Engine) -> Numbers:
+    return data.fold(engine, [], _mean_of, "Reading the labels", features=False)
 
 
 @dataclass(frozen=True)
@@ -171,10 +171,10 @@ def _count_labels(column: str, rows: Rows) -> _LabelCounts:
     return _LabelCounts(column, Counter({each["values"]: each["counts"] for each in found}))
 
 
-def survey_classes(data: Dataset, runner: Runner, balanced: bool) -> Classes:
+def survey_classes(data: Dataset, engine: Engine, balanced: bool) -> Classes:
     kinds = {_label_type(kind, data.label) for kind in data.label_types}
     label_type = kinds.pop() if len(kinds) == 1 else "string"
-    counts = data.fold(runner, [], partial(_count_labels, data.label), "Reading the labels", False).counts
+    counts = data.fold(engine, [], partial(_count_labels, data.label), "Reading the labels", False).counts
     if len(counts) < 2:
         raise SparkpoolError(
             f"Every labelled row has the class {next(iter(counts))!r} in {data.label!r}, "

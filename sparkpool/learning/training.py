@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.dataset import Dataset, Engine
+from sparkpool.learning.blend import fit_blend
+from sparkpool.learning.dataset import Budget, Dataset
 from sparkpool.learning.learner import Fitted, Learner, ScalableLearner
-from sparkpool.learning.pairs.blend import fit_blend
-from sparkpool.learning.reading import Reading
+from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.rows import KEY, Examples, Rows
 from sparkpool.learning.stacking import fit_stack
 from sparkpool.learning.targets import Target, survey_classes, survey_numbers, survey_ranks
 from sparkpool.learning.tuning import Tuner
 from sparkpool.progress import advance
-from sparkpool.runner import Runner, State
 
 SAMPLE_BYTES = 96 << 20
 _LABEL_BYTES = 16
@@ -25,14 +25,14 @@ _LABEL_BYTES = 16
 class Trained:
     fitted: Fitted
     target: Target
-    reading: Reading
+    row_inputs: RowInputs
     facts: dict[str, Any]  # JSON: row counts, the engine and the tuning
 
 
 def train_learner(
     data: Dataset,
     learner: Learner,
-    engine: Engine,
+    budget: Budget,
     *,
     values: Sequence[Any] = (),
     dev: Dataset | None = None,
@@ -42,9 +42,9 @@ def train_learner(
     """Tune among `values`, or the learner's own, and then fit on all labelled rows of `data`."""
     if learner.regression and balanced:
         raise SparkpoolError("Class weights are for classifiers. Leave out --class-weights for a regression.")
-    surveyor = data.runner(engine, data.rows * _LABEL_BYTES)
+    surveyor = data.engine(budget, data.rows * _LABEL_BYTES)
     target: Target
-    if data.reading.group:
+    if data.row_inputs.group:
         target = survey_ranks(data, surveyor, 1 if learner.regression else 2, balanced)
     else:
         target = (
@@ -52,48 +52,48 @@ def train_learner(
         )
     unlabelled = data.count_unlabelled(target.rows)
     # Beside the longer sparse features the best C is smaller, and a large one converges slowly.
-    grid = learner.grid[:4] if data.reading.tfidf else learner.grid
+    grid = learner.grid[:4] if data.row_inputs.tfidf else learner.grid
     tuner = Tuner(target, learner, sorted(set(values)) or grid)
     held = None
     if dev:
-        surveyor = dev.runner(engine, dev.rows * _LABEL_BYTES)
+        surveyor = dev.engine(budget, dev.rows * _LABEL_BYTES)
         rows = dev.fold(surveyor, [], _RowCount.of, features=False).rows
-        held = target.examples(_sample(dev, dev.runner(engine, dev.size(rows)), rows))
+        held = target.examples(_sample(dev, dev.engine(budget, dev.size(rows)), rows))
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": unlabelled, "engine": "memory"}
 
     fitted: Fitted
-    if data.reading.blend:
+    if data.row_inputs.blend:
         train = target.examples(data.load([], target.rows))
         fitted, tuning = fit_blend(tuner, train, held, data.widths, log_blend)
     elif len(data.widths) > 1:
         fitted, tuning = fit_stack(tuner, target.examples(data.load([], target.rows)), held, data.widths)
-    elif isinstance(learner, ScalableLearner) and data.size(target.rows) > engine.memory:
-        passes = _Passes(data, target, data.runner(engine, data.size(target.rows)))
-        sample = target.examples(_sample(data, passes.runner, target.rows))
+    elif isinstance(learner, ScalableLearner) and data.size(target.rows) > budget.memory:
+        passes = _DatasetPasses(data, target, data.engine(budget, data.size(target.rows)))
+        sample = target.examples(_sample(data, passes.engine, target.rows))
         tuning = tuner.tune(sample, held)
         fitted = learner.fit_in_passes(passes, sample, tuning["value"])
         advance("Training passes", passes.count, passes.count)
-        facts |= {"engine": "spark", "passes": passes.count, "sample_rows": len(sample)}
+        facts |= {"engine": "passes", "passes": passes.count, "sample_rows": len(sample)}
     else:
         train = target.examples(data.load([], target.rows))
         tuning = tuner.tune(train, held)
         advance("Training", 0, 1)
         fitted = learner.fit(train, tuning["value"])
         advance("Training", 1, 1)
-    return Trained(fitted, target, data.reading, {**facts, "tuning": tuning})
+    return Trained(fitted, target, data.row_inputs, {**facts, "tuning": tuning})
 
 
 @dataclass
-class _Passes:
+class _DatasetPasses:
     data: Dataset
     target: Target
-    runner: Runner
+    engine: Engine
     count: int = 0
 
     def __call__(self, task: Callable[[Examples], State]) -> State:
         advance("Training passes", self.count)
         self.count += 1
-        return self.data.fold(self.runner, [], partial(_on_examples, self.target, task))
+        return self.data.fold(self.engine, [], partial(_on_examples, self.target, task))
 
 
 def _on_examples(target: Target, task: Callable[[Examples], State], rows: Rows) -> State:
@@ -113,23 +113,23 @@ class _RowCount:
 
 
 @dataclass(frozen=True)
-class _Blocks:
+class _Drawn:
     blocks: list[Rows]
 
-    def merge(self, other: "_Blocks") -> "_Blocks":
-        return _Blocks(self.blocks + other.blocks)
+    def merge(self, other: "_Drawn") -> "_Drawn":
+        return _Drawn(self.blocks + other.blocks)
 
 
-def _draw(share: float, rows: Rows) -> _Blocks:
+def _draw(share: float, rows: Rows) -> _Drawn:
     """The high bits of a row's draw decide this, and the low bits its fold."""
     drawn = rows.take(rows.draws() <= share * 2.0**64)
-    return _Blocks([drawn] if len(drawn) else [])
+    return _Drawn([drawn] if len(drawn) else [])
 
 
-def _sample(data: Dataset, runner: Runner, rows: int) -> Rows:
+def _sample(data: Dataset, engine: Engine, rows: int) -> Rows:
     """About SAMPLE_BYTES of the `rows` rows; the same ones however the files are cut."""
     share = min(1.0, SAMPLE_BYTES / data.size(rows))
-    blocks = data.fold(runner, [KEY], partial(_draw, share), "Drawing a sample").blocks
+    blocks = data.fold(engine, [KEY], partial(_draw, share), "Drawing a sample").blocks
     if not blocks:
         raise SparkpoolError(
             f"The rows of {data} have too few different keys to sample. Encode with a unique --id."

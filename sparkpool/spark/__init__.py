@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit
-    from sparkpool.spark.stream import write_stream
+    from sparkpool.spark.streaming import write_stream
 
 __all__ = ["encode", "encode_udf", "fit", "write_stream"]
 
 # Imported on first use: tasks import this package, and need none of these.
 _HOMES = dict.fromkeys(("encode", "encode_udf", "fit"), "sparkpool.spark.api")
-_HOMES["write_stream"] = "sparkpool.spark.stream"
+_HOMES["write_stream"] = "sparkpool.spark.streaming"
 
 
 def __getattr__(name: str) -> Any:

@@ -9,22 +9,21 @@ from weakref import WeakKeyDictionary
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkpool.encoding.encoder import Encoder
-from sparkpool.encoding.fitting import Corpus, fit_encoder
-from sparkpool.encoding.method import FitOptions
-from sparkpool.encoding.texts import TextJoin, check_text_types
+from sparkpool.corpus.source import Selection, column_named
 from sparkpool.errors import SparkpoolError, did_you_mean
-from sparkpool.spark.computation import Encoding
+from sparkpool.features.column import FeatureColumn
+from sparkpool.model.encoder import Encoder
+from sparkpool.model.fitting import Corpus, fit_encoder
+from sparkpool.model.options import FitOptions
+from sparkpool.output.computation import Encoding
+from sparkpool.output.plan import free_names, text_columns
+from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.hadoop import active_filesystem
-from sparkpool.spark.planning import free_names, text_columns
-from sparkpool.spark.rows import FrameRows, Selection, arrow_schema, column_named
-from sparkpool.spark.runner import SparkRunner
+from sparkpool.spark.frames import FrameSource, arrow_schema
 from sparkpool.spark.shipping import ship
 from sparkpool.spark.udfs import first_field_udf, with_computed
-from sparkpool.store.location import PathLike, fallback_filesystems
-
-fallback_filesystems.insert(0, active_filesystem)  # a command's own comes later, and wins
+from sparkpool.store.location import PathLike
+from sparkpool.tokens.texts import TextJoin, check_text_types
 
 # A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
 _IN_USE: "WeakKeyDictionary[SparkSession, dict[str, Encoder]]" = WeakKeyDictionary()
@@ -50,13 +49,13 @@ def fit(
     known = {field.name for field in fields(FitOptions)}
     for name in options.keys() - known:
         raise SparkpoolError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
-    runner = SparkRunner(SparkSession.active if df is None else df.sparkSession)
+    engine = SparkEngine(SparkSession.active if df is None else df.sparkSession)
     corpus = None
     if df is not None:
-        rows = FrameRows(df, runner, as_list(text))
+        rows = FrameSource(df, engine, as_list(text))
         corpus = Corpus(Selection(rows, text_columns(rows, text)))
     counts = None if counts is None else os.fspath(counts)
-    return fit_encoder(os.fspath(vectors), FitOptions(method, **options), runner, corpus, counts)
+    return fit_encoder(os.fspath(vectors), FitOptions(method, **options), engine, corpus, counts)
 
 
 def encode(
@@ -71,7 +70,7 @@ def encode(
     A model that was fitted with `tfidf=True` adds that column too.
     `df` may be a batch or a stream. Several text columns are joined by a space.
     """
-    rows = FrameRows(df, SparkRunner(df.sparkSession), as_list(text) + as_list(keep or []))
+    rows = FrameSource(df, SparkEngine(df.sparkSession), as_list(text) + as_list(keep or []))
     inputs = text_columns(rows, text)
     kept = [name for name in rows.own_columns if name not in inputs]
     if keep is not None:
@@ -101,7 +100,7 @@ def encoding_on(spark: SparkSession, model: Encoder | PathLike, dense_only: bool
     encoder = model if isinstance(model, Encoder) else Encoder.load(model)
     _IN_USE.setdefault(spark, {})[str(encoder.file)] = encoder
     tfidf = encoder.model.tfidf is not None and not dense_only
-    return Encoding(ship(spark, encoder.file), encoder.width, TextJoin(), tfidf)
+    return Encoding(ship(spark, encoder.file), FeatureColumn(encoder.width), TextJoin(), tfidf)
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

@@ -18,22 +18,19 @@ from sparkpool.store.location import Location, PathLike
 _CHUNK_BYTES = 1 << 22  # what one call to the JVM carries
 
 
-def hadoop_filesystem(spark: SparkSession, root: str) -> arrow_fs.FileSystem:
+def active_filesystem(root: str) -> arrow_fs.FileSystem:
+    try:
+        spark = SparkSession.active()
+    except RuntimeError:
+        raise SparkpoolError(
+            f"Only Hadoop reaches {root}. Start a SparkSession first, or use a local path, s3:// or gs://."
+        ) from None
     if spark_context(spark) is None:
         raise SparkpoolError(
             f"A Spark Connect client cannot reach {root}, which only Hadoop knows. "
             "Use spark-submit, or storage that is mounted, s3:// or gs://."
         )
     return arrow_fs.PyFileSystem(_Handler(spark, root))
-
-
-def active_filesystem(root: str) -> arrow_fs.FileSystem:
-    """For the Python API, where the session is the user's."""
-    try:
-        spark = SparkSession.active()
-    except RuntimeError:
-        raise SparkpoolError(f"Only Hadoop reaches {root}. Start a SparkSession first.") from None
-    return hadoop_filesystem(spark, root)
 
 
 def as_spark_reads(spark: SparkSession, path: PathLike) -> Location:
@@ -145,14 +142,14 @@ class _Handler(arrow_fs.FileSystemHandler):
     @_os_errors()
     def open_input_file(self, path: str) -> pa.NativeFile:
         size = self._fs.getFileStatus(self._path(path)).getLen()
-        raw = _Reader(self._fs.open(self._path(path)), size, self._apache.commons.io.IOUtils.toByteArray)
+        raw = _JvmInput(self._fs.open(self._path(path)), size, self._apache.commons.io.IOUtils.toByteArray)
         return pa.PythonFile(io.BufferedReader(raw, 1 << 16), mode="r")
 
     open_input_stream = open_input_file
 
     @_os_errors()
     def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
-        raw = _Writer(self._fs.create(self._path(path), True))
+        raw = _JvmOutput(self._fs.create(self._path(path), True))
         return pa.PythonFile(io.BufferedWriter(raw, 1 << 16), mode="w")
 
     def _unused(self, *_: Any, **__: Any) -> None:
@@ -168,7 +165,7 @@ def _described(path: str, status: Any) -> arrow_fs.FileInfo:
     return arrow_fs.FileInfo(path, arrow_fs.FileType.File, size=status.getLen(), mtime_ns=modified)
 
 
-class _Stream(io.RawIOBase):
+class _JvmStream(io.RawIOBase):
     def __init__(self, stream: Any) -> None:
         self._stream, self._position = stream, 0
 
@@ -182,7 +179,7 @@ class _Stream(io.RawIOBase):
             self._stream.close()
 
 
-class _Reader(_Stream):
+class _JvmInput(_JvmStream):
     def __init__(self, stream: Any, size: int, read_exactly: Any) -> None:
         super().__init__(stream)
         self._size, self._read_exactly = size, read_exactly
@@ -206,7 +203,7 @@ class _Reader(_Stream):
         return count
 
 
-class _Writer(_Stream):
+class _JvmOutput(_JvmStream):
     def writable(self) -> bool:
         return True
 

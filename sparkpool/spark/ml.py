@@ -3,8 +3,8 @@
 import json
 import re
 import time
-from dataclasses import fields
-from typing import Any, Self
+from dataclasses import Field
+from typing import Any, Self, get_args
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.functions import array_to_vector
@@ -14,9 +14,9 @@ from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritabl
 from pyspark.sql import DataFrame
 
 from sparkpool.columns import FEATURES, loose_name
-from sparkpool.encoding.encoder import Encoder
-from sparkpool.encoding.method import FitOptions
 from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.model.encoder import Encoder
+from sparkpool.model.options import DENSE_OPTIONS
 from sparkpool.spark.api import features_column, fit
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.hadoop import as_spark_reads
@@ -27,10 +27,25 @@ __all__ = ["TextPooler", "TextPoolerModel"]
 
 FORMAT_VERSION = 1
 _METADATA = "metadata/part-00000"  # where Spark's own readers look
+_CONVERTERS: dict[Any, Any] = {
+    str: TypeConverters.toString,
+    int: TypeConverters.toInt,
+    float: TypeConverters.toFloat,
+    bool: TypeConverters.toBoolean,
+}
 
 
 def _param(name: str, doc: str, converter: Any) -> Param:
     return Param(Params._dummy(), name, doc, lambda value: None if value is None else converter(value))
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(\w)", lambda match: match[1].upper(), name)
+
+
+def _option_param(option: Field) -> Param:
+    kind = (get_args(option.type) or [option.type])[0]
+    return _param(_camel(option.name), option.metadata["help"], _CONVERTERS[kind])
 
 
 def _path(value: PathLike) -> str:
@@ -66,11 +81,11 @@ class _Stage(HasInputCol, HasInputCols, HasOutputCol, MLReadable, MLWritable):
         return self.getInputCols() if self.isSet(self.inputCols) else [self.getInputCol()]
 
     def write(self) -> MLWriter:
-        return _Writer(self)
+        return _StageWriter(self)
 
     @classmethod
     def read(cls) -> MLReader:
-        return _Reader(cls)
+        return _StageReader(cls)
 
 
 class TextPooler(_Stage, Estimator["TextPoolerModel"]):
@@ -78,28 +93,15 @@ class TextPooler(_Stage, Estimator["TextPoolerModel"]):
 
     vectors = _param("vectors", "word vectors: a path, a URI or hf:ORG/NAME", _path)
     counts = _param("counts", "a file of word counts to use in place of the corpus's", _path)
-    method = _param("method", "weighting+transform+pooling, as in sif or ica+ggd-fv", TypeConverters.toString)
-    dimensions = _param("dimensions", "how many directions pca, ica or zipf keep", TypeConverters.toInt)
-    sifA = _param("sifA", "SIF's smoothing: a word weighs a / (a + p)", TypeConverters.toFloat)
-    removeComponents = _param("removeComponents", "common components to remove", TypeConverters.toInt)
-    normalize = _param("normalize", "scale mean vectors to unit length", TypeConverters.toBoolean)
-    keepCase = _param("keepCase", "look a word up as written first", TypeConverters.toBoolean)
-    maxWords = _param("maxWords", "keep only this many of the commonest words", TypeConverters.toInt)
-    corpusWords = _param("corpusWords", "keep only the corpus's words", TypeConverters.toBoolean)
-    icaRounds = _param("icaRounds", "the most rounds that ICA runs", TypeConverters.toInt)
-    seed = _param("seed", "seeds ICA's start", TypeConverters.toInt)
+    vars().update({_camel(option.name): _option_param(option) for option in DENSE_OPTIONS})
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
-        defaults = {_camel(name): getattr(FitOptions, name) for name in self._options()}
+        defaults = {_camel(option.name): option.default for option in DENSE_OPTIONS}
         self._setDefault(vectors=None, counts=None, **defaults)
 
-    def _options(self) -> list[str]:
-        """Those that shape dense features, which are all that a stage gives."""
-        return [field.name for field in fields(FitOptions) if self.hasParam(_camel(field.name))]
-
     def _fit(self, dataset: DataFrame) -> "TextPoolerModel":
-        names = ["vectors", "counts", *self._options()]
+        names = ["vectors", "counts", *(option.name for option in DENSE_OPTIONS)]
         chosen = {name: self.getOrDefault(_camel(name)) for name in names}
         with user_errors("Check inputCol."):
             texts = dataset.select(*self._text_columns())
@@ -126,15 +128,11 @@ class TextPoolerModel(_Stage, Model):
         )
 
 
-def _camel(name: str) -> str:
-    return re.sub(r"_(\w)", lambda match: match[1].upper(), name)
-
-
 def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
-class _Writer(MLWriter):
+class _StageWriter(MLWriter):
     """Unlike Spark's, it replaces only a saved stage, and never deletes before it has written."""
 
     def __init__(self, stage: _Stage) -> None:
@@ -164,7 +162,7 @@ class _Writer(MLWriter):
             write_json(folder / _METADATA, metadata, indent=None)
 
 
-class _Reader(MLReader):
+class _StageReader(MLReader):
     def __init__(self, kind: type[_Stage]) -> None:
         super().__init__()
         self._kind = kind

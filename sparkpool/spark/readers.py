@@ -8,22 +8,35 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkpool.columns import SOURCE_FILE, SOURCE_ROW
+from sparkpool.corpus import CorpusFile, ReadOptions
+from sparkpool.corpus.header import find_layout, plain_layout
+from sparkpool.corpus.listing import with_formats
+from sparkpool.corpus.read_options import BadFile
+from sparkpool.corpus.source import TRACE_COLUMNS
 from sparkpool.errors import SparkpoolError
-from sparkpool.sources.corpus import CorpusFile, ReadOptions
-from sparkpool.sources.corpus.header import find_layout, plain_layout
-from sparkpool.sources.corpus.listing import with_formats
-from sparkpool.sources.corpus.options import BadFile
-from sparkpool.spark.rows import TRACE_COLUMNS
-from sparkpool.spark.runner import SparkRunner
+from sparkpool.spark.engine import SparkEngine
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.quoting import escape_glob
 from sparkpool.spark.session import session_setting
-from sparkpool.spark.sink import escape_glob
 
 _PARTITION_BYTES = 64 << 20
 _FILE, _ROW = TRACE_COLUMNS[SOURCE_FILE], TRACE_COLUMNS[SOURCE_ROW]
 
 
 def read_with_spark(
-    runner: SparkRunner, files: Sequence[CorpusFile], options: ReadOptions, wanted: Sequence[str]
+    engine: SparkEngine,
+    files: Sequence[CorpusFile],
+    options: ReadOptions,
+    wanted: Sequence[str],
+    where: str | None,
+) -> FrameSource:
+    with user_errors("Check --where and the input."):
+        return FrameSource(_frame(engine, files, options, wanted).where(where or "true"), engine, wanted)
+
+
+def _frame(
+    engine: SparkEngine, files: Sequence[CorpusFile], options: ReadOptions, wanted: Sequence[str]
 ) -> DataFrame:
     """The files' columns and `TRACE_COLUMNS`."""
     first = files[0].stored.location
@@ -39,8 +52,8 @@ def read_with_spark(
             f"On {first.root} an input must be of one format, and this one holds {found}. Check --input."
         )
     folder = first.path.removesuffix(files[0].name)
-    reader = runner.spark.read.options(mode="FAILFAST", basePath=first.root + folder)
-    with session_setting(runner.spark, "spark.sql.sources.partitionColumnTypeInference.enabled", "false"):
+    reader = engine.spark.read.options(mode="FAILFAST", basePath=first.root + folder)
+    with session_setting(engine.spark, "spark.sql.sources.partitionColumnTypeInference.enabled", "false"):
         stored = [name for name in wanted if name not in files[0].partitions]
         frame = _read(reader, [file for file, _ in known], formats[0], options, stored)
     frame = frame.withColumn(_FILE, _name_below(folder))
@@ -50,7 +63,7 @@ def read_with_spark(
     frame = frame.withColumn(_ROW, F.struct("_metadata.file_block_start", F.monotonically_increasing_id()))
     frame = frame.withColumn(_ROW, F.row_number().over(Window.partitionBy(_FILE).orderBy(_ROW)).cast("long"))
     size = sum(file.stored.size for file, _ in known)
-    return frame.repartition(max(runner.parallelism, size // _PARTITION_BYTES))  # a CSV file is one task
+    return frame.repartition(max(engine.parallelism, size // _PARTITION_BYTES))  # a CSV file is one task
 
 
 def _read(

@@ -1,5 +1,6 @@
 """Starting Spark for a command, and what differs between the kinds of session."""
 
+import logging
 import os
 import re
 import shutil
@@ -25,6 +26,14 @@ _JAVA_ADVICE = (
     "Install one, say with `conda install -c conda-forge openjdk=17` or "
     "`sudo apt install openjdk-17-jre-headless`, or point JAVA_HOME at it."
 )
+
+
+def active_session(verbose: bool) -> SparkSession | None:
+    """For a command, which words Spark's errors itself: PySpark would log a stack for each besides."""
+    if not verbose and (module := sys.modules.get("pyspark.logger")):
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            module.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    return SparkSession.getActiveSession()
 
 
 def start_session(master: str | None = None, *, catalog: bool = False, verbose: bool = False) -> SparkSession:

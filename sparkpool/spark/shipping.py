@@ -14,11 +14,12 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from sparkpool import __version__
-from sparkpool.encoding.encoder import Scratch, link_or_copy
+from sparkpool.engine.interface import LocalFile, SharedFile
 from sparkpool.errors import SparkpoolError
-from sparkpool.runner import LocalFile, SharedFile
 from sparkpool.spark.failures import EXECUTOR_ADVICE, user_errors
 from sparkpool.spark.session import is_one_process, spark_context
+from sparkpool.store.location import Location
+from sparkpool.store.scratch import Scratch
 
 # Spark serves an added file from the driver's disk whenever an executor joins, so it must stay there.
 _OUTBOXES: "WeakKeyDictionary[SparkSession, Scratch]" = WeakKeyDictionary()
@@ -48,7 +49,7 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
     with _SENDING:
         copy = _outbox(spark) / name
         if not copy.exists():
-            link_or_copy(file, copy)
+            Location.of(file).link_to(Location.of(copy))
             try:
                 _add_file(spark, copy)
             except BaseException:

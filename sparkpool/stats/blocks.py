@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Generic
 
 import numpy as np
 
-from sparkpool.runner import Runner, SharedFile, State, merge_all
+from sparkpool.engine.interface import Engine, SharedFile, State, even_runs, merge_all
 from sparkpool.stats.moments import Moments
 
 _BLOCK_ROWS = 2048
@@ -18,7 +17,7 @@ _MAX_LEAVES = 256
 
 @dataclass(frozen=True)
 class _Tree(Generic[State]):
-    """States that merge in one fixed order, whatever the parts and the order in which they arrive.
+    """States that merge in one fixed order, whatever the tasks and the order in which they arrive.
 
     Sums then agree to the last bit, so ICA, which magnifies rounding, gives one result on any number
     of cores. Node n of a binary tree has the children 2n and 2n + 1, and the root is 1.
@@ -58,20 +57,16 @@ def _fold_leaves(shared: SharedFile, summarize: Callable[..., State], leaves: li
     )
 
 
-def _cut(length: int, count: int) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
-
-
 class SharedMatrix:
     """A float32 .npy file of word vectors. Rows of zeros are unknown words, and no pass sees them."""
 
-    def __init__(self, runner: Runner, npy_file: Path) -> None:
-        self._runner, self._file = runner, npy_file
+    def __init__(self, engine: Engine, npy_file: Path) -> None:
+        self._engine, self._file = engine, npy_file
         self.shape: tuple[int, int] = np.load(npy_file, mmap_mode="r").shape
 
     @cached_property
     def _shared(self) -> SharedFile:
-        return self._runner.share(self._file)
+        return self._engine.share(self._file)
 
     def fold(
         self, summarize: Callable[..., State], label: str = "", weights: np.ndarray | None = None
@@ -80,10 +75,11 @@ class SharedMatrix:
         count = min(1 << (self.shape[0] // _BLOCK_ROWS).bit_length(), _MAX_LEAVES)
         leaves = [
             _Leaf(count + i, rows, None if weights is None else weights[rows])
-            for i, rows in enumerate(_cut(self.shape[0], count))
+            for i, rows in enumerate(even_runs(self.shape[0], count))
         ]
-        parts = [leaves[run] for run in _cut(count, min(self._runner.parallelism, count))]
-        tree: _Tree[Any] = self._runner.fold(parts, partial(_fold_leaves, self._shared, summarize), label)
+        runs = [leaves[run] for run in even_runs(count, min(self._engine.parallelism, count))]
+        task = partial(_fold_leaves, self._shared, summarize)
+        tree: _Tree[Any] = self._engine.fold(runs, task, label, 4 * self.shape[0] * self.shape[1])
         return tree.nodes[1]
 
     @cached_property

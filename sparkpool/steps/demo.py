@@ -5,9 +5,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from sparkpool.sources.docstrings import labelled_paragraphs
+from sparkpool.learning.holdout import rows_where
 from sparkpool.steps import encode, evaluate, fit, train
 from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.docstrings import labelled_paragraphs
 from sparkpool.steps.settings import Settings, setting
 from sparkpool.store.location import storage_errors
 
@@ -25,30 +26,21 @@ def demo(settings: DemoSettings, context: Context) -> Summary:
     corpus = folder / "docstrings.csv"
     if not corpus.exists():
         _write_corpus(corpus)
-    shared: dict[str, Any] = {
-        "input": str(corpus),
-        "model": str(folder / "model"),
-        "overwrite": settings.overwrite,
-    }
-    features, predictor = str(folder / "features"), str(folder / "predictor")
-    fitting = fit.FitSettings(vectors=settings.vectors, **shared)
-    encoding = encode.EncodeSettings(output=features, keep=["library", "split", "text"], **shared)
-    training = train.TrainSettings(
-        features=[features],
-        where="split = 'train'",
-        label="library",
-        model=[fitting.model],
-        predictor=predictor,
-        overwrite=settings.overwrite,
+    model, features, predictor, report = (
+        str(folder / name) for name in ("model", "features", "predictor", "report")
     )
-    evaluation = evaluate.EvaluateSettings(
-        features=[features], where="split = 'test'", predictor=predictor, report=str(folder / "report")
+    shared: dict[str, Any] = {"model": model, "overwrite": settings.overwrite}
+    fitting = fit.FitSettings(vectors=settings.vectors, input=str(corpus), **shared)
+    encoding = encode.EncodeSettings(
+        input=str(corpus), output=features, keep=["library", "split", "text"], **shared
     )
+    training = train.TrainSettings(features=[features], label="library", predictor=predictor, **shared)
+    evaluation = evaluate.EvaluateSettings(features=[features], predictor=predictor, report=report)
     return {
         "fit": fit.fit(fitting, context),
         "encode": encode.encode(encoding, context),
-        "train": train.train(training, context),
-        "evaluate": evaluate.evaluate(evaluation, context),
+        "train": train.train(training, context, rows_where("split", "train")),
+        "evaluate": evaluate.evaluate(evaluation, context, rows_where("split", "test")),
     }
 
 
@@ -68,7 +60,7 @@ def _write_corpus(file: Path) -> None:
 def describe(summary: Summary) -> list[str]:
     return [
         *fit.describe(summary["fit"]),
-        *encode.describe(summary["encode"]),
+        *encode.describe({**summary["encode"], "ran_on": summary["ran_on"]}),
         *train.describe(summary["train"]),
         *evaluate.describe(summary["evaluate"]),
     ]

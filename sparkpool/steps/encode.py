@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Annotated, Literal
 
-from sparkpool.encoding.encoder import Encoder
-from sparkpool.encoding.pairs import Pairing
 from sparkpool.errors import SparkpoolError
-from sparkpool.spark.computation import encoding_by
+from sparkpool.model.encoder import Encoder
+from sparkpool.output.computation import encoding_by
+from sparkpool.pairs.pairing import Pairing
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.output import describe_written, write_output
 from sparkpool.steps.settings import AnyCase, OutputSettings, setting
+from sparkpool.steps.writing import describe_written, write_corpus
 
 
 class EncodeSettings(OutputSettings):
@@ -34,15 +34,15 @@ class EncodeSettings(OutputSettings):
 
 def encode(settings: EncodeSettings, context: Context) -> Summary:
     pairing, encoder = settings.pairing, Encoder.load(settings.model)
-    return write_output(
+    return write_corpus(
         settings,
         context,
         kind="features",
         encoder=encoder,
-        compute=lambda join: encoding_by(encoder, context.runner.share(encoder.file), join, pairing),
+        compute=lambda join: encoding_by(encoder, context.engine.share(encoder.file), join, pairing),
         label="Encoding",
-        recipe={"pairs": pairing and asdict(pairing), "pair_text": settings.pair_text},
-        more_text=[settings.pair_text] if settings.pair_text else [],
+        recipe={"pairs": pairing and asdict(pairing)},
+        pair_text=settings.pair_text,
     )
 
 

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable
+from typing import cast
 
 from sparkpool.learning.evaluation import Evaluation, data_for_models, evaluate_predictor
+from sparkpool.learning.holdout import RowChoice
 from sparkpool.learning.predictor import Predictor
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.labelled import LabelledSettings, chooser, stamps_of
+from sparkpool.steps.labelled import LabelledSettings, row_choice, stamps_of
 from sparkpool.steps.settings import setting
+from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import storage_errors
-from sparkpool.store.manifest import Manifest
 from sparkpool.store.publish import Publisher, changed_keys
 
 REPORT = "report.html"
@@ -24,17 +26,17 @@ class EvaluateSettings(LabelledSettings):
     )
 
 
-def evaluate(settings: EvaluateSettings, context: Context) -> Summary:
-    started = time.monotonic()
+def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | None = None) -> Summary:
+    """`among` narrows the rows, as --where does."""
+    started, choice = time.monotonic(), row_choice(settings.where, context, among)
+    where, choose = (choice.condition, choice.choose) if choice else (None, None)
     predictor, folders = Predictor.open(settings.predictor), settings.folders()
     label, stamps = settings.label or predictor.label, stamps_of(folders)
 
     def measure() -> Evaluation:
         models = [model["fingerprint"] for model in predictor.models]
-        data = data_for_models(
-            models, folders, label, predictor.unit_length, chooser(settings.where, context), predictor.reading
-        )
-        return evaluate_predictor(predictor, data, settings.engine(context))
+        data = data_for_models(models, folders, label, predictor.unit_length, choose, predictor.row_inputs)
+        return evaluate_predictor(predictor, data, settings.budget(context))
 
     if settings.report is None:
         summary = {"status": "evaluated", **measure().metrics, "report": None}
@@ -42,22 +44,20 @@ def evaluate(settings: EvaluateSettings, context: Context) -> Summary:
         recipe = {
             "predictor": {"location": str(predictor.location), "fingerprint": predictor.fingerprint},
             "inputs": stamps,
-            "settings": {"label": label, "where": settings.where},
+            "settings": {"label": label, "where": where},
         }
         summary = _report(settings.report, predictor, recipe, measure)
     trained_on = {stamp[key] for stamp in predictor.manifest["inputs"] for key in ("files", "path")}
-    same_rows = not settings.where or predictor.manifest["settings"]["where"] in (None, settings.where)
+    same_rows = not where or predictor.manifest["settings"]["where"] in (None, where)
     seen = any(trained_on & {stamp["files"], stamp["path"]} for stamp in stamps)  # a folder may have grown
     summary["includes_training_rows"] = same_rows and seen
     return {**summary, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _report(
-    folder: str, predictor: Predictor, recipe: Manifest, measure: Callable[[], Evaluation]
-) -> Summary:
+def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable[[], Evaluation]) -> Summary:
     from sparkpool.learning.report import render_report
 
-    with Publisher(folder, "report") as publisher:
+    with Publisher[ReportManifest](folder, "report") as publisher:
         page = publisher.folder / REPORT
         if publisher.existing and not changed_keys(publisher.existing, recipe) and page.exists():
             return {"status": "up to date", **publisher.existing["metrics"], "report": str(page)}
@@ -65,7 +65,7 @@ def _report(
         content = render_report(predictor, evaluation, [stamp["path"] for stamp in recipe["inputs"]])
         with storage_errors(f"write to {publisher.folder}"):
             (publisher.staging / REPORT).write_bytes(content.encode())
-        publisher.publish({**recipe, "metrics": evaluation.metrics}, [{"name": REPORT}])
+        publisher.publish(cast(ReportManifest, recipe) | {"metrics": evaluation.metrics}, [{"name": REPORT}])
     return {"status": "written", **evaluation.metrics, "report": str(page)}
 
 

@@ -2,42 +2,39 @@
 
 import time
 from dataclasses import asdict, fields
+from typing import Any
 
-from sparkpool.encoding.fitting import Corpus, fit_encoder
-from sparkpool.encoding.method import FitOptions
+from pydantic import create_model
+
+from sparkpool.corpus.source import Selection
 from sparkpool.errors import SparkpoolError
+from sparkpool.model.fitting import Corpus, KnownTransforms, fit_encoder
+from sparkpool.model.options import FitOptions
+from sparkpool.output.plan import text_columns
 from sparkpool.progress import log
-from sparkpool.sources.vectors import source_stamps
-from sparkpool.spark.planning import text_columns
-from sparkpool.spark.rows import Selection
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.corpus import Input
+from sparkpool.steps.input import Input
 from sparkpool.steps.settings import CorpusSettings, setting
-from sparkpool.steps.summaries import warn_of_coverage
+from sparkpool.steps.wording import warn_of_coverage
+from sparkpool.store.formats import ModelManifest
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import Manifest
 from sparkpool.store.publish import Publisher
+from sparkpool.vectors import source_stamps
 
-_DEFAULTS = FitOptions()
+_FLAGS: dict[str, Any] = {
+    option.name: (
+        option.type,
+        setting(option.default, option.metadata["placeholder"], option.metadata["help"]),
+    )
+    for option in fields(FitOptions)
+}
+_OptionSettings: Any = create_model("_OptionSettings", __base__=CorpusSettings, **_FLAGS)
 
 
-class FitSettings(CorpusSettings):
+class FitSettings(_OptionSettings):
     vectors: str = setting(..., "SOURCE", "word vectors: a path, a URI or hf:ORG/NAME")
     model: str = setting(..., "DIR", "the model folder to write")
-    method: str = setting("sif", "METHOD", "weighting+transform+pooling, as in sif, pca+mean or ica+ggd-fv")
     counts: str | None = setting(None, "FILE", "word counts to use in place of the corpus's")
-    dimensions: int | None = setting(None, "N", "how many directions pca, ica or zipf keep")
-    sif_a: float = setting(_DEFAULTS.sif_a, "A", "SIF's smoothing: a word weighs a / (a + p)")
-    remove_components: int | None = setting(None, "K", "common components to remove; 1 for sif, else 0")
-    normalize: bool = setting(False, "", "scale mean vectors to unit length")
-    keep_case: bool = setting(False, "", "look a word up as written before trying it in lower case")
-    max_words: int | None = setting(None, "N", "keep only the N commonest words in the table")
-    corpus_words: bool = setting(False, "", "keep only the corpus's words in the table")
-    ica_rounds: int = setting(_DEFAULTS.ica_rounds, "N", "the most rounds that ICA runs")
-    seed: int = setting(_DEFAULTS.seed, "N", "seeds ICA's start")
-    tfidf: bool = setting(
-        False, "", "also fit the idf of words and bigrams, for a sparse column beside the features"
-    )
     overwrite: bool = setting(False, "", "replace the model that is there")
 
     @property
@@ -45,7 +42,12 @@ class FitSettings(CorpusSettings):
         return FitOptions(**{field.name: getattr(self, field.name) for field in fields(FitOptions)})
 
 
-def fit(settings: FitSettings, context: Context, keep_if_corpus_changed: bool = False) -> Summary:
+def fit(
+    settings: FitSettings,
+    context: Context,
+    keep_if_corpus_changed: bool = False,
+    transforms: KnownTransforms | None = None,
+) -> Summary:
     """With `keep_if_corpus_changed`, a model that differs only in its corpus's files is up to date."""
     started, options = time.monotonic(), settings.options
     source = _needed_input(settings, context)
@@ -57,15 +59,15 @@ def fit(settings: FitSettings, context: Context, keep_if_corpus_changed: bool = 
         "inputs": source.stamps() if source else None,
     }
     compared = {key: value for key, value in recipe.items() if key != "inputs" or not keep_if_corpus_changed}
-    with Publisher(settings.model, "model") as publisher:
-        if publisher.is_up_to_date(compared, settings.overwrite):
-            return _summary(publisher, publisher.existing or {}, "up to date", started)
+    with Publisher[ModelManifest](settings.model, "model") as publisher:
+        if publisher.is_up_to_date(compared, settings.overwrite) and publisher.existing:
+            return _summary(publisher, publisher.existing, "up to date", started)
         corpus = None
         if source:
-            rows = source.open(settings.text).rows
+            rows = source.open(settings.text)
             corpus = Corpus(Selection(rows, text_columns(rows, settings.text)), source.join)
-        encoder = fit_encoder(settings.vectors, options, context.runner, corpus, settings.counts)
-        encoder.manifest |= recipe
+        encoder = fit_encoder(settings.vectors, options, context.engine, corpus, settings.counts, transforms)
+        encoder.manifest.update(recipe)  # type: ignore[typeddict-item]
         summary = _summary(publisher, encoder.publish(publisher), "written", started)
     if counted := summary["fitted"].get("corpus"):
         warn_of_coverage(counted["known_tokens"], counted["tokens"])
@@ -95,12 +97,14 @@ def _stamps_of(path: str | None) -> list[dict] | None:
     return [file.stamp() for file in files]
 
 
-def _summary(publisher: Publisher, manifest: Manifest, status: str, started: float) -> Summary:
+def _summary(publisher: Publisher, manifest: ModelManifest, status: str, started: float) -> Summary:
     return {
         "status": status,
         "model": str(publisher.folder),
         "method": manifest["settings"]["method"],
-        **{key: manifest[key] for key in ("width", "table_rows", "fingerprint")},
+        "width": manifest["width"],
+        "table_rows": manifest["table_rows"],
+        "fingerprint": manifest["fingerprint"],
         "fitted": {key: value for key, value in manifest["fitted"].items() if key != "shapes"},
         "seconds": round(time.monotonic() - started, 2),
     }

@@ -4,6 +4,7 @@ from collections import deque
 from statistics import median
 
 from sparkpool.steps.context import Summary
+from sparkpool.store.formats import BatchRecord
 
 FALL = 0.1  # in the share of known tokens, against the median of the batches before
 _BATCHES_BEFORE = 20
@@ -11,12 +12,12 @@ _FEWEST_TOKENS = 30  # the share among fewer is mostly chance
 _SHOWN = 10
 
 
-def with_falls(history: list[Summary]) -> list[Summary]:
+def with_falls(history: list[BatchRecord]) -> list[Summary]:
     """Flagged batches are left out of the median, so a lasting fall stays flagged."""
     usual: deque[float] = deque(maxlen=_BATCHES_BEFORE)
     marked = []
     for record in history:
-        share, counts = record["counts"]["known_share"], record["counts"]["tokens"] >= _FEWEST_TOKENS
+        share, counts = record["counts"]["known_share"] or 0.0, record["counts"]["tokens"] >= _FEWEST_TOKENS
         fell = bool(counts and usual and share < median(usual) - FALL)
         marked.append(
             {**record, "coverage_fell": fell, "usual_known_share": median(usual) if usual else None}

@@ -7,11 +7,12 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.history import describe_history, with_falls
 from sparkpool.steps.settings import Settings, setting
-from sparkpool.steps.summaries import describe_counts
-from sparkpool.store.batches import read_history
+from sparkpool.steps.wording import describe_counts
+from sparkpool.store.formats import ModelManifest, ReportManifest
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import Manifest, check_files, read_manifest
+from sparkpool.store.manifest import open_manifest
 from sparkpool.store.publish import Publisher
+from sparkpool.store.stream_folder import read_history
 
 SHAPES = "shapes.png"
 _INPUTS_SHOWN = 3
@@ -24,10 +25,9 @@ class InspectSettings(Settings):
 
 def inspect(settings: InspectSettings, context: Context) -> Summary:
     folder = Location.of(settings.path)
-    manifest = read_manifest(folder)
-    check_files(folder, manifest)
+    manifest = open_manifest(folder)
     if manifest["kind"] == "model":
-        from sparkpool.encoding.encoder import Encoder
+        from sparkpool.model.encoder import Encoder
 
         Encoder.load(folder)  # checks the table against its checksum
     if "stream" in manifest:
@@ -36,8 +36,8 @@ def inspect(settings: InspectSettings, context: Context) -> Summary:
     return {"path": str(folder), **manifest, **drawn}
 
 
-def _draw_shapes(manifest: Manifest, folder: str) -> str:
-    from sparkpool.encoding.shapes import draw_shapes
+def _draw_shapes(manifest: ModelManifest, folder: str) -> str:
+    from sparkpool.steps.shapes_figure import draw_shapes
 
     if manifest["kind"] != "model" or "shapes" not in manifest["fitted"]:
         raise SparkpoolError(
@@ -45,7 +45,7 @@ def _draw_shapes(manifest: Manifest, folder: str) -> str:
             "like ica+ggd-fv, or leave --report out."
         )
     figure = draw_shapes({manifest["settings"]["method"]: manifest["fitted"]["shapes"]})
-    with Publisher(folder, "report") as publisher:
+    with Publisher[ReportManifest](folder, "report") as publisher:
         with storage_errors(f"write to {publisher.folder}"):
             (publisher.staging / SHAPES).write_bytes(figure)
         publisher.publish({"model": {"fingerprint": manifest["fingerprint"]}}, [{"name": SHAPES}])

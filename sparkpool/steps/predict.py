@@ -2,8 +2,8 @@
 
 from sparkpool.learning.predictor import Predictor
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.output import describe_written, write_output
 from sparkpool.steps.settings import OutputSettings, setting
+from sparkpool.steps.writing import describe_written, write_corpus
 
 
 class PredictSettings(OutputSettings):
@@ -14,19 +14,16 @@ class PredictSettings(OutputSettings):
 def predict(settings: PredictSettings, context: Context) -> Summary:
     predictor = Predictor.open(settings.predictor)
     predictor.check_pairs(bool(settings.pair_text), "--pair-text")
-    summary = write_output(
+    summary = write_corpus(
         settings,
         context,
         kind="predictions",
         encoder=predictor.encoders[0],
-        compute=lambda join: predictor.computation(context.runner, join),
+        compute=lambda join: predictor.computation(context.engine, join),
         label="Predicting",
-        recipe={
-            "predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes},
-            "pair_text": settings.pair_text,
-        },
-        more_text=[settings.pair_text] if settings.pair_text else [],
-        more_columns=predictor.reading.given_columns,
+        recipe={"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}},
+        pair_text=settings.pair_text,
+        numbers=predictor.row_inputs.given_columns,
     )
     return {**summary, "classes": predictor.classes}
 

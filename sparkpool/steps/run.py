@@ -6,19 +6,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from sparkpool.columns import FEATURES
-from sparkpool.encoding.fitting import sharing_transforms
-from sparkpool.encoding.method import Method
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.learning.reading import Reading
+from sparkpool.learning.holdout import RowChoice, one_in_five
+from sparkpool.learning.row_inputs import RowInputs
+from sparkpool.model.fitting import KnownTransforms
+from sparkpool.model.method import Method
 from sparkpool.progress import log
-from sparkpool.spark.types import quoted
 from sparkpool.steps import encode, evaluate, fit, train
-from sparkpool.steps.config import check_keys, checked, layered, read_toml
+from sparkpool.steps.config import check_keys, layered, read_toml
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.corpus import Input
+from sparkpool.steps.input import Input
 from sparkpool.steps.settings import Names, Settings, setting
-from sparkpool.store.features import FeatureFolder
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import write_json
 
@@ -52,8 +50,7 @@ def run(settings: RunSettings, context: Context) -> Summary:
         raise SparkpoolError("A stack needs two or more methods. List them, or leave out `stack`.")
     for method in methods:  # a mistake in the last step should not wait for the first three
         job.check(method)
-    with sharing_transforms():
-        results = [job.one_method(method) for method in methods]
+    results = [job.one_method(method) for method in methods]
     if stack:
         results.append(job.learn(_STACK, methods, {}))
     return {"folder": str(job.folder), "results": results}
@@ -65,11 +62,16 @@ class _Run:
     content: dict[str, Any]
     context: Context
     folder: Location = field(init=False)
+    transforms: KnownTransforms = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.folder = Location.of(self.settings.folder)
         for name, kind in _STEPS.items():
-            check_keys(self._table(name), {"master", *kind.model_fields}, f"[{name}] in {self.settings.file}")
+            check_keys(
+                self._table(name),
+                {"master", "cores", *kind.model_fields},
+                f"[{name}] in {self.settings.file}",
+            )
 
     def _table(self, step: str) -> dict[str, Any]:
         return table if isinstance(table := self.content.get(step), dict) else {}
@@ -102,7 +104,7 @@ class _Run:
             values = {
                 key: corpus[key] for key in corpus.keys() & fit.FitSettings.model_fields.keys()
             } | values
-        fitting = checked(fit.FitSettings, values | own)
+        fitting = self.context.settle(fit.FitSettings, values | own)
         second = self.values("encode").get("pair_text")
         if second and not self._table("fit").keys() & {"text", "input", "table"}:
             return fitting.model_copy(update={"text": [*fitting.text, second]})
@@ -115,10 +117,10 @@ class _Run:
         }
         training, encodings = self._training(method, [method]), {}
         for name, corpus in corpora.items():
-            own = checked(
+            own = self.context.settle(
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
-            given = Reading(own.pairing, blend=tuple(training.blend)).given_columns
+            given = RowInputs(own.pairing, blend=tuple(training.blend)).given_columns
             needed = [training.label, *given, *([training.group] if training.group else [])]
             if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
                 own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})
@@ -133,7 +135,7 @@ class _Run:
             "predictor": self._path(name, "predictor"),
             "stack": len(methods) > 1,
         }
-        return checked(train.TrainSettings, self.values("train") | own)
+        return self.context.settle(train.TrainSettings, self.values("train") | own)
 
     def _evaluation(self, name: str, methods: list[str]) -> evaluate.EvaluateSettings:
         own = {
@@ -141,7 +143,7 @@ class _Run:
             "predictor": self._path(name, "predictor"),
             "report": self._path(name, "report"),
         }
-        return checked(evaluate.EvaluateSettings, self.values("evaluate") | own)
+        return self.context.settle(evaluate.EvaluateSettings, self.values("evaluate") | own)
 
     def check(self, method: str) -> None:
         self._evaluation(method, [method])
@@ -161,7 +163,9 @@ class _Run:
 
     def one_method(self, method: str) -> Summary:
         log.info("Method %s", method)
-        fit_step = partial(fit.fit, keep_if_corpus_changed=not self.settings.refit)
+        fit_step = partial(
+            fit.fit, keep_if_corpus_changed=not self.settings.refit, transforms=self.transforms
+        )
         steps = {"fit": self._bring_up_to_date(method, "fit", fit_step, self._fitting(method))}
         for name, encoding in self._encodings(method).items():
             steps[f"encode {name}"] = self._bring_up_to_date(
@@ -172,17 +176,21 @@ class _Run:
     def learn(self, name: str, methods: list[str], steps: dict[str, Summary]) -> Summary:
         training, evaluation = self._training(name, methods), self._evaluation(name, methods)
         folders = training.folders()
-        if not self.settings.test:
-            held = evaluation.where or _one_in_five(folders[0], training.group)
-            rest = f"({training.where or 'true'}\n) AND NOT coalesce({held}\n, false)"
+        trained_on: RowChoice | None = None
+        held_out: RowChoice | None = None
+        if not self.settings.test and evaluation.where:
+            rest = f"({training.where or 'true'}\n) AND NOT coalesce({evaluation.where}\n, false)"
             training = training.model_copy(update={"where": rest})
-            evaluation = evaluation.model_copy(update={"where": held})
-        steps["train"] = self._bring_up_to_date(name, "train", train.train, training)
-        steps["evaluate"] = scores = evaluate.evaluate(evaluation, self.context)
+        elif not self.settings.test:
+            trained_on, held_out = (one_in_five(held, training.group) for held in (False, True))
+        steps["train"] = self._bring_up_to_date(
+            name, "train", partial(train.train, among=trained_on), training
+        )
+        steps["evaluate"] = scores = evaluate.evaluate(evaluation, self.context, held_out)
         measure = next(each for each in ("accuracy", "map", "rmse") if each in scores)
         return {
             "method": name,
-            "width": sum(folder.width for folder in folders),
+            "width": sum(folder.column.width for folder in folders),
             "measure": measure,
             "score": scores[measure],
             "interval": scores[f"{measure}_interval"],
@@ -209,12 +217,6 @@ class _Run:
     def _times(self, name: str) -> dict[str, float]:
         file = self.folder / name / _TIMES
         return json.loads(file.read_bytes()) if file.exists() else {}
-
-
-def _one_in_five(folder: FeatureFolder, group: str | None) -> str:
-    """By key, so that a row stays on its side when the corpus grows, and for every method."""
-    names = ", ".join(map(quoted, [group] if group else folder.key_columns or [FEATURES]))
-    return f"pmod(xxhash64({names}), 5) = 0"
 
 
 def describe(summary: Summary) -> list[str]:

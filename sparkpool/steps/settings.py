@@ -1,10 +1,16 @@
 """Settings that several commands share. Each field is a flag and a TOML key of the same name."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from sparkpool.store.gates import Gates
+from sparkpool.output.gates import Gates
+
+if TYPE_CHECKING:
+    from sparkpool.corpus import ReadOptions
+
+_PATH_PLACEHOLDERS = {"PATH", "DIR", "FILE", "FILE.toml", "SOURCE"}
 
 
 def _one_or_more(value: Any) -> Any:
@@ -25,12 +31,38 @@ AnyCase = BeforeValidator(_lower)
 
 def setting(default: Any, placeholder: str, help: str, **extra: Any) -> Any:
     """A field. `...` as default makes it required; `positional=True` gives it no flag, and
-    `several=True` lets one flag take several values."""
+    `several=True` lets one flag take several values. A `placeholder` such as PATH or DIR marks a path."""
     return Field(default, description=help, json_schema_extra={"placeholder": placeholder, **extra})
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @property
+    def needs_spark(self) -> bool:
+        return bool(
+            getattr(self, "where", None)
+            or getattr(self, "table", None)
+            or getattr(self, "writer", "") == "spark"
+        )
+
+    @classmethod
+    def path_names(cls) -> list[str]:
+        extras: dict[str, Any] = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        return [name for name, extra in extras.items() if extra["placeholder"] in _PATH_PLACEHOLDERS]
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        paths = {name: value for name in self.path_names() if (value := getattr(self, name))}
+        changed = {
+            name: change(v) if isinstance(v, str) else list(map(change, v)) for name, v in paths.items()
+        }
+        return self.model_copy(update=changed)
+
+
+class EngineSettings(Settings):
+    cores: Annotated[int, Field(ge=1)] | None = setting(
+        None, "N", "how many cores to use without Spark; default: all"
+    )
 
 
 class CorpusSettings(Settings):
@@ -52,6 +84,11 @@ class CorpusSettings(Settings):
         "fail", "", "stop at a malformed row, or set it aside and go on"
     )
 
+    def read_options(self) -> "ReadOptions":
+        from sparkpool.corpus import ReadOptions
+
+        return ReadOptions(self.format, self.columns, self.encoding, self.delimiter, self.bad_rows)
+
     def corpus_recipe(self) -> dict[str, Any]:
         """What decides the rows and their texts, besides the files themselves."""
         return self.model_dump(mode="json", include=CorpusSettings.model_fields.keys() - {"input", "table"})
@@ -68,12 +105,6 @@ class SinkSettings(CorpusSettings):
         None, "SHARE", "publish nothing if fewer tokens are known (0 to 1)"
     )
     min_rows: int | None = setting(None, "N", "publish nothing if there are fewer rows")
-
-    @property
-    def wanted_columns(self) -> list[str]:
-        """Those that every file must have. A kept column may be missing from some, unless it is nested."""
-        nested = [name for name in self.keep or () if "." in name]
-        return [*self.text, *([self.id] if self.id else []), *nested]
 
     def gates(self) -> Gates:
         return Gates(self.max_bad_share, self.min_known_share, self.min_rows)

@@ -6,32 +6,33 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sparkpool.encoding.encoder import Encoder
+from sparkpool.corpus import CorpusFile
+from sparkpool.corpus.listing import InputFolder
 from sparkpool.errors import SparkpoolError
+from sparkpool.model.encoder import Encoder
+from sparkpool.output.batches import StreamBatches
+from sparkpool.output.computation import encoding_by
+from sparkpool.output.ledger import Ledger, SizeAndTime
+from sparkpool.output.pipeline import write_output
+from sparkpool.output.plan import ColumnChoice, plan_output
+from sparkpool.output.writer import Writer
 from sparkpool.progress import log
-from sparkpool.sources.corpus import CorpusFile
-from sparkpool.sources.corpus.listing import InputFolder
-from sparkpool.spark.arrivals import arrivals
-from sparkpool.spark.batches import BatchSink, check_same_stream
-from sparkpool.spark.computation import encoding_by
-from sparkpool.spark.planning import check_same_columns, describe_output, plan_output, text_columns
-from sparkpool.spark.sink import choose_writer
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.corpus import Input, pinned_columns
+from sparkpool.steps.input import Input
 from sparkpool.steps.settings import AnyCase, SinkSettings, setting
-from sparkpool.steps.summaries import describe_counts, warn_of_coverage
-from sparkpool.store.batches import first_manifest
-from sparkpool.store.ledger import Ledger, Stamp
+from sparkpool.steps.wording import describe_counts, warn_of_coverage
+from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import BATCH_COLUMN, Manifest, check_files, in_threads, total_counts
+from sparkpool.store.manifest import check_files, in_threads
 from sparkpool.store.publish import Publisher
+from sparkpool.store.stream_folder import first_manifest
 
 _CHANGED_NAMED = 20
 
@@ -53,18 +54,18 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
             "For a table, pass spark.readStream.table(NAME) to sparkpool.spark.write_stream."
         )
     started, stop = time.monotonic(), threading.Event()
-    job = _Stream(settings, context)
-    every = None if settings.once else settings.every
+    job = _FileStream(settings, context)
     with job.publisher, _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
         job.resume()
-        with closing(arrivals(context.spark, job.watched, every, stop)) as found:
-            if every:
-                log.info("Watching %s.", Location.of(settings.input))
-            for files in found:
-                new = job.new_among(files)
-                for start in range(0, len(new), settings.max_files):
-                    if not stop.is_set():
-                        job.encode(new[start : start + settings.max_files])
+        if not settings.once:
+            log.info("Watching %s.", Location.of(settings.input))
+        while True:
+            new = job.new_among(job.watched.files())
+            for start in range(0, len(new), settings.max_files):
+                if not stop.is_set():
+                    job.encode(new[start : start + settings.max_files])
+            if settings.once or stop.wait(settings.every):
+                break
     if settings.once and not job.summary["batches"]:
         job.gates.check(total_counts([]), subject="No file is new, so a batch")
     status = "stopped" if stop.is_set() else "written" if job.summary["batches"] else "up to date"
@@ -110,16 +111,17 @@ def _each_warning_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-class _Stream:
+class _FileStream:
     def __init__(self, settings: StreamSettings, context: Context) -> None:
         self.settings, self.context, self.gates = settings, context, settings.gates()
         self.encoder = Encoder.load(settings.model)
         self.watched = InputFolder.to_watch(str(settings.input))
-        self.publisher = Publisher(settings.output, "features")
+        self.publisher = Publisher[OutputManifest](settings.output, "features")
         Input(settings, context, files=[]).check_apart_from(self.publisher.folder, self.watched.folder)
-        self.recipe = {
+        self.recipe: dict[str, Any] = {
             "model": {"fingerprint": self.encoder.fingerprint},
             "settings": {**settings.corpus_recipe(), "keep": settings.keep},
+            "inputs": [{"path": str(self.watched.folder)}],
         }
         del self.recipe["settings"]["bad_rows"]  # it decides whether a batch is written, not what is in it
         self._changed: set[str] = set()
@@ -133,10 +135,9 @@ class _Stream:
         }
 
     def resume(self) -> None:
-        check_same_stream(self.publisher, self.recipe, "files")
+        self.destination = StreamBatches(self.publisher, self.recipe, "files", self)
         existing, folder = self.publisher.existing, self.publisher.folder
         self.next_batch = existing["stream"]["batches"] if existing else 0
-        self.header = existing  # as of the last batch with rows
         with storage_errors(f"write to {folder}"):
             self.ledger = Ledger(folder, self.next_batch)
         if existing and self.next_batch:
@@ -148,7 +149,7 @@ class _Stream:
         now = self.watched.folder
         if str(before) == str(now) or before.root != now.root or not before.exists():
             return
-        if not (now.is_local and os.path.samefile(before.path, now.path)):
+        if not (now.on_disk and os.path.samefile(before.path, now.path)):
             raise SparkpoolError(
                 f"The stream in {self.publisher.folder} reads {before}, not {now}. "
                 "Stream into a new folder, or if the input has moved, remove what is left of the old one."
@@ -181,41 +182,37 @@ class _Stream:
                 )
 
     @cached_property
-    def _sink(self) -> BatchSink:
-        writer = choose_writer(self.settings.writer, self.publisher.staging, self.context.runner)
-        return BatchSink(self.publisher.folder, writer, self.gates)
+    def _writer(self) -> Writer:
+        return self.context.writer(self.settings.writer, self.publisher.staging)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [file.name for file in self._batch]
+
+    def check(self) -> None:
+        self.publisher.lock.check()
+
+    def prepare(self, content: OutputManifest) -> None:
+        if self.publisher.existing is None:
+            self.publisher.publish(first_manifest(content, "files"), [])
+        self.ledger.add(self.next_batch, {file.name: _stamp(file) for file in self._batch})
 
     def encode(self, files: Sequence[CorpusFile]) -> None:
         started, settings, encoder = time.monotonic(), self.settings, self.encoder
         if not (files := _as_it_is_now(files)):
             return
-        source = Input(settings, self.context, files)
-        opened = source.open(settings.wanted_columns, pinned_columns(self.header))
-        encoding = encoding_by(encoder, self.context.runner.share(encoder.file), source.join)
-        texts = text_columns(opened.rows, settings.text)
-        plan = plan_output(opened.rows, texts, encoding, settings.keep, settings.id, reserved=[BATCH_COLUMN])
-        header = {
-            **self.recipe,
-            **describe_output(plan, encoder),
-            **opened.pin(),
-            "inputs": [{"path": str(self.watched.folder)}],
-            "writer": self._sink.writer,
-        }
-
-        check_same_columns(self.header, header, self.publisher.folder)
-
-        def prepare() -> Manifest:
-            if self.publisher.existing is None:
-                self.publisher.publish(first_manifest(header, "files"), [])
-            self.ledger.add(self.next_batch, {file.name: _stamp(file) for file in files})
-            return header
-
-        names = [file.name for file in files]
-        counts = self._sink.write(opened.rows, plan, prepare, self.publisher.lock.check, opened.files, names)[
-            "counts"
-        ]
-        if counts["rows"]:
-            self.header = {**header, "counts": counts}
+        self._batch = files
+        corpus, columns = (
+            Input(settings, self.context, files),
+            ColumnChoice(settings.text, settings.id, settings.keep),
+        )
+        source = corpus.open(columns.needed, self.destination.pinned_columns())
+        encoding = encoding_by(encoder, self.context.engine.share(encoder.file), corpus.join)
+        plan = plan_output(source, columns, encoding, encoder, self.destination)
+        subject = f"The batch of {files[0].name}" + f" and {len(files) - 1:,} more" * (len(files) > 1)
+        counts = write_output(
+            source, plan, self.destination, self._writer, self.gates, subject=subject, input_files=len(files)
+        ).content["counts"]
         self.summary |= total_counts([self.summary, counts])
         self.summary["batches"] += 1
         self.summary["files"] += len(files)
@@ -229,7 +226,7 @@ class _Stream:
         self.next_batch += 1
 
 
-def _stamp(file: CorpusFile) -> Stamp:
+def _stamp(file: CorpusFile) -> SizeAndTime:
     return file.stored.size, file.stored.modified_ns
 
 

@@ -10,23 +10,24 @@ import pyarrow as pa
 from pydantic import BeforeValidator
 
 from sparkpool.columns import TFIDF, loose_name
-from sparkpool.encoding.encoder import Encoder
 from sparkpool.errors import SparkpoolError
+from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.dataset import Dataset, group_by_model
 from sparkpool.learning.evaluation import data_for_models
+from sparkpool.learning.holdout import RowChoice
 from sparkpool.learning.learner import Learner
 from sparkpool.learning.linear import LinearLearner
 from sparkpool.learning.predictor import publish_predictor
-from sparkpool.learning.reading import Reading, pairing_of
 from sparkpool.learning.registry import LEARNERS
+from sparkpool.learning.row_inputs import RowInputs, pairing_of
 from sparkpool.learning.rows import NUMBERS
 from sparkpool.learning.training import train_learner
+from sparkpool.model.encoder import Encoder
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.labelled import LabelledSettings, chooser, stamps_of
+from sparkpool.steps.labelled import LabelledSettings, row_choice, stamps_of
 from sparkpool.steps.settings import AnyCase, Names, setting
-from sparkpool.store.features import FeatureFolder
+from sparkpool.store.formats import PredictorManifest
 from sparkpool.store.location import Location
-from sparkpool.store.manifest import Manifest
 from sparkpool.store.publish import Publisher
 
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -64,7 +65,9 @@ class TrainSettings(LabelledSettings):
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
-def train(settings: TrainSettings, context: Context) -> Summary:
+def train(settings: TrainSettings, context: Context, among: RowChoice | None = None) -> Summary:
+    """`among` narrows the rows, as --where does."""
+    choice = row_choice(settings.where, context, among)
     started, learner = time.monotonic(), LEARNERS[settings.learner]()
     values = _values_to_try(settings, learner)
     folders, dev_folders = settings.folders(), [FeatureFolder.open(path) for path in settings.dev]
@@ -79,27 +82,28 @@ def train(settings: TrainSettings, context: Context) -> Summary:
         "dev": stamps_of(dev_folders),
         "settings": settings.model_dump(
             exclude={"features", "dev", "predictor", "model", "memory", "overwrite"}
-        ),
+        )
+        | {"where": choice and choice.condition},
     }
-    with Publisher(settings.predictor, "predictor") as publisher:
-        if publisher.is_up_to_date(recipe, settings.overwrite):
-            return _summary(publisher, publisher.existing or {}, "up to date", started)
+    with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
+        if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
+            return _summary(publisher, publisher.existing, "up to date", started)
         unit_length = not settings.keep_length
-        reading = _reading(settings, learner, folders[0])
+        row_inputs = _row_inputs(settings, learner, folders[0])
         data = Dataset(
-            list(groups.values()), settings.label, unit_length, chooser(settings.where, context), reading
+            list(groups.values()), settings.label, unit_length, choice.choose if choice else None, row_inputs
         )
         dev = (
-            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, reading)
+            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, row_inputs)
             if dev_folders
             else None
         )
-        encoders = _find_models(groups, settings.model)
+        encoders = _find_models(groups, settings.model, context)
         balanced = settings.class_weights == "balanced"
         trained = train_learner(
             data,
             learner,
-            settings.engine(context),
+            settings.budget(context),
             values=values,
             dev=dev,
             balanced=balanced,
@@ -121,7 +125,7 @@ def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]
     return settings.c or settings.k or settings.epochs
 
 
-def _reading(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> Reading:
+def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> RowInputs:
     pairing, columns = pairing_of(folder), folder.schema
     if learner.needs_both_texts and not (pairing and pairing.features == "both"):
         raise SparkpoolError(
@@ -133,14 +137,14 @@ def _reading(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -
     if loose_name(settings.label) in map(loose_name, [*settings.blend, settings.group or ""]):
         raise SparkpoolError(f"{settings.label!r} is the label, so it cannot be in --blend or --group too.")
     has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)
-    reading = Reading(
+    row_inputs = RowInputs(
         pairing,
         has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
         tuple(settings.blend),
         settings.group,
     )
     return replace(
-        reading, blend=tuple(dict.fromkeys(reading.sources(folder).get(NUMBERS, ())))
+        row_inputs, blend=tuple(dict.fromkeys(row_inputs.sources(folder).get(NUMBERS, ())))
     )  # as spelled there
 
 
@@ -158,20 +162,22 @@ def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
         raise SparkpoolError("`predict` gives every model of a stack one text. Encode with the same --text.")
 
 
-def _find_models(groups: dict[str, list[FeatureFolder]], paths: Sequence[str]) -> list[Encoder]:
+def _find_models(
+    groups: dict[str, list[FeatureFolder]], paths: Sequence[str], context: Context
+) -> list[Encoder]:
     """The predictor gets its own copy of each, so that it can run on raw text anywhere."""
     given = {encoder.fingerprint: encoder for encoder in map(Encoder.load, paths)}
     for fingerprint, encoder in given.items():
         if fingerprint not in groups:
             raise SparkpoolError(f"The model {encoder.location} did not make these features. Check --model.")
-    return [given.get(fingerprint) or _model_of(group) for fingerprint, group in groups.items()]
+    return [given.get(fingerprint) or _model_of(group, context) for fingerprint, group in groups.items()]
 
 
-def _model_of(group: list[FeatureFolder]) -> Encoder:
+def _model_of(group: list[FeatureFolder], context: Context) -> Encoder:
     cause = "It was never saved."
     for place in dict.fromkeys(filter(None, (folder.manifest["model"]["location"] for folder in group))):
         try:
-            encoder = Encoder.load(Location.of(place).reached_like(group[0].location))
+            encoder = Encoder.load(Location.of(context.reach(place)).reached_like(group[0].location))
         except SparkpoolError as error:
             cause = str(error)
             continue
@@ -184,7 +190,7 @@ def _model_of(group: list[FeatureFolder]) -> Encoder:
     )
 
 
-def _summary(publisher: Publisher, manifest: Manifest, status: str, started: float) -> Summary:
+def _summary(publisher: Publisher, manifest: PredictorManifest, status: str, started: float) -> Summary:
     return {
         "status": status,
         "predictor": str(publisher.folder),

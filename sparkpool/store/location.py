@@ -3,34 +3,22 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.storage import Storage, storage_at
 
 PathLike = str | os.PathLike[str]
 
 _URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]+):(?://(?P<authority>[^/?]*)|(?=/))(?P<path>.*)", re.S)
-_OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs"}
-
-# The Spark layer adds Hadoop's file systems here, for the schemes that pyarrow does not know.
-fallback_filesystems: list[Callable[[str], arrow_fs.FileSystem]] = []
-
-# Under spark-submit: where --files and --archives lie. Only some deploy modes put them in the working folder.
-submitted_paths: dict[str, str] = {}
-
-
-@lru_cache
-def _object_store(root: str) -> arrow_fs.FileSystem:
-    return arrow_fs.FileSystem.from_uri(root)[0]
 
 
 @dataclass(frozen=True)
@@ -50,9 +38,6 @@ class Location:
             raise SparkpoolError("A path is empty. Give a file, a folder or a URI.")
         uri = _URI.fullmatch(text)
         if uri is None:
-            first, slash, rest = os.path.normpath(text).partition("/")
-            if first in submitted_paths and not os.path.exists(first):
-                text = submitted_paths[first] + slash + rest
             return cls(os.path.abspath(os.path.expanduser(text)))
         if uri["scheme"] == "file":
             return cls(os.path.abspath(unquote(uri["path"])))
@@ -76,62 +61,38 @@ class Location:
     def parent(self) -> "Location":
         return Location(posixpath.dirname(self.path), self.root, self.query)
 
-    def reached_like(self, other: "Location") -> "Location":
-        """With the credentials and options of `other`, if it is in the same bucket: manifests hold none."""
-        return (
-            Location(self.path, other.root, other.query)
-            if self._prefix and self._prefix == other._prefix
-            else self
-        )
-
-    def resolved(self) -> "Location":
-        """With symbolic links followed."""
-        return Location(os.path.realpath(self.path)) if self.is_local else self
-
-    def relative_to(self, folder: "Location") -> str:
-        return posixpath.relpath(self.path, folder.path)
+    @property
+    def storage(self) -> Storage:
+        return storage_at(self.root, self.query)
 
     @property
-    def is_local(self) -> bool:
-        return not self.root
-
-    @property
-    def is_object_store(self) -> bool:
-        """Object stores have no atomic rename."""
-        return self.root.partition(":")[0] in _OBJECT_STORES
-
-    @property
-    def needs_hadoop(self) -> bool:
-        """Only the JVM reaches it, so Python tasks cannot."""
-        return not (self.is_local or self.is_object_store)
+    def on_disk(self) -> Path | None:
+        return self.storage.on_disk(self.path)
 
     @property
     def spark_uri(self) -> str:
-        return re.sub(r"^s3:", "s3a:", self.root) + self.path if self.root else f"file:{self.path}"
+        return self.storage.spark_uri(self.path)
 
     @property
     def filesystem(self) -> arrow_fs.FileSystem:
-        if self.is_local:
-            return arrow_fs.LocalFileSystem()
-        scheme, _, authority = self.root.partition("://")
-        if self.is_object_store:
-            return _object_store(f"{_OBJECT_STORES[scheme]}://{quote(authority, safe=':@%')}{self.query}")
-        if not fallback_filesystems:
-            raise SparkpoolError(
-                f"Cannot reach {self} without Spark's JVM. Use a local path, s3:// or gs://, "
-                "or run a command that starts Spark, without Spark Connect."
-            )
-        return fallback_filesystems[-1](self.root)
-
-    @property
-    def _prefix(self) -> str:
-        """pyarrow takes the bucket as the path's first part."""
-        return self.root.partition("://")[2].rpartition("@")[2] if self.is_object_store else ""
+        return self.storage.filesystem
 
     @property
     def fs_path(self) -> str:
         """The path as `filesystem` wants it."""
-        return (self._prefix + self.path).rstrip("/") or "/"
+        return (self.storage.prefix + self.path).rstrip("/") or "/"
+
+    def reached_like(self, other: "Location") -> "Location":
+        """With the credentials and options of `other`, if it is in the same bucket: manifests hold none."""
+        is_beside = self.storage.prefix and self.storage.prefix == other.storage.prefix
+        return Location(self.path, other.root, other.query) if is_beside else self
+
+    def resolved(self) -> "Location":
+        """With symbolic links followed."""
+        return Location(self.storage.real_path(self.path), self.root, self.query)
+
+    def relative_to(self, folder: "Location") -> str:
+        return posixpath.relpath(self.path, folder.path)
 
     def info(self) -> arrow_fs.FileInfo:
         return self.filesystem.get_file_info(self.fs_path)
@@ -149,7 +110,7 @@ class Location:
         except UnicodeDecodeError as error:
             name = error.object.decode(errors="backslashreplace")
             raise SparkpoolError(f"The name of {name} is not UTF-8. Rename it.") from error
-        return [(Location(i.path.removeprefix(self._prefix), self.root, self.query), i) for i in found]
+        return [(Location(i.path.removeprefix(self.storage.prefix), self.root, self.query), i) for i in found]
 
     def children(self) -> list["Location"]:
         """Files and folders directly inside, sorted; none if the folder is missing."""
@@ -180,8 +141,11 @@ class Location:
             file.write(content)
 
     def make_folder(self) -> None:
-        if not self.is_object_store:  # there a folder is only a prefix
-            self.filesystem.create_dir(self.fs_path)
+        self.storage.make_folder(self.path)
+
+    def flush(self) -> None:
+        """After a power cut, a rename may have outlived the content of files that were not flushed."""
+        self.storage.flush(self.path)
 
     def move_to(self, target: "Location") -> None:
         """Atomic except on an object store, which can only move files."""
@@ -193,6 +157,14 @@ class Location:
             while block := source.read_buffer(1 << 24):
                 sink.write(block)
 
+    def link_to(self, target: "Location") -> None:
+        """For a file that never changes: a hard link, which costs nothing, or else a copy."""
+        if self.on_disk and target.on_disk:
+            with suppress(OSError):  # another file system, or one with no links
+                return os.link(self.on_disk.resolve(), target.on_disk)
+        self.copy_to(target)
+        target.flush()
+
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         info = self.info()
@@ -203,8 +175,8 @@ class Location:
 
     def local_copy(self, scratch: Path) -> Path:
         """This file on the local disk: itself, or a copy in `scratch`."""
-        if self.is_local:
-            return Path(self.path)
+        if self.on_disk:
+            return self.on_disk
         self.copy_to(Location.of(scratch / self.name))
         return scratch / self.name
 

@@ -25,7 +25,7 @@ class Lock(Protocol):
 
 def acquire_lock(folder: Location) -> Lock:
     file = folder.parent / f".{folder.name}.lock"
-    return _FileLock(file, folder) if folder.is_local else _Lease(file, folder)
+    return _FileLock(file, folder) if folder.on_disk else _Lease(file, folder)
 
 
 def _busy(folder: Location) -> SparkpoolError:

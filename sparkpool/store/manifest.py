@@ -1,74 +1,76 @@
 """The JSON file that makes a folder a finished sparkpool result."""
 
 import json
-import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from typing import Any
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints, is_typeddict, overload
 
 from sparkpool import __version__
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.formats import (
+    FORMAT_VERSIONS,
+    MANIFESTS,
+    BatchRecord,
+    FileEntry,
+    Kind,
+    Manifest,
+    ModelManifest,
+    OutputManifest,
+    PredictorManifest,
+)
 from sparkpool.store.location import Location, storage_errors
 
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 BATCH_RECORD = "_batch.json"
 BATCH_COLUMN = "batch"
-
-# Raise a version only together with code that still reads the older ones; see docs/formats.md.
-FORMAT_VERSIONS = {"model": 1, "features": 1, "predictor": 1, "predictions": 1, "report": 1}
-
-Manifest = dict[str, Any]
+M = TypeVar("M", bound=Manifest)
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def total_counts(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The sum of files' entries, or of earlier sums."""
-    names = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
-    counts: dict[str, Any] = {name: sum(part.get(name, 0) for part in parts) for name in names}
-    counts["rows_in"] = counts["rows"] + counts["quarantined_rows"]
-    counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
-    return counts
-
-
-def new_manifest(kind: str, content: Manifest) -> Manifest:
+def new_manifest(kind: Kind, content: M, files: list[FileEntry]) -> M:
     header = {
         "kind": kind,
         "format_version": FORMAT_VERSIONS[kind],
         "sparkpool": __version__,
         "created": now(),
     }
-    return {**header, **{key: value for key, value in content.items() if key not in header}}
-
-
-def flush(place: Location) -> None:
-    """Get local files onto the disk: after a power cut, a rename may have outlived their content."""
-    for file in place.files() if place.is_local else ():
-        with open(file.location.path, "rb") as opened:
-            os.fsync(opened.fileno())
+    manifest: Any = {**header, **content, **header, "files": files}  # the header comes first, and wins
+    return manifest
 
 
 def write_json(file: Location, content: Any, indent: int | None = 1) -> None:
     """Replace `file` in one step, so that a reader never finds half of it."""
     encoded = json.dumps(content, indent=indent, allow_nan=False).encode()
-    if file.is_object_store:
+    if not file.storage.renames:
         file.write_bytes(encoded)
         return
     draft = file.parent / f".{file.name}.{uuid.uuid4().hex}.tmp"
     try:
         draft.write_bytes(encoded)
-        flush(draft)
+        draft.flush()
         draft.move_to(file)
     finally:
         draft.delete()
 
 
-def read_manifest(folder: Location, kind: str | None = None, *, with_batches: bool = True) -> Manifest:
+@overload
+def read_manifest(folder: Location, kind: Literal["model"]) -> ModelManifest: ...
+@overload
+def read_manifest(folder: Location, kind: Literal["predictor"]) -> PredictorManifest: ...
+@overload
+def read_manifest(
+    folder: Location, kind: Literal["features"], *, with_batches: bool = True
+) -> OutputManifest: ...
+@overload
+def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: bool = True) -> Any: ...
+def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: bool = True) -> Any:
     """The manifest of a finished folder, which must be of `kind` if one is given.
 
     A stream's batches list their own files, which `with_batches` adds to the manifest's.
@@ -87,10 +89,9 @@ def read_manifest(folder: Location, kind: str | None = None, *, with_batches: bo
         manifest = json.loads(content)
         found, version = manifest["kind"], int(manifest["format_version"])
         newer = version > FORMAT_VERSIONS.get(found, 0)
-        if not newer and not all(isinstance(file["name"], str) for file in manifest["files"]):
-            raise ValueError("a file has no name")
-        if not newer and "stream" in manifest:
-            range(manifest["stream"]["compacted"], manifest["stream"]["batches"])
+        if not newer and kind in (None, found):
+            _check_shape(manifest["files"], list[FileEntry], "files")
+            _check_shape(manifest, MANIFESTS[found], "it")
     except (ValueError, KeyError, TypeError) as error:
         raise damaged(folder, f"its {MANIFEST} cannot be read ({error})") from error
     if newer:
@@ -104,16 +105,41 @@ def read_manifest(folder: Location, kind: str | None = None, *, with_batches: bo
         )
     if with_batches and "stream" in manifest:
         for record, size in batch_records(folder, manifest):
-            files = [*record["files"], {"name": BATCH_RECORD, "size": size}]
+            files = [*record["files"], FileEntry(name=BATCH_RECORD, size=size)]
             manifest["files"] += [{**f, "name": f"{batch_name(record['batch'])}/{f['name']}"} for f in files]
     return manifest
+
+
+def open_manifest(folder: Location, kind: Kind | None = None) -> Any:
+    """`read_manifest`, of a folder whose files are all there."""
+    manifest = read_manifest(folder, kind)
+    check_files(folder, manifest)
+    return manifest
+
+
+_keys_of = cache(get_type_hints)
+
+
+def _check_shape(value: Any, shape: Any, name: str) -> None:
+    """Raise unless `value` has the keys and the plain types that `formats` declares."""
+    plain = dict if is_typeddict(shape) else get_origin(shape) or shape
+    if plain in (dict, list, str, int) and not isinstance(value, plain):
+        raise TypeError(f"{name} is no {plain.__name__}")
+    if is_typeddict(shape):
+        if missing := shape.__required_keys__ - value.keys():
+            raise ValueError(f"{name} lacks {min(missing)}")
+        for key in (_keys_of(shape).keys() - {"files"}) & value.keys():
+            _check_shape(value[key], _keys_of(shape)[key], key)
+    elif plain is list and is_typeddict(get_args(shape)[0]):
+        for item in value:
+            _check_shape(item, get_args(shape)[0], f"an entry of {name}")
 
 
 def batch_name(number: int) -> str:
     return f"{BATCH_COLUMN}={number}"
 
 
-def batch_records(folder: Location, manifest: Manifest) -> list[tuple[dict[str, Any], int]]:
+def batch_records(folder: Location, manifest: OutputManifest) -> list[tuple[BatchRecord, int]]:
     """Those since the last compaction, each with its size in bytes."""
     numbers = range(manifest["stream"]["compacted"], manifest["stream"]["batches"])
     return in_threads(lambda number: _read_sized(folder, f"{batch_name(number)}/{BATCH_RECORD}"), numbers)

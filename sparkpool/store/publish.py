@@ -1,27 +1,26 @@
 """Publishing a folder, so that readers find the old result, the new one or, briefly, none."""
 
 import json
-import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Self
+from typing import Any, Generic, Self, cast
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.store.batches import CHECKPOINT, settle_batches
+from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
     MANIFEST,
     SUCCESS,
-    Manifest,
+    M,
     check_files,
-    flush,
     new_manifest,
     read_manifest,
     write_json,
 )
+from sparkpool.store.stream_folder import CHECKPOINT, settle_batches
 
 # On an object store: the files that a publish is adding or retiring, so that a crash can be tidied up.
 _PENDING = "_pending.json"
@@ -43,7 +42,7 @@ def discard(staging: Location) -> None:
 def sealed(staging: Location) -> Iterator[Location]:
     """`staging` under a name that no task knows. An attempt that lost a speculative race may still be
     running, and must not add a file to what is being published."""
-    if staging.is_object_store:  # there only the chosen files are moved
+    if not staging.storage.renames:  # there only the chosen files are moved
         yield staging
         return
     staging.move_to(hidden := staging.parent / f"{staging.name[:-32]}{uuid.uuid4().hex}")
@@ -53,20 +52,20 @@ def sealed(staging: Location) -> Iterator[Location]:
         discard(hidden)
 
 
-class Publisher:
+class Publisher(Generic[M]):
     """Holds the lock on a folder. Write files into `staging`, then call `publish`.
 
     `existing` is the manifest of what the folder holds now, or None.
     """
 
-    def __init__(self, folder: Location | PathLike, kind: str) -> None:
+    def __init__(self, folder: Location | PathLike, kind: Kind) -> None:
         self.folder = Location.of(folder).resolved()
-        self.kind = kind
+        self.kind: Kind = kind
         if not self.folder.name:
             raise SparkpoolError(f"Cannot write to the root {self.folder}. Name a folder inside it.")
         self.staging = new_staging(self.folder)
         self.retired = self.folder.parent / f".{self.folder.name}.retired"
-        self.existing: Manifest | None = None
+        self.existing: M | None = None
 
     def __enter__(self) -> Self:
         with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
@@ -83,7 +82,7 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
-    def is_up_to_date(self, recipe: dict[str, Any], overwrite: bool) -> bool:
+    def is_up_to_date(self, recipe: Recipe, overwrite: bool) -> bool:
         """Whether the folder was made from `recipe`. One made from another needs `overwrite`."""
         if self.existing is None:
             return False
@@ -99,19 +98,18 @@ class Publisher:
         check_files(self.folder, self.existing)
         return True
 
-    def publish(
-        self, manifest: Manifest, files: Sequence[dict[str, Any]], kept: Sequence[dict[str, Any]] = ()
-    ) -> Manifest:
-        """Make the staged `files` (each with a "name") the folder's content. Drops the other staged files.
+    def publish(self, manifest: M, files: Sequence[FileEntry], kept: Sequence[FileEntry] = ()) -> M:
+        """Make the staged `files` the folder's content. Drops the other staged files.
 
         `kept` are entries of the existing manifest whose files stay as they are.
         """
         with storage_errors(f"write to {self.folder}"), sealed(self.staging) as staging:
-            manifest = new_manifest(self.kind, {**manifest, "files": [*kept, *keep_only(staging, files)]})
+            manifest = new_manifest(self.kind, manifest, [*kept, *keep_only(staging, files)])
             self._check_nothing_foreign()
             self.lock.check()
             staying = _names(manifest) - {file["name"] for file in files}
-            if self.folder.is_object_store or (self.existing and staying and self.folder.needs_hadoop):
+            storage = self.folder.storage
+            if not storage.renames or (self.existing and staying and not storage.links):
                 self._switch_manifest(staging, manifest, files)
             else:
                 self._switch_folder(staging, manifest, staying)
@@ -120,9 +118,10 @@ class Publisher:
 
     def _switch_folder(self, staging: Location, manifest: Manifest, staying: set[str]) -> None:
         if self.existing:
-            flush(staging)  # the old result is about to go
+            staging.flush()  # the old result is about to go
         for file in (file.location for name in staying for file in (self.folder / name).files()):
-            _link(file, staging / file.relative_to(self.folder))
+            (target := staging / file.relative_to(self.folder)).parent.make_folder()
+            file.link_to(target)
         write_json(staging / MANIFEST, manifest)
         (staging / SUCCESS).write_bytes(b"")
         if self.folder.exists():
@@ -132,9 +131,7 @@ class Publisher:
         finally:
             self._settle_retired()
 
-    def _switch_manifest(
-        self, staging: Location, manifest: Manifest, staged: Sequence[dict[str, Any]]
-    ) -> None:
+    def _switch_manifest(self, staging: Location, manifest: Manifest, staged: Sequence[FileEntry]) -> None:
         write_json(self.folder / _PENDING, sorted(_names(manifest) | _names(self.existing)))
         for name in sorted(file["name"] for file in staged):
             (self.folder / name).parent.make_folder()
@@ -145,7 +142,7 @@ class Publisher:
 
     def _recover(self) -> None:
         """Finish or undo what a killed job left behind."""
-        if not self.folder.is_object_store:
+        if self.folder.storage.renames:
             self._settle_retired()
         self._settle_pending()
         abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
@@ -172,9 +169,9 @@ class Publisher:
             (self.folder / SUCCESS).write_bytes(b"")
         (self.folder / _PENDING).delete()
 
-    def _read_existing(self) -> Manifest | None:
+    def _read_existing(self) -> M | None:
         if self.folder.is_folder() and (self.folder / MANIFEST).exists():
-            return read_manifest(self.folder, self.kind)
+            return cast(M, read_manifest(self.folder, self.kind))
         if self.folder.files():
             raise SparkpoolError(
                 f"{self.folder} exists and sparkpool did not write it, so it is left alone, "
@@ -193,7 +190,7 @@ class Publisher:
                 )
 
 
-def changed_keys(manifest: Manifest, recipe: dict[str, Any]) -> list[str]:
+def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
     """Where `manifest` differs from `recipe`, as in "inputs" or "settings (method)"."""
     changed = []
     for key, wanted in json.loads(json.dumps(recipe)).items():
@@ -207,20 +204,9 @@ def changed_keys(manifest: Manifest, recipe: dict[str, Any]) -> list[str]:
     return changed
 
 
-def keep_only(folder: Location, files: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Delete what failed or duplicate tasks left in `folder`, and return `files` with their sizes."""
+def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
+    sizes = {stored.location.relative_to(folder): stored.size for stored in folder.files()}
     wanted = {file["name"] for file in files}
-    sizes = {}
-    for stored in folder.files():
-        name = stored.location.relative_to(folder)
-        if name in wanted:
-            sizes[name] = stored.size
-        else:
-            stored.location.delete()
-    holding = {name.partition("/")[0] for name in wanted}
-    for child in folder.children():
-        if child.name not in holding:  # a folder that is empty by now
-            child.delete()
     if lost := sorted(wanted - sizes.keys()):
         raise SparkpoolError(
             f"A task wrote {lost[0]}, but the driver cannot see it in {folder.parent}. "
@@ -229,18 +215,21 @@ def keep_only(folder: Location, files: Sequence[dict[str, Any]]) -> list[dict[st
     return [{**file, "size": sizes[file["name"]]} for file in files]
 
 
+def keep_only(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
+    """Delete what failed or duplicate tasks left in `folder`, and return `files` with their sizes."""
+    wanted = {file["name"] for file in files}
+    for stored in folder.files():
+        if stored.location.relative_to(folder) not in wanted:
+            stored.location.delete()
+    holding = {name.partition("/")[0] for name in wanted}
+    for child in folder.children():
+        if child.name not in holding:  # a folder that is empty by now
+            child.delete()
+    return with_sizes(folder, files)
+
+
 def _names(manifest: Manifest | None) -> set[str]:
     """Its files, and a stream's checkpoint folder."""
     if not manifest:
         return set()
     return {file["name"] for file in manifest["files"]} | ({CHECKPOINT} if "stream" in manifest else set())
-
-
-def _link(file: Location, target: Location) -> None:
-    """A hard link costs nothing, whatever the size."""
-    target.parent.make_folder()
-    try:
-        os.link(file.path, target.path)
-    except OSError:  # some file systems have none
-        file.copy_to(target)
-        flush(target)

@@ -62,7 +62,7 @@ def test_mistakes_in_a_toml_file(cli, tmp_path, content, phrase):
     assert cli("fit", "--config", tmp_path / "settings.toml").refused("settings.toml", phrase)
 
 
-def test_summaries_in_words(spark, toy, tmp_path, capsys):
+def test_summaries_in_words(toy, tmp_path, capsys):
     (tmp_path / "in.txt").write_text("w1 w2 w3 zzz\n\n")
     encode = ["encode", "--model", toy.model, "--input", tmp_path / "in.txt", "--output", tmp_path / "out"]
     for arguments, phrase in (
@@ -78,7 +78,7 @@ def test_summaries_in_words(spark, toy, tmp_path, capsys):
 def test_no_java_names_the_way_out(toy, tmp_path):
     (tmp_path / "in.txt").write_text("w1\n")
     script = "import sys; sys.prefix = '.'; from sparkpool.cli.main import main; sys.exit(main())"
-    flags = ["encode", "--model", toy.model, "--input", "in.txt", "--output", "out"]
+    flags = ["encode", "--model", toy.model, "--input", "in.txt", "--output", "out", "--master", "local"]
     environment = {**os.environ, "JAVA_HOME": "", "PATH": str(tmp_path)}
     ran = subprocess.run(
         [sys.executable, "-c", script, *flags], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -33,7 +33,7 @@ if __name__ == "__main__":
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             if name == "api":
                 print(json.dumps({"spark": spark.version, **through_the_api(spark, *arguments)}))
-            code = 0 if name == "api" else main([*arguments, "--json"])
+            code = 0 if name == "api" else main([*arguments, "--json"], on_spark=True)
         outcomes[name] = [code, out.getvalue(), err.getvalue()]
         print(name, outcomes[name], flush=True)
     Path(sys.argv[2]).write_text(json.dumps(outcomes))

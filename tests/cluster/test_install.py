@@ -52,6 +52,7 @@ def test_without_java_the_way_out_is_named(installed, site):
     env = environment(PATH=installed.parent)
     env.pop("JAVA_HOME", None)
     command = [installed.with_name("sparkpool"), "fit", "--config", "job.toml", "--model", "unmade"]
+    command += ["--master", "local"]
     said = run(command, site.driver, env, code=2)
     assert "Spark needs Java 17" in said and "openjdk" in said and "Traceback" not in said
     assert not list(site.driver.glob("*unmade*"))

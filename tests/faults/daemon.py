@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sparkpool.spark.computation import Encoding
-from sparkpool.spark.parts import PartFile
+from sparkpool.output.computation import Encoding
+from sparkpool.output.parquet_file import PartFile
 
 
 def trap(point):
@@ -34,5 +34,5 @@ def then_trap(method, point):
 if __name__ == "__main__":
     Encoding.__call__ = then_trap(Encoding.__call__, "after encoding a batch")
     PartFile.write = then_trap(PartFile.write, "in mid-file")
-    PartFile.__exit__ = then_trap(PartFile.__exit__, "with its file whole but not reported")
+    PartFile.close = then_trap(PartFile.close, "with its file whole but not reported")
     runpy.run_module("pyspark.daemon", run_name="__main__")

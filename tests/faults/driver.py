@@ -63,4 +63,8 @@ if __name__ == "__main__":
             print(*command)
             if command[0] != "compact":
                 session()
-            say(code=write_stream(*command[1:]) if command[0] == "write_stream" else main(command))
+            say(
+                code=write_stream(*command[1:])
+                if command[0] == "write_stream"
+                else main(command, on_spark=True)
+            )

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sparkpool import read_features
-from sparkpool.encoding.fitting import fit_encoder
-from sparkpool.encoding.method import FitOptions
-from sparkpool.runner import LocalRunner
+from sparkpool.engine.interface import InlineEngine
+from sparkpool.model.fitting import fit_encoder
+from sparkpool.model.options import FitOptions
 
 WORDS, WIDTH = 200, 128
 FILE_ROWS = 4000  # enough for two tasks
@@ -39,7 +39,7 @@ class Jobs:
         folder.mkdir()
         lines = (f"w{word} {' '.join(map(str, row))}\n" for word, row in enumerate(self.table))
         (folder / "vectors.txt").write_text("".join(lines))
-        fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), LocalRunner()).save(folder / "model")
+        fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), InlineEngine()).save(folder / "model")
         self._held, self._days = {}, {}
 
     def _file(self, place):

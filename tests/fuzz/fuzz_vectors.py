@@ -22,8 +22,8 @@ from tokenizers import Tokenizer, models
 
 with atheris.instrument_imports(include=["sparkpool"]):
     from sparkpool.errors import SparkpoolError
-    from sparkpool.sources.counts import read_counts
-    from sparkpool.sources.vectors import read_vectors
+    from sparkpool.vectors import read_vectors
+    from sparkpool.vectors.counts_file import read_counts
 
 TEXT = "the 0.5 -1e-3\r\n. . . 1 2 \ncafé 0 0\nthe 3.0 4.0\nWindows 7 0.1 0.2\n".encode()
 VECTOR = struct.pack("<2f", 0.5, -2)

@@ -7,10 +7,10 @@ from sklearn.linear_model import Ridge as SklearnRidge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
+from sparkpool.engine.interface import merge_all
 from sparkpool.learning.linear import Logistic, Ridge, Svm
 from sparkpool.learning.neighbours import Knn
 from sparkpool.learning.rows import Examples, Rows, unit_rows
-from sparkpool.runner import merge_all
 
 
 def examples(rows, classes, seed=0):

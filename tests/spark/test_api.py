@@ -47,13 +47,13 @@ def test_sif_matches_its_formula_however_the_rows_are_cut(spark, toy, posts, par
 
 
 def test_statistics_of_the_vectors_are_the_same_on_spark_as_in_one_process(spark, toy, tmp_path):
-    from sparkpool.encoding.fitting import fit_encoder
-    from sparkpool.encoding.method import FitOptions
-    from sparkpool.runner import LocalRunner
+    from sparkpool.engine.interface import InlineEngine
+    from sparkpool.model.fitting import fit_encoder
+    from sparkpool.model.options import FitOptions
 
     (tmp_path / "copy.txt").write_bytes(toy.vectors.read_bytes() + b"\n")
     fit(None, tmp_path / "copy.txt", "ica+ggd-fv", ica_rounds=3).save(tmp_path / "model")
-    local = fit_encoder(str(toy.vectors), FitOptions("ica+ggd-fv", ica_rounds=3), LocalRunner())
+    local = fit_encoder(str(toy.vectors), FitOptions("ica+ggd-fv", ica_rounds=3), InlineEngine())
     close(Encoder.load(tmp_path / "model").encode(toy.texts(20)), local.encode(toy.texts(20)))
 
 

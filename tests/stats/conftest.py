@@ -4,17 +4,17 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from sparkpool.runner import LocalRunner, merge_all
+from sparkpool.engine.interface import InlineEngine, merge_all
 from sparkpool.stats.blocks import SharedMatrix
 
 
 @dataclass
-class ShufflingRunner(LocalRunner):
+class ShufflingEngine(InlineEngine):
     """Like a cluster: tasks and states are pickled, and results come in any order."""
 
     parallelism: int = 1
 
-    def fold(self, parts, task, label=""):
+    def fold(self, parts, task, label="", size=0):
         task, parts = pickle.loads(pickle.dumps((task, parts)))
         order = np.random.default_rng(self.parallelism).permutation(len(parts))
         return merge_all(pickle.loads(pickle.dumps(task(parts[i]))) for i in order)
@@ -25,6 +25,6 @@ def shared(tmp_path_factory):
     def share(vectors, parallelism=1):
         file = tmp_path_factory.mktemp("matrix") / "vectors.npy"
         np.save(file, np.asarray(vectors, np.float32))
-        return SharedMatrix(ShufflingRunner(parallelism), file)
+        return SharedMatrix(ShufflingEngine(parallelism), file)
 
     return share

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sparkpool.runner import merge_all
+from sparkpool.engine.interface import merge_all
 from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts
 from sparkpool.stats.distributions import fit_generalized_gaussian

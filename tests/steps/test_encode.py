@@ -144,6 +144,7 @@ def test_where_keep_nested_text_and_a_taken_name(encode, toy, tmp_path):
 
 def test_a_catalog_table_is_encoded_again_only_when_it_changes(cli, spark, toy, tmp_path):
     frame = spark.createDataFrame([(1, ["w1", "W2"]), (2, None), (3, ["w3"])], "id int, words array<string>")
+    frame = frame.selectExpr("*", "timestamp'2024-01-31 10:00:00Z' as seen")
     frame.write.saveAsTable("posts")
     command = ("encode", "--model", toy.model, "--table", "posts", "--text", "words", "--id", "id")
     command += ("--where", "id < 3", "--output", tmp_path / "out")

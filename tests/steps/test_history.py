@@ -1,5 +1,5 @@
 from sparkpool.steps.history import describe_history, with_falls
-from sparkpool.store.manifest import total_counts
+from sparkpool.store.formats import total_counts
 
 
 def test_a_lasting_fall_stays_flagged_and_a_tiny_batch_is_not():

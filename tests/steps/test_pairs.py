@@ -9,13 +9,13 @@ from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import paired_cosine_distances
 
 from sparkpool import Predictor, SparkpoolError, read_features
-from sparkpool.encoding.fitting import Corpus, fit_encoder
-from sparkpool.encoding.method import FitOptions
-from sparkpool.encoding.similarities import lexical_similarities
-from sparkpool.encoding.texts import as_texts
-from sparkpool.runner import LocalBatches, LocalRunner
+from sparkpool.engine.interface import InlineEngine, LocalBatches
+from sparkpool.model.fitting import Corpus, fit_encoder
+from sparkpool.model.options import FitOptions
+from sparkpool.pairs.similarities import lexical_similarities
 from sparkpool.steps.context import Context
 from sparkpool.steps.encode import EncodeSettings, encode
+from sparkpool.tokens.texts import as_texts
 from tests.topics import make_model, posts, run_evaluate, run_train, write_vectors
 
 
@@ -42,7 +42,7 @@ def home(tmp_path_factory):
 def model(home):
     corpus = Corpus(LocalBatches(pa.table(TRAIN[["question", "answer"]])))
     encoder = fit_encoder(
-        write_vectors(home / "v.txt"), FitOptions("mean", tfidf=True), LocalRunner(), corpus
+        write_vectors(home / "v.txt"), FitOptions("mean", tfidf=True), InlineEngine(), corpus
     )
     encoder.save(home / "model")
     TRAIN.to_parquet(home / "train.parquet")
@@ -60,7 +60,7 @@ def encoded(spark, home, model):
             "input": str(home / f"{split}.parquet"),
             "output": str(output),
         }
-        encode(EncodeSettings(**paths, **settings), Context(spark=spark))
+        encode(EncodeSettings(**paths, **settings), Context(on_spark="writer" in settings))
         return str(output)
 
     return run

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import read_features
-from sparkpool.spark.choosing import choose_rows
-from sparkpool.spark.runner import SparkRunner
-from sparkpool.store.features import FeatureFolder
+from sparkpool.features.folder import FeatureFolder
+from sparkpool.spark.conditions import choose_rows
+from sparkpool.spark.engine import SparkEngine
 from tests.feeds import check_folder, check_rows, contents, drop, text_of
 
 WRITERS = ["arrow", pytest.param("spark", marks=pytest.mark.slow)]
@@ -98,7 +98,7 @@ def test_where_sees_the_partition_column_with_its_type(encode, spark, tmp_path):
     save(tmp_path / "in.parquet", ["007", "7", "08"])
     assert encode("in.parquet").code == 0
     folder = FeatureFolder.open(tmp_path / "out")
-    masks = choose_rows(SparkRunner(spark), "day = '007'", folder)
+    masks = choose_rows(SparkEngine(spark), "day = '007'", folder)
     assert [file.partition[2] for file, mask in zip(folder.files, masks, strict=True) if any(mask)] == ["007"]
 
 

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import Predictor, read_features
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.learning.rows import Rows, unit_rows
-from sparkpool.runner import LocalRunner
 from tests.topics import TOPICS, make_model, posts, relabelled, run_train, write_features
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -34,7 +34,7 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
     assert cli("encode", "--model", home / "model-mean", *corpus, "--output", tmp_path / "f").code == 0
 
     features, columns = read_features(tmp_path / "f")
-    scores = Predictor.open(home / "svm").learner(LocalRunner()).open().scores(Rows(unit_rows(features), {}))
+    scores = Predictor.open(home / "svm").learner(InlineEngine()).open().scores(Rows(unit_rows(features), {}))
     found = pd.read_parquet(tmp_path / "out").set_index("id").loc[columns["id"]]
     assert list(found.columns) == ["prediction", "scores", "n_tokens", "n_known"] and len(found) == 2502
     assert np.array_equal(found["prediction"], 10 * scores.argmax(axis=1))

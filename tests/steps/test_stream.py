@@ -134,7 +134,7 @@ def test_what_would_mix_or_double_rows_is_refused(stream, cli, toy, inbox, out, 
     assert stream("--input", tmp_path / "nowhere").refused("no folder")
     assert stream("--output", inbox / "out").refused("inside the input")
     assert stream("--input", inbox / "*/*.csv", "--output", inbox / "out").refused("inside the input")
-    assert cli("encode", "--model", toy.model, "--input", inbox, "--output", out).refused("--overwrite")
+    assert cli("encode", "--model", toy.model, "--input", inbox, "--output", out).refused("another layout")
     with Publisher(out, "features"):
         assert stream().refused("Another job")
         assert cli("compact", out).refused("Another job")
@@ -145,14 +145,13 @@ def test_what_would_mix_or_double_rows_is_refused(stream, cli, toy, inbox, out, 
     check_folder(toy, out, [1])
 
 
-def test_encode_can_replace_a_stream_but_no_stream_adds_to_that(stream, cli, toy, inbox, out):
+def test_a_stream_takes_a_pattern_and_joins_no_other_layout(stream, cli, toy, inbox, out):
     drop(inbox / "keep/a.csv", [1])
     drop(inbox / "skip/b.csv", [2])
     assert stream("--input", inbox.parent / "in*/k*/*.csv", "--output", inbox.parent / "_out").code == 0
-    check_folder(toy, out := inbox.parent / "_out", [1])
-    assert cli("encode", "--model", toy.model, "--input", inbox, "--output", out, "--overwrite").code == 0
-    assert not (out / "_checkpoint").exists()
-    assert stream("--output", out).refused("sparkpool encode")
+    check_folder(toy, inbox.parent / "_out", [1])
+    assert cli("encode", "--model", toy.model, "--input", inbox, "--output", out).code == 0
+    assert stream().refused("sparkpool encode")
     assert cli("compact", out).refused("not a stream")
 
 
@@ -181,8 +180,7 @@ def test_a_crash_on_either_side_of_the_commit_loses_and_doubles_nothing(stream, 
     check_folder(toy, out, [1, 2, 3])
 
 
-def test_a_running_stream_takes_new_files_and_stops_on_sigterm(stream, toy, inbox, out, monkeypatch):
-    monkeypatch.setattr("sparkpool.spark.arrivals.QUERY_SECONDS", 1.0)  # so that it meets old files again
+def test_a_running_stream_takes_new_files_and_stops_on_sigterm(stream, toy, inbox, out):
 
     def produce():
         deadline = time.monotonic() + 300

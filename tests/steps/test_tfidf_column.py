@@ -9,11 +9,11 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from sparkpool import Encoder, Predictor
-from sparkpool.encoding.texts import as_texts
-from sparkpool.runner import LocalRunner
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.steps.context import Context
 from sparkpool.steps.encode import EncodeSettings, encode
 from sparkpool.steps.fit import FitSettings, fit
+from sparkpool.tokens.texts import as_texts
 from tests.topics import make_model, posts, run_evaluate, run_train, write_vectors
 
 # A word with no vector gives the label away.
@@ -24,12 +24,15 @@ POSTS.loc[0, "text"] = ""
 
 @pytest.fixture(scope="module")
 def home(spark, tmp_path_factory):
-    home, context = tmp_path_factory.mktemp("tfidf"), Context(spark=spark)
+    home, context = tmp_path_factory.mktemp("tfidf"), Context()
     POSTS.to_parquet(home / "posts.parquet")
     shared = {"input": str(home / "posts.parquet"), "model": str(home / "model"), "id": "id"}
     fit(FitSettings(vectors=write_vectors(home / "v.txt"), method="mean", tfidf=True, **shared), context)
     for writer in ("arrow", "spark"):
-        encode(EncodeSettings(output=str(home / writer), writer=writer, **shared), context)
+        encode(
+            EncodeSettings(output=str(home / writer), writer=writer, **shared),
+            Context(on_spark=writer == "spark"),
+        )
     return home
 
 
@@ -43,7 +46,7 @@ def test_both_writers_give_the_models_terms(home, writer):
 @pytest.mark.parametrize("memory", [256, 0], ids=["in memory", "in passes"])
 @pytest.mark.parametrize("learner", ["svm", "ridge"])
 def test_a_linear_learner_equals_scikit_learns_on_both_kinds(home, tmp_path, monkeypatch, learner, memory):
-    monkeypatch.setattr("sparkpool.learning.dataset.Dataset.runner", lambda *_: LocalRunner())
+    monkeypatch.setattr("sparkpool.learning.dataset.Dataset.engine", lambda *_: InlineEngine())
     label = "label" if learner == "svm" else "score"
     run_train(str(home / "spark"), tmp_path / "p", learner=learner, label=label, c=0.1, memory=memory)
     terms = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit_transform(POSTS["text"])

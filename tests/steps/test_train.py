@@ -238,7 +238,7 @@ def test_spark_agrees_with_scikit_learn_on_the_rows_that_where_chooses(
     chosen = features(table.take([row for row in range(2, 3000) if row % 3]), "chosen")
     run_train(chosen, tmp_path / "memory", c=1)
     summary = run_train(folder, tmp_path / "spark", spark, c=1, where=where, memory=0)
-    assert (summary["engine"], summary["rows"]) == ("spark", 1999)
+    assert (summary["engine"], summary["rows"]) == ("passes", 1999)
     assert 200 < summary["sample_rows"] < 400
     np.testing.assert_allclose(scores_of(tmp_path / "spark"), scores_of(tmp_path / "memory"), atol=0.02)
 

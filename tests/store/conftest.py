@@ -3,6 +3,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from sparkpool.store.location import Location
+from sparkpool.store.storage import Disk
 
 
 class Killed(BaseException):
@@ -13,8 +14,7 @@ class Killed(BaseException):
 def storage(request, monkeypatch):
     """The object store's way of publishing, run on the disk. tests/cluster has a real one."""
     if request.param == "object store":
-        monkeypatch.setattr(Location, "is_object_store", True)
-        monkeypatch.setattr(Location, "make_folder", lambda self: self.filesystem.create_dir(self.path))
+        monkeypatch.setattr(Disk, "renames", False)
         move, write = Location.move_to, Location.write_bytes
 
         def move_a_file(self, target):

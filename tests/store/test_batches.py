@@ -3,18 +3,22 @@ import itertools
 import pytest
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.store.batches import append_batch, first_manifest, read_history
-from sparkpool.store.ledger import Ledger
+from sparkpool.output.ledger import Ledger
+from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
-from sparkpool.store.manifest import check_files, read_manifest, total_counts
+from sparkpool.store.manifest import check_files, read_manifest
 from sparkpool.store.publish import Publisher, keep_only, new_staging
+from sparkpool.store.stream_folder import append_batch, first_manifest, read_history
+
+MODEL = {"fingerprint": "", "location": None, "method": "mean", "width": 1}
+HEADER = {"model": MODEL, "inputs": [], "settings": {}, "schema": [], "key_columns": [], "writer": "arrow"}
 
 
 def run(path, names):
     """What a stream does, with a file of one row for each name that is new."""
     with Publisher(path, "features") as publisher:
         folder = publisher.folder
-        number = (publisher.existing or publisher.publish(first_manifest({}, "files"), []))["stream"][
+        number = (publisher.existing or publisher.publish(first_manifest(HEADER, "files"), []))["stream"][
             "batches"
         ]
         ledger = Ledger(folder, number)
@@ -23,7 +27,8 @@ def run(path, names):
             (staging / f"{name}.parquet").write_bytes(b"row")
             files = keep_only(staging, [{"name": f"{name}.parquet", "rows": 1}])
             ledger.add(number, {name: (1, 1)})
-            append_batch(folder, staging, {"files": files, "counts": total_counts(files)}, {}, lambda: None)
+            record = {"batch": number, "files": files, "counts": total_counts(files)}
+            append_batch(folder, staging, record, read_manifest(folder, with_batches=False), lambda: None)
             number += 1
 
 

@@ -3,11 +3,12 @@ import json
 import pytest
 
 from sparkpool.errors import GateError, SparkpoolError
-from sparkpool.store.gates import Gates
+from sparkpool.output.gates import Gates
+from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
-from sparkpool.store.manifest import check_files, read_manifest, total_counts
+from sparkpool.store.manifest import check_files, read_manifest
 
-WHOLE = {"kind": "features", "format_version": 1, "files": [{"name": "a", "size": 3}]}
+WHOLE = {"kind": "report", "format_version": 1, "files": [{"name": "a", "size": 3}]}
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ WHOLE = {"kind": "features", "format_version": 1, "files": [{"name": "a", "size"
         ("{", "damaged"),
         ("[]", "damaged"),
         (WHOLE | {"files": [{}]}, "damaged"),
-        (WHOLE | {"stream": {}}, "damaged"),
+        (WHOLE | {"metrics": []}, "metrics is no dict"),
         (WHOLE | {"format_version": 2, "files": None}, "Upgrade"),
         (WHOLE | {"kind": "model"}, "is a model folder"),
         (WHOLE | {"files": [{"name": "b", "size": 3}]}, "b is missing"),
@@ -29,7 +30,7 @@ def test_a_folder_that_is_not_whole_is_refused(tmp_path, content, message):
     if content:
         (tmp_path / "_manifest.json").write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(SparkpoolError, match=message):
-        check_files(Location.of(tmp_path), read_manifest(Location.of(tmp_path), "features"))
+        check_files(Location.of(tmp_path), read_manifest(Location.of(tmp_path), "report"))
 
 
 @pytest.mark.parametrize(

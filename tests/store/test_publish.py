@@ -12,7 +12,7 @@ from tests.feeds import contents
 
 
 def publish(folder, *names, keeping=()):
-    with Publisher(folder, "features") as publisher:
+    with Publisher(folder, "report") as publisher:
         for name in (*names, "failed-attempt"):
             (publisher.staging / name).parent.make_folder()
             (publisher.staging / name).write_bytes(name.encode())
@@ -44,7 +44,7 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_
         if storage == "disk" and folder.exists():
             assert on_disk(folder) == listed(folder)
 
-        with Publisher(folder, "features") as publisher:
+        with Publisher(folder, "report") as publisher:
             outcomes.append(listed(folder) if publisher.existing else set())
         assert on_disk(folder) == outcomes[-1]
         assert {file.name for file in folder.parent.iterdir()} <= {"out"}
@@ -55,7 +55,7 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_
 
 
 def test_a_late_attempt_cannot_add_a_file(tmp_path, monkeypatch):
-    with Publisher(tmp_path / "out", "features") as publisher:
+    with Publisher(tmp_path / "out", "report") as publisher:
         (publisher.staging / "won").write_bytes(b"")
         keep_only = module.keep_only
 
@@ -94,9 +94,9 @@ def test_files_of_others_are_never_replaced(tmp_path, storage):
 
 
 def test_a_job_that_has_lost_its_lock_or_a_file_publishes_nothing(tmp_path):
-    with Publisher(tmp_path / "out", "features") as publisher, pytest.raises(SparkpoolError, match="share"):
+    with Publisher(tmp_path / "out", "report") as publisher, pytest.raises(SparkpoolError, match="share"):
         publisher.publish({}, [{"name": "on-another-machine"}])
-    with Publisher(tmp_path / "out", "features") as publisher:
+    with Publisher(tmp_path / "out", "report") as publisher:
         (tmp_path / ".out.lock").unlink()
         with pytest.raises(SparkpoolError, match="Another job"):
             publisher.publish({}, [])

@@ -1,0 +1,203 @@
+"""Which files an input names, and what their names say about them."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
+
+from sparkpool.corpus.read_options import FORMATS, BadRow, ReadOptions
+from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.store.location import Location, StoredFile, storage_errors
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_FORMATS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".txt", ".text"), "text"),
+    ".csv": "csv",
+}
+_WILDCARD = re.compile(r"[*?[]")
+_TABLE_METADATA = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CorpusFile:
+    stored: StoredFile
+    name: str  # relative to the input; the base name for a single file
+    is_whole_input: bool = False  # named by the user, not found in a folder
+    may_grow: bool = False  # then bytes beyond `stored.size` are left for later, and are no fault
+    rows_taken: int = 0  # rows up to this number, good or bad, were read before it grew, and are passed over
+
+    @property
+    def codec(self) -> str | None:
+        return _CODECS.get(PurePosixPath(self.name.lower()).suffix)
+
+    @property
+    def named_format(self) -> str | None:
+        path = PurePosixPath(self.name.lower())
+        return _FORMATS.get(PurePosixPath(path.stem).suffix if self.codec else path.suffix)
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The columns that Hive-style folders such as `day=2024-01-31` stand for."""
+        folders = (folder.partition("=") for folder in self.name.split("/")[:-1])
+        return {
+            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+            for key, equals, value in folders
+            if key and equals
+        }
+
+
+def is_temporary(name: str) -> bool:
+    """Whether a path, relative to the input, is hidden or still being written, or lies in such a folder."""
+    return any(
+        part.startswith((".", "_", "~$")) or part.lower().endswith((".tmp", ".part", "._copying_"))
+        for part in name.split("/")
+    )
+
+
+def list_files(input: str) -> list[CorpusFile]:
+    """The files of a file, a folder or a glob, sorted by name."""
+    place = Location.of(input)
+    with storage_errors(f"list {place}"):
+        if place.info().is_file:
+            return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
+        folder = InputFolder.of(place)
+        found = folder.everything()
+        folder.refuse_broken_links()
+    files = {file.name: file for file in found if not is_temporary(file.name)}
+    if not files:
+        detail = " Names that start with . or _, or end in .tmp or .part, are left alone." if found else ""
+        raise SparkpoolError(f"There are no files at {place}.{detail} Check --input.")
+    return [files[name] for name in sorted(files)]
+
+
+@dataclass(frozen=True)
+class InputFolder:
+    """A folder, and the pattern that chooses among the paths below it."""
+
+    folder: Location
+    pattern: tuple[str, ...]
+
+    @classmethod
+    def of(cls, place: Location) -> "InputFolder":
+        folder = place
+        if not place.exists():  # a name that exists is never a pattern, even with brackets in it
+            while _WILDCARD.search(folder.path) and not folder.is_folder():
+                folder = folder.parent
+        return cls(folder, () if folder == place else tuple(place.relative_to(folder).split("/")))
+
+    @classmethod
+    def to_watch(cls, input: str) -> "InputFolder":
+        """It may be empty, but must be there: a mistyped path would be watched for ever."""
+        place = Location.of(input)
+        with storage_errors(f"list {place}"):
+            watched = cls.of(place)
+            if not watched.folder.is_folder():
+                raise SparkpoolError(f"There is no folder at {watched.folder} to watch. Check --input.")
+            watched._refuse_table([])
+        return watched
+
+    def everything(self) -> list[CorpusFile]:
+        """Temporary names too."""
+        found = [CorpusFile(f, f.location.relative_to(self.folder)) for f in _glob(self.folder, self.pattern)]
+        self._refuse_table(found)
+        return found
+
+    def files(self) -> list[CorpusFile]:
+        with storage_errors(f"list {self.folder}"):
+            return [file for file in self.everything() if not is_temporary(file.name)]
+
+    def holds(self, name: str) -> bool:
+        """Whether `files` would have a file of this name."""
+        return _matches(name.split("/"), self.pattern) and not is_temporary(name)
+
+    def refuse_broken_links(self) -> None:
+        """pyarrow leaves them out of a listing, and their rows would be missing without a word."""
+        for parent, folders, files in (
+            os.walk(self.folder.path, followlinks=True) if self.folder.on_disk else ()
+        ):
+            above = Path(parent).relative_to(self.folder.path).parts
+            folders[:] = [
+                name for name in folders if _matches([*above, name], self.pattern[: len(above) + 1])
+            ]
+            for name in files:
+                path = os.path.join(parent, name)
+                if not os.path.exists(path) and os.path.islink(path) and self.holds("/".join([*above, name])):
+                    raise SparkpoolError(f"{path} is a link to a file that is not there. Mend or remove it.")
+
+    def _refuse_table(self, found: Sequence[CorpusFile]) -> None:
+        if _holds_table(self.folder, found):
+            raise SparkpoolError(
+                f"{self.folder} holds a Delta or Iceberg table, whose files include deleted and replaced "
+                "rows. Read it with --table instead of --input."
+            )
+
+
+def _holds_table(folder: Location, found: Sequence[CorpusFile]) -> bool:
+    """Looks beside the files found too, since a pattern may have left the table's own files out."""
+    names = [file.name for file in found]
+    if (folder / "metadata").is_folder():
+        names += [child.relative_to(folder) for child in (folder / "metadata").children()]
+    return (folder / "_delta_log").exists() or any(map(_TABLE_METADATA.search, names))
+
+
+def _glob(place: Location, pattern: Sequence[str]) -> list[StoredFile]:
+    """Lists only the folders that can match. A folder that matches brings all its files."""
+    if not pattern:
+        return place.files()
+    if not place.is_folder():
+        return []
+    first, rest = pattern[0], pattern[1:]
+    if first == "**":
+        return [f for f in place.files() if _matches(f.location.relative_to(place).split("/"), pattern)]
+    matches = (child for child in place.children() if fnmatchcase(child.name, first))
+    return [stored for child in matches for stored in _glob(child, rest)]
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern matches the path or one of its folders. `**` stands for any run of folders."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def with_formats(
+    files: Sequence[CorpusFile], options: ReadOptions
+) -> tuple[list[tuple[CorpusFile, str]], list[BadRow]]:
+    """The files that hold data, each with its format, and the ones that may or may not."""
+    data = []
+    for file in files:
+        if not file.is_whole_input and _NOTES.fullmatch(file.stored.location.name):
+            log.warning("Skipping %s, which is documentation, going by its name.", file.name)
+        elif file.stored.size:
+            data.append(file)
+    named = {file.named_format for file in data}
+    if options.format:
+        if options.format in named and len(named) > 1:
+            odd = next(file.name for file in data if file.named_format != options.format)
+            log.warning("Reading every file as %s, even those named otherwise, like %s.", options.format, odd)
+        return [(file, options.format) for file in data], []
+
+    known, doubtful = [], []
+    narrow = "narrow --input with a pattern such as 'folder/*.csv'"
+    for file in data:
+        if file.named_format is None:
+            reason = f"Its name does not tell its format. Give --format {'|'.join(FORMATS)}, or {narrow}."
+            doubtful.append(BadRow(file.name, None, reason))
+        elif file.named_format == "text" and options.delimiter:  # as spreadsheets save tab-delimited tables
+            known.append((file, "tsv" if options.delimiter == "\t" else "csv"))
+        elif file.named_format == "text" and named - {"text", None}:  # any notes would pass for a corpus
+            reason = f"It is plain text among files of another format. Move it, or {narrow}."
+            doubtful.append(BadRow(file.name, None, reason))
+        else:
+            known.append((file, file.named_format))
+    return known, doubtful

@@ -1,1 +1,0 @@
-"""Methods, tokenizers, the kernel, the model and its fitting."""

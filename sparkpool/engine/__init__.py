@@ -1,0 +1,1 @@
+"""Who runs tasks: the interface, and the engine that needs no Spark."""

@@ -1,0 +1,60 @@
+"""All cores of this machine, with no JVM: threads for a small pass, and processes for a large one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from sparkpool.engine.interface import InlineEngine, Item, Result, State, even_runs, merge_all
+from sparkpool.engine.pools import Processes, Threads
+from sparkpool.progress import advance
+
+# Threads start at once but take turns at whatever is plain Python. Processes take a second to start.
+PROCESS_BYTES = 32 << 20
+
+
+class EmbeddedEngine(InlineEngine):
+    """Its processes start at the first need, and last until `close`."""
+
+    def __init__(self, cores: int | None = None) -> None:
+        from joblib import cpu_count  # it knows of affinity and of a container's quota
+
+        self.parallelism = cores or cpu_count()
+        self._processes: Processes | None = None
+
+    def map(
+        self, items: Sequence[Item], task: Callable[[Item], Result], label: str = "", size: int = 0
+    ) -> list[Result]:
+        return list(self._results(items, task, label, size))
+
+    def fold(
+        self, items: Sequence[Item], task: Callable[[Item], State], label: str = "", size: int = 0
+    ) -> State:
+        runs = [items[run] for run in even_runs(len(items), min(len(items), 2 * self.parallelism))]
+        return merge_all(self._results(runs, partial(InlineEngine().fold, task=task), label, size))
+
+    def _results(
+        self, items: Sequence[Any], task: Callable[[Any], Any], label: str, size: int
+    ) -> Iterator[Any]:
+        """In order, so that the same fault is reported first in every run. A fault ends all other tasks."""
+        report: Callable[..., None] = partial(advance, label) if label else lambda *_: None
+        report(0, len(items))
+        if size >= PROCESS_BYTES and min(len(items), self.parallelism) > 1:
+            self._processes = self._processes or Processes(self.parallelism)
+        pool = self._processes if self._processes and size >= PROCESS_BYTES else Threads(self.parallelism)
+        try:
+            waiting: list[Future] = pool.submit(task, items)[::-1]
+            while waiting:
+                yield pool.result(waiting.pop())
+                report(len(items) - len(waiting), len(items))
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            if isinstance(pool, Threads):
+                pool.close()
+
+    def close(self) -> None:
+        processes, self._processes = self._processes, None
+        if processes:
+            processes.close()

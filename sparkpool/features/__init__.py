@@ -1,0 +1,1 @@
+"""The feature column, and reading a folder of features."""

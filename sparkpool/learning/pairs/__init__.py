@@ -1,1 +1,0 @@
-"""The learners and measures of the two papers' pair tasks."""

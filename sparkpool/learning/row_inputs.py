@@ -1,0 +1,95 @@
+"""What a predictor takes from a row, besides its features and its label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.arrays import as_list_array
+from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF, find_column
+from sparkpool.errors import SparkpoolError
+from sparkpool.features.folder import FeatureFolder
+from sparkpool.learning.rows import GROUP, NUMBERS, TERMS
+from sparkpool.pairs.pairing import Pairing
+
+
+@dataclass(frozen=True)
+class RowInputs:
+    """A predictor's manifest stores it, so the names are part of that format."""
+
+    pairing: Pairing | None = None
+    tfidf: bool = False
+    blend: tuple[str, ...] = ()
+    group: str | None = None
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> "RowInputs":
+        pairing = stored.get("pairing")
+        return cls(
+            **{**stored, "pairing": pairing and Pairing(**pairing), "blend": tuple(stored.get("blend", ()))}
+        )
+
+    @property
+    def given_columns(self) -> list[str]:
+        """Those of `blend` that encoding does not make, and so must come with the texts."""
+        made = [N_TOKENS, N_KNOWN]
+        if self.pairing:
+            made += [COSINE, *[SIMILARITIES] * self.pairing.similarities]
+        return [name for name in self.blend if name not in made]
+
+    def sources(self, folder: FeatureFolder) -> dict[str, list[str]]:
+        """For each role, the folder's columns that make it."""
+        named = {
+            GROUP: ("--group", [self.group] if self.group else []),
+            NUMBERS: ("--blend", self.blend),
+            TERMS: ("--features", [TFIDF] * self.tfidf),
+        }
+        try:
+            return {
+                role: [find_column(name, folder.schema.names, flag) for name in names]
+                for role, (flag, names) in named.items()
+                if names
+            }
+        except SparkpoolError as error:
+            raise SparkpoolError(
+                f"{folder.location} lacks a column. {error} "
+                f"`encode` keeps a text column only with --keep, and adds similarities with --similarities."
+            ) from error
+
+    def check(self, folder: FeatureFolder) -> None:
+        if (found := pairing_of(folder)) != self.pairing:
+            raise SparkpoolError(
+                f"{folder.location} was encoded with {found or 'no --pair-text'}, and the features that it "
+                f"must match with {self.pairing or 'no --pair-text'}. Encode it again in that way."
+            )
+
+
+def pairing_of(folder: FeatureFolder) -> Pairing | None:
+    return Pairing(**stored) if (stored := folder.manifest.get("pairs")) else None
+
+
+def blend_numbers(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Array:
+    """For each row a list of float64, with NaN where a number is missing."""
+    return as_list_array(np.hstack([_as_numbers(*each) for each in zip(names, columns, strict=True)]))
+
+
+def _as_numbers(name: str, column: pa.Array) -> np.ndarray:
+    try:
+        if name == SIMILARITIES and pa.types.is_list(column.type):
+            from sparkpool.pairs.overlaps import NAMES
+
+            return column.flatten().to_numpy().reshape(len(column), len(NAMES)).astype(np.float64)
+        if column.type in (pa.string(), pa.large_string()):
+            column = pc.utf8_trim_whitespace(column)
+            column = pc.if_else(pc.equal(column, ""), None, column)
+        numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        raise SparkpoolError(
+            f"A blend needs numbers in the column {name!r}. {error}. Mend it, or leave it out."
+        ) from error
+    if np.isinf(numbers).any():
+        raise SparkpoolError(f"A blend needs finite numbers, and {name!r} holds an infinity. Make it null.")
+    return numbers[:, None]

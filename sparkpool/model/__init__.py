@@ -1,0 +1,1 @@
+"""The table, the kernel, the poolings and fitting."""

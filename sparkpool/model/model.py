@@ -1,0 +1,160 @@
+"""A model in memory, and the one file that holds it."""
+
+import hashlib
+import json
+import mmap
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.model import finishing
+from sparkpool.model.sums import add_rows
+from sparkpool.tokens import subwords, word_rule
+from sparkpool.tokens.memo import Tokens
+from sparkpool.tokens.subwords import SubwordTokenizer
+from sparkpool.tokens.texts import batches_of
+from sparkpool.tokens.tfidf import Tfidf
+from sparkpool.tokens.tokenizer import Tokenizer
+from sparkpool.tokens.words import WordTokenizer
+
+_RESTORERS = {word_rule.RULE: WordTokenizer.restore, subwords.RULE: SubwordTokenizer.restore}
+
+
+@dataclass(frozen=True)
+class Pooled:
+    features: np.ndarray  # float32 (texts, width)
+    n_tokens: np.ndarray  # int32 (texts,)
+    n_known: np.ndarray  # int32 (texts,)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Without `exponents`, a sum is divided by the count of known tokens. With them it is a Fisher
+    vector: divided by the root of the summed `weights` (or of that count), then raised to them."""
+
+    tokenizer: Tokenizer
+    table: np.ndarray  # float32 (rows, width), with weights, transform and Fisher terms folded in
+    normalize: bool = False
+    exponents: np.ndarray | None = None  # float32 (width,)
+    weights: np.ndarray | None = None  # float32 (rows,)
+    tfidf: Tfidf | None = None
+
+    @property
+    def width(self) -> int:
+        return self.table.shape[1]
+
+    def pool(self, texts: pa.Array) -> Pooled:
+        """Split, look up, add, finish. `texts` comes from `as_texts`."""
+        count = len(texts)
+        pooled = Pooled(
+            np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32)
+        )
+        start = 0
+        for part in batches_of(texts):
+            rows = slice(start, start + len(part))
+            tokens = self.tokenizer.tokenize(part)
+            pooled.n_known[rows] = self.pool_tokens(tokens, pooled.features[rows])
+            pooled.n_tokens[rows] = np.diff(tokens.offsets)
+            start = rows.stop
+        return pooled
+
+    def pool_tokens(self, tokens: Tokens, out: np.ndarray) -> np.ndarray:
+        """Write each text's features to `out`, and return how many known tokens it has."""
+        known = add_rows(self.table, tokens, out)
+        if self.exponents is None:
+            finishing.divide_rows(out, known.astype(np.float64))
+        else:
+            weights = self.weights
+            mass = known if weights is None else finishing.sum_weights(weights, tokens.ids, tokens.offsets)
+            finishing.divide_rows(out, np.sqrt(mass))
+            finishing.raise_to_power(out, self.exponents)
+        if self.normalize:
+            finishing.scale_to_unit_length(out)
+        return known
+
+    def write(self, file: Path) -> None:
+        """An Arrow IPC file with one row, and a binary column for each array, so that all can be mapped."""
+        tokenizer, arrays = self.tokenizer.stored()
+        own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
+        if self.tfidf:
+            own |= {"term_buckets": self.tfidf.buckets, "term_idf": self.tfidf.idf}
+        arrays |= {name: array for name, array in own.items() if array is not None}
+        header = {
+            "tokenizer": tokenizer,
+            "normalize": self.normalize,
+            "arrays": {
+                name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()
+            },
+        }
+        columns = {name: _as_one_value(array) for name, array in arrays.items()}
+        batch = pa.RecordBatch.from_pydict(columns, metadata={"sparkpool": json.dumps(header)})
+        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+
+    @classmethod
+    def map(cls, file: Path) -> "Model":
+        """Read-only, so all processes on a host share one physical copy."""
+        batch = pa.ipc.open_file(pa.py_buffer(_mapping_of(file))).get_batch(0)
+        header = json.loads(batch.schema.metadata[b"sparkpool"])
+        arrays = {}
+        for name, layout in header["arrays"].items():
+            content = batch[name].buffers()[2] or b""  # taking the value as a scalar would copy it
+            arrays[name] = np.frombuffer(content, layout["dtype"], prod(layout["shape"])).reshape(
+                layout["shape"]
+            )
+            arrays[name].flags.writeable = False
+        tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
+        tfidf = Tfidf(arrays["term_buckets"], arrays["term_idf"]) if "term_idf" in arrays else None
+        return cls(
+            tokenizer,
+            arrays["table"],
+            header["normalize"],
+            arrays.get("exponents"),
+            arrays.get("weights"),
+            tfidf,
+        )
+
+    def write_into(self, folder: Path) -> Path:
+        file = folder / f"table-{uuid.uuid4().hex}.arrow"
+        self.write(file)
+        return file
+
+
+@lru_cache(maxsize=4)
+def mapped_model(file: Path) -> Model:
+    """For tasks: a worker maps each file once, and keeps its tokenizer's memo warm."""
+    return Model.map(file)
+
+
+def fingerprint_of(file: Path) -> str:
+    """Reading a large table takes a second, so a process does it once while the file stays as it is."""
+    status = file.stat()
+    if time.time() - status.st_ctime < 2:  # a change within the clock's tick would not show
+        return _hash_of.__wrapped__(file, ())
+    return _hash_of(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@lru_cache
+def _hash_of(file: Path, version: tuple[int, ...]) -> str:
+    return hashlib.sha256(_mapping_of(file) if file.stat().st_size else b"").hexdigest()
+
+
+def _mapping_of(file: Path) -> mmap.mmap:
+    with file.open("rb") as stream:
+        mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    with suppress(AttributeError, OSError):  # a hint, where the system takes it: rows are read at random
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
+
+
+def _as_one_value(array: np.ndarray) -> pa.Array:
+    content = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    offsets = pa.py_buffer(np.array([0, content.size], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, content])

@@ -1,0 +1,91 @@
+"""The options of a fit. Flags, TOML keys and the parameters of the ML stage and the vectorizer are all made
+from these fields."""
+
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.model.method import Method
+
+
+def _option(default: Any, placeholder: str, help: str, **more: Any) -> Any:
+    """`lowest` bounds a whole number. `dense=False` marks what adapters, which give one matrix, leave out."""
+    return field(default=default, metadata={"placeholder": placeholder, "help": help, "dense": True, **more})
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """Everything but the data that decides a model; docs/methods.md explains each."""
+
+    method: str = _option("sif", "METHOD", "weighting+transform+pooling, as in sif, pca+mean or ica+ggd-fv")
+    dimensions: int | None = _option(None, "N", "how many directions pca, ica or zipf keep", lowest=1)
+    sif_a: float = _option(1e-3, "A", "SIF's smoothing: a word weighs a / (a + p)")
+    remove_components: int | None = _option(
+        None, "K", "common components to remove; 1 for sif, else 0", lowest=0
+    )
+    normalize: bool = _option(False, "", "scale mean vectors to unit length")
+    keep_case: bool = _option(False, "", "look a word up as written before trying it in lower case")
+    max_words: int | None = _option(None, "N", "keep only the N commonest words in the table", lowest=1)
+    corpus_words: bool = _option(False, "", "keep only the corpus's words in the table")
+    ica_rounds: int = _option(100, "N", "the most rounds that ICA runs", lowest=1)
+    seed: int = _option(0, "N", "seeds ICA's start", lowest=0)
+    tfidf: bool = _option(
+        False,
+        "",
+        "also fit the idf of words and bigrams, for a sparse column beside the features",
+        dense=False,
+    )
+
+    def __post_init__(self) -> None:
+        # Spell out the defaults, so that two ways of asking for one model compare as equal.
+        method = Method.parse(self.method)
+        object.__setattr__(self, "method", str(method))
+        if self.remove_components is None:
+            object.__setattr__(
+                self, "remove_components", int((method.weighting, method.pooling) == ("sif", "mean"))
+            )
+        for name, bound in ((option.name, option.metadata.get("lowest")) for option in fields(self)):
+            if bound is None or (value := getattr(self, name)) is None:
+                continue
+            if not isinstance(value, Integral) or int(value) < bound:
+                flag = name.replace("_", "-")
+                raise SparkpoolError(f"--{flag} must be a whole number, {bound} or more, not {value!r}.")
+            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON
+        if not 0 < self.sif_a < float("inf"):
+            raise SparkpoolError(f"--sif-a must be a number above 0, not {self.sif_a}.")
+        if self.remove_components and method.pooling != "mean":
+            raise SparkpoolError(
+                f"--remove-components is for the mean pooling only. Leave it out for {method}."
+            )
+        if self.dimensions and method.transform in (None, "scale"):
+            raise SparkpoolError(f"--dimensions needs pca, ica or zipf in the method, and {method} has none.")
+
+    @property
+    def parsed(self) -> Method:
+        return Method.parse(self.method)
+
+    @property
+    def needs_frequencies(self) -> bool:
+        return self.parsed.weighting == "sif" or self.parsed.transform == "zipf"
+
+    def needs_corpus(self, has_counts: bool) -> str | None:
+        """Why the fit needs a corpus and the way out, or None if it does not."""
+        if self.parsed.weighting == "idf" or self.tfidf:
+            return "idf counts the texts that hold each word. Give a corpus with --input or --table."
+        if self.corpus_words:
+            return "--corpus-words keeps the words of a corpus. Give one with --input or --table."
+        if self.needs_frequencies and not has_counts:
+            counts = "--counts FILE" + (" and --remove-components 0" if self.remove_components else "")
+            return (
+                f"{self.method} needs word frequencies. Give a corpus with --input or --table, or {counts}."
+            )
+        if self.remove_components:
+            return (
+                "The common component is fitted on texts. "
+                "Give a corpus with --input or --table, or pass --remove-components 0."
+            )
+        return None
+
+
+DENSE_OPTIONS = [option for option in fields(FitOptions) if option.metadata["dense"]]

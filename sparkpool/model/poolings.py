@@ -1,0 +1,42 @@
+"""The poolings by name. Each makes table rows of transformed vectors, and says how sums are finished."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sparkpool.stats.blocks import SharedMatrix
+from sparkpool.stats.distributions import GeneralizedGaussians, fit_gaussian, fit_generalized_gaussian
+from sparkpool.stats.transforms import Transform
+
+
+@dataclass(frozen=True, eq=False)
+class FittedPooling:
+    rows_of: Callable[[np.ndarray], np.ndarray]  # from transformed vectors to unweighted table rows
+    exponents: np.ndarray | None = None  # of a Fisher vector; without them a sum becomes a mean
+    facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
+
+
+def _mean(vectors: SharedMatrix, transform: Transform) -> FittedPooling:
+    return FittedPooling(lambda rows: rows)
+
+
+def _fisher(fitted: GeneralizedGaussians, **facts: Any) -> FittedPooling:
+    return FittedPooling(fitted.fisher_rows, np.tile(1 / fitted.shape, 2).astype(np.float32), facts)
+
+
+def _gaussian(vectors: SharedMatrix, transform: Transform) -> FittedPooling:
+    return _fisher(fit_gaussian(vectors, transform))
+
+
+def _generalized_gaussian(vectors: SharedMatrix, transform: Transform) -> FittedPooling:
+    fitted = fit_generalized_gaussian(vectors, transform)
+    return _fisher(fitted, shapes=fitted.shape.tolist())
+
+
+POOLINGS: dict[str, Callable[[SharedMatrix, Transform], FittedPooling]] = {
+    "mean": _mean,
+    "gaussian-fv": _gaussian,
+    "ggd-fv": _generalized_gaussian,
+}

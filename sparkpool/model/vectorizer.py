@@ -1,0 +1,77 @@
+"""Pooling as a scikit-learn transformer, fitted in this process."""
+
+import os
+from inspect import Parameter, Signature
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sparkpool.engine.interface import InlineEngine, LocalBatches
+from sparkpool.model.fitting import Corpus, fit_encoder
+from sparkpool.model.options import DENSE_OPTIONS, FitOptions
+from sparkpool.store.location import PathLike
+from sparkpool.tokens.texts import as_texts
+
+_SIGNATURE = Signature(
+    [
+        *(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "vectors")),
+        Parameter("method", Parameter.POSITIONAL_OR_KEYWORD, default=FitOptions.method),
+        Parameter("counts", Parameter.KEYWORD_ONLY, default=None),
+        *(
+            Parameter(o.name, Parameter.KEYWORD_ONLY, default=o.default)
+            for o in DENSE_OPTIONS
+            if o.name != "method"
+        ),
+    ]
+)
+
+
+class PoolingVectorizer(TransformerMixin, BaseEstimator):
+    """Texts to float32 features, with no JVM. The parameters are the flags of `sparkpool fit`.
+
+    After `fit`, `encoder_` is an `Encoder`, which can be saved for the Spark jobs.
+    """
+
+    vectors: PathLike
+    counts: PathLike | None
+
+    def __init__(self, *arguments: Any, **parameters: Any) -> None:
+        given = _SIGNATURE.bind(self, *arguments, **parameters)
+        given.apply_defaults()
+        for name, value in list(given.arguments.items())[1:]:
+            setattr(self, name, value)
+
+    __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]  # scikit-learn finds parameters there
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`X` is one column of texts, as `Encoder.encode` takes it."""
+        # A grid is often made of NumPy numbers, which a manifest cannot hold.
+        chosen = {option.name: np.asarray(getattr(self, option.name)).item() for option in DENSE_OPTIONS}
+        corpus = Corpus(LocalBatches(pa.table({"text": as_texts(X)})))
+        counts = None if self.counts is None else os.fspath(self.counts)
+        self.encoder_ = fit_encoder(
+            os.fspath(self.vectors), FitOptions(**chosen), InlineEngine(), corpus, counts
+        )
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        texts = as_texts(X)  # an iterator can be read only once
+        return self.fit(texts).encoder_.encode(texts)
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.encoder_.encode(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array([f"pooled{place}" for place in range(self.encoder_.width)], object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.transformer_tags.preserves_dtype = []
+        return tags

@@ -1,0 +1,51 @@
+"""Limits that a result must meet before it is published."""
+
+from dataclasses import dataclass
+
+from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.store.formats import Counts
+
+
+@dataclass(frozen=True)
+class Gates:
+    max_bad_share: float | None = None
+    min_known_share: float | None = None
+    min_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, share in ("max-bad", self.max_bad_share), ("min-known", self.min_known_share):
+            if share is not None and not 0 <= share <= 1:
+                raise SparkpoolError(f"--{flag}-share is {share:g}, but must be from 0 to 1: 5% is 0.05.")
+        if self.min_rows is not None and self.min_rows < 0:
+            raise SparkpoolError(f"--min-rows is {self.min_rows}, but must be 0 or more.")
+
+    def check(self, counts: Counts, files: int = 0, subject: str = "The output") -> None:
+        """`files` is the number of input files behind `counts`."""
+        failed = self._failures(counts, files)
+        if failed:
+            raise GateError(
+                f"{subject} was not published: {'; '.join(failed.values())}. "
+                "Mend the input or change the limit, and run again.",
+                {"gates": list(failed), "refused": counts},
+            )
+
+    def _failures(self, counts: Counts, files: int) -> dict[str, str]:
+        failed = {}
+        # Nobody knows how many rows an unreadable file holds, so files have a share of their own.
+        bad = (
+            (counts["quarantined_rows"], counts["rows_in"], "rows"),
+            (counts["quarantined_files"], files, "files"),
+        )
+        for count, total, unit in bad:
+            if self.max_bad_share is not None and total and count / total > self.max_bad_share:
+                failed["max_bad_share"] = (
+                    f"{count:,} of {total:,} {unit} are bad, more than --max-bad-share {self.max_bad_share:g}"
+                )
+        known = counts["known_share"] or 0.0  # rows with no token at all must not pass for well known
+        if self.min_known_share is not None and counts["rows"] and known < self.min_known_share:
+            failed["min_known_share"] = (
+                f"{known:.1%} of its tokens are known, less than --min-known-share {self.min_known_share:g}"
+            )
+        if self.min_rows is not None and counts["rows"] < self.min_rows:
+            failed["min_rows"] = f"it has {counts['rows']:,} rows, fewer than --min-rows {self.min_rows}"
+        return failed

@@ -1,0 +1,128 @@
+"""`--partition-by`: a folder that later runs add partitions to, or replace partitions in."""
+
+import uuid
+from typing import Any
+
+from sparkpool.engine.interface import Engine
+from sparkpool.errors import OutOfDateError
+from sparkpool.features.partition_names import check_count
+from sparkpool.output.destination import Whole
+from sparkpool.output.merging import merge_groups, small_groups
+from sparkpool.progress import log
+from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, RunRecord, total_counts
+from sparkpool.store.location import Location
+from sparkpool.store.manifest import check_files
+from sparkpool.store.publish import Publisher, changed_keys, with_sizes
+
+_MAY_DIFFER = ("where", "bad_rows")  # settings that choose a run's rows, and do not change them
+_NAMED = 5
+_MOST_SMALL_FILES, _MERGED_BYTES = 4, 16 << 20  # of one partition
+
+_Values = dict[str | None, None]  # a set, in order
+
+
+class Partitions(Whole):
+    """Each file's entry names the run that wrote it, and each run its inputs and its partitions."""
+
+    def __init__(
+        self, publisher: Publisher[OutputManifest], recipe: Recipe, overwrite: bool, engine: Engine
+    ) -> None:
+        super().__init__(publisher, recipe, overwrite, "partitions")
+        settings, self._engine = dict(recipe["settings"]), engine
+        self.partition_by = settings["partition_by"]
+        self._run: Any = {"inputs": recipe["inputs"], **{name: settings.pop(name) for name in _MAY_DIFFER}}
+        self.check_alike(
+            {key: value for key, value in recipe.items() if key != "inputs"} | {"settings": settings}
+        )
+        if publisher.existing:
+            check_files(self.folder, publisher.existing)
+
+    def earlier(self) -> OutputManifest | None:
+        return self._publisher.existing
+
+    def is_up_to_date(self) -> bool:
+        """Whether an earlier run had this input, and none of its partitions has been replaced since."""
+        runs = earlier["runs"] if (earlier := self.earlier()) and not self._overwrite else []
+        return any(not run["partly_replaced"] and not changed_keys(run, self._run) for run in runs)
+
+    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
+        """Reports the values that were added and replaced, and the number that stayed."""
+        earlier, column = self.earlier(), content["partition_by"]
+        old_files, old_runs = (earlier["files"], earlier["runs"]) if earlier else ([], [])
+        before, values = _values(old_files), _values(files)
+        check_count(column, len(values))
+        replaced = [value for value in values if value in before]
+        if replaced and not self._overwrite:
+            named = ", ".join(map(repr, replaced[:_NAMED]))
+            more = f" and {len(replaced) - _NAMED:,} more" if len(replaced) > _NAMED else ""
+            raise OutOfDateError(
+                f"{self.folder} already holds {column} = {named}{more}. "
+                "Pass --overwrite to replace just the partitions that the input holds, "
+                "or leave those rows out with --where."
+            )
+        kept = [file for file in old_files if "partition" in file and file["partition"] not in values]
+        runs = self._surviving(old_runs, old_files, values)
+        # A run's quarantine stays as long as the run does.
+        alive = {run["id"] for run in runs}
+        kept += [file for file in old_files if "rows" not in file and file["run"] in alive]
+        run: RunRecord = {
+            "id": uuid.uuid4().hex[:16],
+            "inputs": self._run["inputs"],
+            "where": self._run["where"],
+            "bad_rows": self._run["bad_rows"],
+            "partitions": len(values),
+            "partly_replaced": False,
+            "blank_rows": content["counts"]["blank_rows"],
+        }
+        # A file with no rows only shows readers the columns, and lies outside the partitions.
+        needed = self._merged([file for file in files if file.get("rows") != 0 or not before], staging)
+        counts = total_counts([*kept, *files, *runs, run])
+        self._publisher.publish(
+            {**content, "runs": [*runs, run], "counts": counts},
+            [{**file, "run": run["id"]} for file in needed],
+            kept,
+        )
+        if None in values or "" in values:
+            log.warning(
+                "Some rows have no %s. pandas.read_parquet cannot open a folder with such a partition; "
+                "read_features can. To leave them out, use --where.",
+                column,
+            )
+        added = [value for value in values if value not in before]
+        summary = {
+            "column": column,
+            "added": added,
+            "replaced": replaced,
+            "kept": len(before) - len(replaced),
+        }
+        return {"partitions": summary}
+
+    def _merged(self, files: list[FileEntry], staging: Location) -> list[FileEntry]:
+        """Where partitions are interleaved in the input, every task leaves a sliver in each."""
+        files, by_value = with_sizes(staging, files), dict[str | None, list[FileEntry]]()
+        for file in (file for file in files if "partition" in file):
+            by_value.setdefault(file["partition"], []).append(file)
+        crowded = (own for own in by_value.values() if len(own) > _MOST_SMALL_FILES)
+        groups = [group for own in crowded for group in small_groups(own, _MERGED_BYTES)]
+        gone = {file["name"] for group in groups for file in group}
+        merged = merge_groups(self._engine, staging, groups, staging) if groups else []
+        return [*(file for file in files if file["name"] not in gone), *merged]
+
+    def _surviving(self, runs: list[RunRecord], files: list[FileEntry], values: _Values) -> list[RunRecord]:
+        alive = {file["run"] for file in files if "partition" in file and file["partition"] not in values}
+        hit = {file["run"] for file in files if "partition" in file and file["partition"] in values}
+        return [
+            {**run, "partly_replaced": run["partly_replaced"] or run["id"] in hit}
+            for run in runs
+            if run["id"] in alive or (not run["partitions"] and _choice(run) != _choice(self._run))
+        ]
+
+
+def _choice(run: RunRecord) -> tuple:
+    """A run of nothing but bad rows lasts until the same files are read again."""
+    return [stamp.get("path") for stamp in run["inputs"]], run["where"]
+
+
+def _values(files: list[FileEntry]) -> _Values:
+    values = {file["partition"] for file in files if "partition" in file}
+    return dict.fromkeys(sorted(values, key=lambda value: (value is None, value)))

@@ -1,0 +1,1 @@
+"""Features and lexical similarities of two texts."""

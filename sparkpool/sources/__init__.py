@@ -1,1 +1,0 @@
-"""Readers of word vectors and of corpus files."""

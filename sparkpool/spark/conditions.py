@@ -1,0 +1,75 @@
+"""Which rows of a folder of features a Spark SQL condition chooses."""
+
+from collections.abc import Iterator
+from functools import partial
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, from_arrow_type
+
+from sparkpool.columns import N_TOKENS
+from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.features.portable import as_batch, portable_type
+from sparkpool.spark.engine import SparkEngine
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.quoting import escape_glob
+
+# Under the names that Spark's own reader gives.
+_PLACE = ("_metadata", pa.struct([("file_path", pa.string()), ("row_index", pa.int64())]))
+
+
+def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> list[bytes]:
+    """For each file, a bit for each row. Spark reads only the columns that the condition names."""
+    sizes = {file.location.relative_to(folder.location): file.rows for file in folder.files}
+    masks = {name: np.packbits(np.zeros(rows, bool)) for name, rows in sizes.items()}
+    with user_errors():
+        is_remote = not folder.location.storage.read_by_spark
+        frame = _frame_from_tasks(engine, folder, condition) if is_remote else _frame(engine.spark, folder)
+        chosen = frame.where(condition).select("_metadata.file_path", "_metadata.row_index")
+    for found in engine.map_partitions(chosen, partial(_masks, sizes), "Choosing rows"):
+        for name, bits in found.items():
+            masks[name] |= bits
+    return [mask.tobytes() for mask in masks.values()]
+
+
+def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
+    """The files that the manifest lists. A partition column keeps its type, which Spark would guess."""
+    files = [file for file in folder.files if file.rows] or folder.files
+    paths, reader = [escape_glob(file.location.spark_uri) for file in files], spark.read
+    if partition := files[0].partition:
+        schema = spark.read.parquet(paths[0]).schema.add(
+            partition[1].name, from_arrow_type(partition[1].type)
+        )
+        reader = reader.schema(schema).option("basePath", folder.location.spark_uri)
+    return reader.parquet(*paths)
+
+
+def _frame_from_tasks(engine: SparkEngine, folder: FeatureFolder, condition: str) -> DataFrame:
+    """Spark would need a connector for an object store, which pyarrow reads by itself."""
+    said = condition.replace("``", "`").casefold()
+    fields = [field for field in folder.schema if field.name.casefold() in said or field.name == N_TOKENS]
+    schema = pa.schema([*((field.name, portable_type(field.type, True)) for field in fields), _PLACE])
+    known_as = from_arrow_schema(schema, prefer_timestamp_ntz=True)
+    return engine.spread(folder.files, partial(_placed_rows, schema), known_as, len(folder.files))
+
+
+def _placed_rows(schema: pa.Schema, files: Iterator[FeatureFile]) -> Iterator[pa.RecordBatch]:
+    for file in files:
+        start = 0
+        for batch in file.batches(schema.names[:-1]):
+            places = [pa.repeat(quote(file.location.path), len(batch)), start + np.arange(len(batch))]
+            yield as_batch([*batch.columns, pa.StructArray.from_arrays(places, fields=_PLACE[1])], schema)
+            start += len(batch)
+
+
+def _masks(sizes: dict[str, int], batches: Iterator[pa.RecordBatch]) -> dict[str, np.ndarray]:
+    masks: dict[str, np.ndarray] = {}
+    for batch in batches:
+        paths, places = batch[0].dictionary_encode(), batch[1].to_numpy()
+        for number, path in enumerate(paths.dictionary.to_pylist()):
+            name = max((name for name in sizes if unquote(path).endswith(f"/{name}")), key=len)
+            mask = masks.setdefault(name, np.zeros(sizes[name], bool))
+            mask[places[paths.indices.to_numpy() == number]] = True
+    return {name: np.packbits(mask) for name, mask in masks.items()}

@@ -1,0 +1,190 @@
+"""Passes on Spark. All go through `mapInArrow`, which Spark Connect has too."""
+
+import gc
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark import TaskContext, cloudpickle
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkpool.engine.interface import BatchTask, Item, Result, SharedFile, State, merge_all
+from sparkpool.progress import advance
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.session import is_one_process, spark_context
+
+# More states than this are first merged on the executors, into half as many.
+MAX_DRIVER_STATES = 16
+_RESULTS = "place long, pickled binary"
+
+
+class SparkEngine:
+    """Starts its session at the first need, so that small work never waits for one."""
+
+    def __init__(self, session: SparkSession | Callable[[], SparkSession]) -> None:
+        self._session = session
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        from sparkpool.spark.shipping import ensure_package
+
+        spark = self._session() if callable(self._session) else self._session
+        ensure_package(spark)
+        return spark
+
+    @property
+    def parallelism(self) -> int:
+        context = spark_context(self.spark)
+        return context.defaultParallelism if context else self._remote_parallelism
+
+    @cached_property
+    def _remote_parallelism(self) -> int:
+        places = self.spark.range(1 << 20).select(F.spark_partition_id().alias("place"))
+        return places.agg(F.max("place")).collect()[0][0] + 1
+
+    def share(self, file: Path) -> SharedFile:
+        from sparkpool.spark.shipping import ship
+
+        return ship(self.spark, file)
+
+    def map(
+        self, items: Sequence[Item], task: Callable[[Item], Result], label: str = "", size: int = 0
+    ) -> list[Result]:
+        if not items:
+            return []
+        results = self.spread(items, partial(_each_result, task), _RESULTS, tasks=len(items))
+        return self._collect(results, label)
+
+    def fold(
+        self, items: Sequence[Item], task: Callable[[Item], State], label: str = "", size: int = 0
+    ) -> State:
+        tasks = min(len(items), self._most_tasks())
+        return self._merge(self.spread(items, partial(_merged_result, task), _RESULTS, tasks), tasks, label)
+
+    def map_partitions(self, frame: DataFrame, task: BatchTask[Result], label: str = "") -> list[Result]:
+        """One small result for each partition, in order."""
+        return self._collect(frame.mapInArrow(partial(_partition_result, task), _RESULTS), label)
+
+    def fold_partitions(self, frame: DataFrame, task: BatchTask[State], label: str = "") -> State:
+        tasks = self._most_tasks()
+        states = frame.coalesce(tasks).mapInArrow(partial(_partition_result, task), _RESULTS)
+        return self._merge(states, tasks, label, if_none=lambda: task(iter(())))
+
+    def spread(
+        self,
+        items: Sequence[Item],
+        batches_of: Callable[[Iterator[Item]], Iterable[pa.RecordBatch]],
+        schema: Any,
+        tasks: int,
+    ) -> DataFrame:
+        """A DataFrame of what each of `tasks` tasks makes of its share of the items."""
+        pickled = [cloudpickle.dumps(item) for item in items]  # so that a task unpickles only its own
+        places = self.spark.range(0, len(items), 1, tasks)
+        return places.mapInArrow(partial(_own_items, pickled, batches_of), schema)
+
+    def _most_tasks(self) -> int:
+        """Enough to even out the work, and for a cluster that is still growing. Each more costs a state."""
+        if is_one_process(self.spark):
+            return 2 * self.parallelism
+        return max(MAX_DRIVER_STATES, 4 * self.parallelism)
+
+    def _merge(
+        self, states: DataFrame, count: int, label: str, if_none: Callable[[], State] | None = None
+    ) -> State:
+        if count > MAX_DRIVER_STATES:
+            grouped = states.repartition(MAX_DRIVER_STATES // 2, "place").sortWithinPartitions("place")
+            states = grouped.mapInArrow(_merged_again, _RESULTS)
+        merged = self._collect(states, label)
+        return if_none() if if_none and not merged else merge_all(iter(merged))
+
+    def _collect(self, results: DataFrame, label: str) -> list[Any]:
+        with user_errors(), self.watch(label):
+            rows = results.collect()
+        return [pickle.loads(row.pickled) for row in sorted(rows, key=lambda row: row.place)]
+
+    @contextmanager
+    def watch(self, label: str) -> Iterator[None]:
+        """Report the tasks that Spark finishes meanwhile."""
+        if not label:
+            yield
+            return
+        context, ended, total = spark_context(self.spark), threading.Event(), 1
+
+        def poll() -> None:
+            nonlocal total
+            while context and not ended.wait(0.5):
+                with suppress(Exception):  # the pass itself reports a JVM that has died
+                    tracker = context.statusTracker()
+                    for stage in filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()[:1])):
+                        total = stage.numTasks
+                        advance(label, stage.numCompletedTasks, total)
+
+        advance(label, 0)
+        watcher = threading.Thread(target=poll, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+        advance(label, total, total)
+
+
+def task_number() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+@cache
+def _freeze_imports() -> None:
+    """Spark collects a worker's garbage after each task, and would walk all its modules every time."""
+    gc.freeze()
+
+
+def _as_batch(result: Any) -> pa.RecordBatch:
+    # Built from buffers: `pa.array` would import pandas, which most tasks have no other use for.
+    pickled = cloudpickle.dumps(result)
+    place = pa.py_buffer(task_number().to_bytes(8, "little"))
+    bounds = pa.py_buffer(bytes(4) + len(pickled).to_bytes(4, "little"))
+    columns = [
+        pa.Array.from_buffers(pa.int64(), 1, [None, place]),
+        pa.Array.from_buffers(pa.binary(), 1, [None, bounds, pa.py_buffer(pickled)]),
+    ]
+    return pa.RecordBatch.from_arrays(columns, ["place", "pickled"])
+
+
+def _own_items(
+    pickled: list[bytes],
+    batches_of: Callable[[Iterator[Any]], Iterable[pa.RecordBatch]],
+    places: Iterable[Any],
+) -> Iterator[pa.RecordBatch]:
+    _freeze_imports()
+    own = [place for batch in places for place in batch[0].to_pylist()]
+    yield from batches_of(pickle.loads(pickled[place]) for place in own)
+
+
+def _each_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+    return (_as_batch(task(item)) for item in items)
+
+
+def _merged_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+    yield _as_batch(merge_all(map(task, items)))
+
+
+def _partition_result(task: BatchTask[Any], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    _freeze_imports()
+    yield _as_batch(task(iter(batches)))
+
+
+def _merged_again(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    merged = None
+    for state in (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch["pickled"]):
+        merged = state if merged is None else merged.merge(state)
+    if merged is not None:
+        yield _as_batch(merged)

@@ -1,0 +1,147 @@
+"""A DataFrame as a source, and files as a DataFrame."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import Any, Self
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.types import StructType
+
+from sparkpool.corpus import BadRow, Split, SplitReader
+from sparkpool.corpus.file_source import FileSource, good_rows, read_split
+from sparkpool.corpus.schema import find_path, type_at
+from sparkpool.corpus.source import RowTask, Tally, without_trace
+from sparkpool.engine.interface import BatchTask, Result, State
+from sparkpool.errors import SparkpoolError
+from sparkpool.features.portable import as_batch, portable_type
+from sparkpool.spark.engine import SparkEngine, task_number
+from sparkpool.spark.failures import user_errors
+from sparkpool.spark.quoting import quoted
+
+
+class FrameSource:
+    file_schema: pa.Schema | None = None
+
+    def __init__(self, frame: DataFrame, engine: SparkEngine, wanted: Sequence[str] = ()) -> None:
+        """`wanted` may name nested fields, as in `post.body`."""
+        self.engine, self._frame = engine, frame.toDF(*_numbered(frame.columns))
+        self.schema, self.tally = arrow_schema(frame.schema), Tally()
+        self.own_columns = without_trace(self.schema).names
+        self._paths: dict[str, tuple[str, ...]] = dict(
+            zip(frame.columns, zip(self._frame.columns), strict=True)
+        )
+        self._files: FileSource | None = None
+        if len(self._paths) < len(self.schema):
+            raise SparkpoolError(f"Two columns have one name among {', '.join(frame.columns)}. Rename one.")
+        for path in (find_path(name, without_trace(self.schema)) for name in wanted):
+            if ".".join(path) not in self._paths:
+                self._paths[".".join(path)] = (*self._paths[path[0]], *path[1:])
+                self.schema = self.schema.append(pa.field(".".join(path), type_at(path, self.schema)))
+
+    @classmethod
+    def over(
+        cls, files: FileSource, engine: SparkEngine, columns: Sequence[str], where: str | None = None
+    ) -> Self:
+        """Files on their way through the JVM, for the sake of Spark's SQL or of its writer.
+
+        Bad rows cannot come along, so a pass of its own counts them first, and sets damaged files aside.
+        """
+        columns = list(dict.fromkeys(columns))
+
+        def frame() -> DataFrame:
+            kinds = (portable_type(files.schema.field(name).type, for_jvm=True) for name in columns)
+            schema = pa.schema(zip(_numbered(columns), kinds, strict=True))
+            read = partial(_read_for_jvm, files.reader, columns, schema)
+            known_as = from_arrow_schema(schema, prefer_timestamp_ntz=True)
+            return (
+                engine.spread(files.splits, read, known_as, len(files.splits))
+                .toDF(*columns)
+                .where(where or "true")
+            )
+
+        with user_errors():
+            frame().schema  # noqa: B018  (a mistake in the condition should not wait for the pass)
+            files.map(columns, _read_through, "Checking the input")
+            source = cls(frame(), engine)
+        source.schema, source.own_columns, source.file_schema = (
+            files.schema,
+            files.own_columns,
+            files.file_schema,
+        )
+        source._files = files
+        return source
+
+    @property
+    def has_bad_rows(self) -> bool:
+        return bool(self._files and self._files.tally.bad_rows + self._files.tally.bad_files)
+
+    def frame(self, columns: Sequence[str]) -> DataFrame:
+        """`columns`, which may repeat, under the names c0, c1..."""
+        return self._frame.select(*(quoted(*self._paths[name]) for name in columns)).toDF(*_numbered(columns))
+
+    def map(self, columns: Sequence[str], task: RowTask[Result], label: str = "") -> list[Result]:
+        counted = self.engine.map_partitions(self.frame(columns), partial(_counted, task), label)
+        return [result for result, _ in counted] + self.map_bad_rows(task, sum(rows for _, rows in counted))
+
+    def map_bad_rows(self, task: RowTask[Result], good_rows: int) -> list[Result]:
+        """The end of a pass that took `good_rows` from the frame."""
+        files, results = self._files, []
+        self.tally = replace(files.tally if files else Tally(), rows=good_rows)
+        if files and self.has_bad_rows:
+            results = files.map(list(self._paths), partial(_on_bad_rows, task), "Setting bad rows aside")
+        return results
+
+    def fold(self, columns: Sequence[str], task: BatchTask[State], label: str = "") -> State:
+        self.tally = self._files.tally if self._files else Tally()
+        return self.engine.fold_partitions(self.frame(columns), task, label)
+
+    def head(self, columns: Sequence[str], count: int) -> list[pa.RecordBatch]:
+        with user_errors():
+            rows = self.frame(columns).take(count)
+        kinds = (self.schema.field(name).type for name in columns)
+        arrays = [pa.array([row[place] for row in rows], kind) for place, kind in enumerate(kinds)]
+        return [pa.RecordBatch.from_arrays(arrays, list(columns))]
+
+
+def _counted(task: RowTask[Result], batches: Iterator[pa.RecordBatch]) -> tuple[Result, int]:
+    tally = Tally()
+    return task(task_number(), tally.counting(batches)), tally.rows
+
+
+def _read_through(_: int, rows: Iterator[Any]) -> None:
+    deque(rows, maxlen=0)
+
+
+def _on_bad_rows(task: RowTask[Result], number: int, rows: Iterator[Any]) -> Result:
+    return task(number, (item for item in rows if isinstance(item, BadRow)))
+
+
+def _read_for_jvm(
+    reader: SplitReader, columns: Sequence[str], schema: pa.Schema, splits: Iterator[Split]
+) -> Iterator[pa.RecordBatch]:
+    batches = (batch for split in splits for batch in good_rows(read_split(reader, columns, split)))
+    return (as_batch(batch.columns, schema) for batch in batches)
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    fields = []
+    zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in signature(to_arrow_type).parameters else {}
+    for field in schema:
+        try:
+            fields.append((field.name, to_arrow_type(field.dataType, **zone)))
+        except TypeError as error:
+            raise SparkpoolError(
+                f"Column {field.name!r} has the type {field.dataType.simpleString()}, which Arrow lacks. "
+                "Cast it or drop it first."
+            ) from error
+    return pa.schema(fields)
+
+
+def _numbered(columns: Sequence[str]) -> list[str]:
+    """Names that Spark cannot mistake, whatever case, dots or repeats the real ones have."""
+    return [f"c{place}" for place in range(len(columns))]

@@ -1,0 +1,180 @@
+"""What the stored JSON holds, key by key. docs/formats.md explains each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NotRequired, Required, TypedDict
+
+Kind = Literal["model", "features", "predictor", "predictions", "report"]
+# Raise a version only together with code that still reads the older ones.
+FORMAT_VERSIONS: dict[str, int] = {"model": 1, "features": 1, "predictor": 1, "predictions": 1, "report": 1}
+
+# What a result was made from: the keys of its manifest that a rerun compares.
+Recipe = dict[str, Any]
+Stamp = dict[str, Any]  # tells whether one input has changed
+
+
+class FileEntry(TypedDict, total=False):
+    name: Required[str]
+    size: int
+    rows: int  # this and the next three: of a Parquet file
+    tokens: int
+    known_tokens: int
+    empty_rows: int
+    quarantined_rows: int  # this and the next: of a file of the quarantine
+    quarantined_files: int
+    partition: str | None
+    run: str
+
+
+class Counts(TypedDict):
+    rows: int
+    tokens: int
+    known_tokens: int
+    empty_rows: int
+    quarantined_rows: int
+    quarantined_files: int
+    blank_rows: NotRequired[int]
+    rows_in: int
+    known_share: float | None
+
+
+def total_counts(parts: Iterable[Mapping[str, Any]]) -> Counts:
+    """The sum of files' entries, or of earlier sums."""
+    names = (
+        "rows",
+        "tokens",
+        "known_tokens",
+        "empty_rows",
+        "quarantined_rows",
+        "quarantined_files",
+        "blank_rows",
+    )
+    counts: Any = dict.fromkeys(names, 0)
+    for part in parts:
+        for name in names:
+            counts[name] += part.get(name, 0)
+    counts["rows_in"] = counts["rows"] + counts["quarantined_rows"] + counts["blank_rows"]
+    counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
+    return counts
+
+
+class Manifest(TypedDict, total=False):
+    """Publishing adds these to what a command knows of its result."""
+
+    kind: Kind
+    format_version: int
+    sparkpool: str
+    created: str
+    files: list[FileEntry]
+
+
+class FitRecord(TypedDict):
+    method: str  # and the other options of the fit
+
+
+class ModelManifest(Manifest):
+    fingerprint: str
+    settings: FitRecord
+    width: int
+    table_rows: int
+    tokenizer: dict[str, Any]
+    fitted: dict[str, Any]
+
+
+class ModelNote(TypedDict):
+    fingerprint: str
+    location: str | None
+    method: str
+    width: int
+
+
+class ColumnNote(TypedDict):
+    name: str
+    type: str
+
+
+class UnknownWord(TypedDict):
+    word: str
+    count: int
+
+
+class RunRecord(TypedDict):
+    id: str
+    inputs: list[Stamp]
+    where: str | None
+    bad_rows: str
+    partitions: int
+    partly_replaced: bool
+    blank_rows: NotRequired[int]
+
+
+class StreamState(TypedDict):
+    source: Literal["files", "dataframe"]
+    batches: int
+    compacted: int
+    history: str | None
+
+
+class OutputManifest(Manifest):
+    """Of features and of predictions."""
+
+    model: ModelNote
+    inputs: list[Stamp]
+    settings: dict[str, Any]
+    schema: list[ColumnNote]
+    key_columns: list[str]
+    writer: str
+    counts: Counts
+    unknown_words: NotRequired[list[UnknownWord]]
+    pairs: NotRequired[dict[str, Any] | None]
+    pair_text: NotRequired[str | None]
+    predictor: NotRequired[dict[str, Any]]
+    input_schema: NotRequired[str]
+    partition_by: NotRequired[str]
+    runs: NotRequired[list[RunRecord]]
+    stream: NotRequired[StreamState]
+
+
+class BatchRecord(TypedDict):
+    batch: int
+    written: str
+    input_files: int
+    first_inputs: list[str]
+    counts: Counts
+    files: NotRequired[list[FileEntry]]  # a history leaves them out
+
+
+class CheckedFile(TypedDict):
+    file: str
+    fingerprint: str
+
+
+class ModelCopy(CheckedFile):
+    settings: FitRecord
+
+
+class PredictorManifest(Manifest):
+    fingerprint: str
+    label: str
+    unit_length: bool
+    reading: NotRequired[dict[str, Any]]
+    target: dict[str, Any]
+    models: list[ModelCopy]
+    fitted: dict[str, Any]
+    arrays: CheckedFile
+    training: dict[str, Any]
+    inputs: list[Stamp]
+    settings: dict[str, Any]
+
+
+class ReportManifest(Manifest, total=False):
+    metrics: dict[str, Any]  # of `evaluate`
+    model: dict[str, str]  # of `inspect`
+
+
+MANIFESTS: dict[str, type] = {
+    "model": ModelManifest,
+    "features": OutputManifest,
+    "predictions": OutputManifest,
+    "predictor": PredictorManifest,
+    "report": ReportManifest,
+}

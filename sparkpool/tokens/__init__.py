@@ -1,0 +1,1 @@
+"""Texts to table rows: the word rule, WordPiece, the lexicon, and tf-idf terms."""

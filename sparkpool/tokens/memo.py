@@ -1,0 +1,130 @@
+"""The fast half of tokenizing: remember the tokens of each piece that `pieces` cuts.
+
+What a piece means is decided by a slow, plain definition (the word rule, or the `tokenizers` library), once.
+"""
+
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkpool.compiled import compiled
+from sparkpool.tokens.lexicon import UNKNOWN, GrowingLexicon, Spans
+
+# A piece's code is a row, UNKNOWN, or this minus the place of its tokens in the memo.
+_FIRST_MEMO_CODE = -2
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: np.ndarray  # int32 rows of the table; UNKNOWN for a token that has none
+    offsets: np.ndarray  # int64 (texts + 1,): where each text's ids start
+
+    @classmethod
+    def of(cls, lists: Iterable[Iterable[int]]) -> "Tokens":
+        ids, offsets = array("i"), array("q", [0])
+        for found in lists:
+            ids.extend(found)
+            offsets.append(len(ids))
+        return cls(np.array(ids, np.int32), np.array(offsets, np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of([])
+        starts = np.cumsum([0, *(len(part.ids) for part in parts)])
+        offsets = [part.offsets[:-1] + start for part, start in zip(parts, starts[:-1], strict=True)]
+        return cls(np.concatenate([part.ids for part in parts]), np.concatenate([*offsets, starts[-1:]]))
+
+    def slices(self, max_texts: int) -> Iterator["Tokens"]:
+        for first in range(0, len(self.offsets) - 1, max_texts):
+            offsets = self.offsets[first : first + max_texts + 1]
+            yield Tokens(self.ids[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+@compiled
+def _expand(
+    codes: np.ndarray, firsts: np.ndarray, memo: np.ndarray, total: int
+) -> tuple[np.ndarray, np.ndarray]:
+    ids, offsets = np.empty(total, np.int32), np.zeros(len(firsts), np.int64)
+    count, one = np.uint64(0), np.uint64(1)
+    for text in range(len(firsts) - 1):
+        for piece in range(np.uint64(firsts[text]), np.uint64(firsts[text + 1])):
+            if codes[piece] >= UNKNOWN:
+                ids[count] = codes[piece]
+                count += one
+            else:
+                place = _FIRST_MEMO_CODE - codes[piece]
+                for at in range(place + 1, place + 1 + memo[place]):
+                    ids[count] = memo[np.uint64(at)]
+                    count += one
+        offsets[text + 1] = count
+    return ids, offsets
+
+
+class PieceMemo:
+    """Bounded memory of what `define` says about pieces. Not safe for threads."""
+
+    max_pieces = 1 << 20
+    max_bytes = 1 << 25
+
+    def __init__(self, define: Callable[[Spans], Tokens]) -> None:
+        self._define = define
+        self._forget()
+
+    def _forget(self) -> None:
+        self._codes = GrowingLexicon(slots=1 << 18)  # growing costs more than filling
+        self._tokens = np.zeros(1024, np.int32)  # for each piece, the number of its tokens and then their ids
+        self._used = 1  # place 0 is the piece with no token
+
+    def tokens_of(self, pieces: Spans, firsts: np.ndarray) -> Tokens:
+        """`firsts` holds the index of each text's first piece."""
+        codes = self._codes_of(pieces)
+        return Tokens(*_expand(codes, firsts, self._tokens, self._count_tokens(codes)))
+
+    def complete(self, rows: np.ndarray, firsts: np.ndarray, pieces: Spans, unsettled: np.ndarray) -> Tokens:
+        """The same, where all pieces but the `unsettled` ones are single tokens with these `rows`."""
+        if not len(unsettled):
+            return Tokens(rows, firsts)
+        rows[unsettled] = codes = self._codes_of(pieces.take(unsettled))
+        total = len(rows) - len(codes) + self._count_tokens(codes)
+        return Tokens(*_expand(rows, firsts, self._tokens, total))
+
+    def _count_tokens(self, codes: np.ndarray) -> int:
+        places = _FIRST_MEMO_CODE - codes[codes < UNKNOWN]
+        return len(codes) - len(places) + int(self._tokens[places].sum())
+
+    def _codes_of(self, pieces: Spans) -> np.ndarray:
+        """Valid until the next call."""
+        if self._codes.count > self.max_pieces or self._codes.used + self._used > self.max_bytes:
+            self._forget()
+        codes, missing = self._codes.find(pieces)
+        for start in range(0, len(missing), 1 << 16):  # in runs, so that one huge text needs little memory
+            run = missing[start : start + (1 << 16)]
+            codes[run] = self._learn(pieces.take(run))
+        return codes
+
+    def _learn(self, pieces: Spans) -> np.ndarray:
+        try:
+            places, fresh = self._codes.insert(pieces, np.full(len(pieces.starts), UNKNOWN))
+            self._codes.set_values(places[fresh], self._remember(self._define(pieces.take(fresh))))
+        except BaseException:  # else those pieces would stay unknown
+            self._forget()
+            raise
+        return self._codes.values_at(places)
+
+    def _remember(self, tokens: Tokens) -> np.ndarray:
+        """The code of each piece whose tokens these are."""
+        lengths, firsts = np.diff(tokens.offsets), tokens.offsets[:-1]
+        entries = np.insert(tokens.ids, firsts, lengths)
+        if self._used + len(entries) > len(self._tokens):
+            self._tokens = np.resize(self._tokens, 2 * (self._used + len(entries)))
+        self._tokens[self._used : self._used + len(entries)] = entries
+        codes = _FIRST_MEMO_CODE - (self._used + firsts + np.arange(len(firsts)))
+        self._used += len(entries)
+        # Most pieces are one known token, which can stand for itself.
+        single = np.flatnonzero(lengths == 1)
+        single = single[tokens.ids[firsts[single]] != UNKNOWN]
+        codes[single] = tokens.ids[firsts[single]]
+        return codes

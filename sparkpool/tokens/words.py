@@ -1,0 +1,132 @@
+"""The tokenizer of word tables: `word_rule` at the kernel's speed."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.compiled import compiled
+from sparkpool.intrinsics import load_eight
+from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans
+from sparkpool.tokens.memo import PieceMemo, Tokens
+from sparkpool.tokens.pieces import cut_at_punctuation
+from sparkpool.tokens.texts import is_word_list
+from sparkpool.tokens.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
+from sparkpool.tokens.word_rule import RULE, folded_form, normal_form, split_words
+
+_HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
+
+
+@compiled
+def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The pieces that a plain look-up does not settle: unknown ones that the rule might still find, and
+    those with a non-ASCII character, which may be punctuation."""
+    found = np.empty(len(rows), np.int32)
+    count = 0
+    for i in range(len(rows)):
+        start, last = starts[i], max(starts[i], stops[i] - 8)
+        seen = (load_eight(data, start) | load_eight(data, last)) << 8 * (last + 8 - stops[i])
+        if (rows[i] == UNKNOWN) | (seen & _HIGH_BITS != 0) | (last - start > 8):
+            unsettled = False
+            for byte in data[start : stops[i]]:
+                unsettled = byte >= 128 or (
+                    rows[i] == UNKNOWN and not (48 <= byte <= 57 or 97 <= byte <= 122)
+                )
+                if unsettled:
+                    break
+            found[count] = i
+            count += unsettled
+    return found[:count]
+
+
+def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
+    """`form` of each word. For ASCII, where it can only lower the case, Arrow does the work."""
+    special = pc.invert(pc.string_is_ascii(words))
+    spelled = pa.array([form(word) for word in words.filter(special).to_pylist()], words.type)
+    return pc.replace_with_mask(pc.ascii_lower(words) if form is folded_form else words, special, spelled)
+
+
+class WordTokenizer(Tokenizer):
+    _seam = BLANK_OR_COMMA
+
+    def __init__(self, lexicon: Lexicon, keep_case: bool) -> None:
+        super().__init__()
+        self._lexicon, self._keep_case = lexicon, keep_case
+        self._memo = PieceMemo(self._define)
+
+    @classmethod
+    def build(cls, words: pa.Array, rows: np.ndarray, keep_case: bool) -> Self:
+        """Where spellings meet in one key, the one already spelled so wins, and else the source's first."""
+        words, rows = words.filter(pa.array(rows != UNKNOWN)), rows[rows != UNKNOWN]
+        spellings = [
+            _respell(words, form) for form in ((normal_form, folded_form) if keep_case else (folded_form,))
+        ]
+        changed = [pc.not_equal(spelled, words).to_numpy(zero_copy_only=False) for spelled in spellings]
+        rank = np.concatenate([2 * i + mask for i, mask in enumerate(changed)])
+        keys = Spans.of(pa.concat_arrays(spellings))
+        candidates = np.argsort(rank, kind="stable")
+        candidates = candidates[keys.stops[candidates] > keys.starts[candidates]]
+        winners = Lexicon.of(keys.take(candidates), candidates).entries()[1]
+        winners = winners[np.argsort(winners % len(words), kind="stable")]
+        return cls(Lexicon.of(keys.take(winners), rows[winners % len(words)]), keep_case)
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        return cls(Lexicon(arrays["slots"], arrays["keys"]), settings["keep_case"])
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {"slots": self._lexicon.slots, "keys": self._lexicon.keys}
+        return {"rule": RULE, "keep_case": self._keep_case}, arrays
+
+    def _tokenize_texts(self, texts: pa.Array) -> Tokens:
+        pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
+        rows = self._lexicon.look_up(pieces)
+        unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, rows)
+        return self._memo.complete(rows, firsts, pieces, unsettled)
+
+    def _split(self, texts: list[str]) -> tuple[Iterator[Iterator[str]], Callable[[str], int]]:
+        """The rule's tokens of each text, and the way to their rows."""
+        row_of = lru_cache(1 << 12)(self._lexicon.get)  # the rule asks for a key more than once
+
+        def is_key(key: str) -> bool:
+            return row_of(key) != UNKNOWN
+
+        return (split_words(text, is_key, self._keep_case) for text in texts), row_of
+
+    def _define(self, pieces: Spans) -> Tokens:
+        tokens, row_of = self._split(pieces.strings())
+        return Tokens.of(map(row_of, found) for found in tokens)
+
+    def _tokenize_words(self, words: pa.Array) -> Tokens:
+        present = words.is_valid().to_numpy(zero_copy_only=False)
+        distinct = words.drop_null().dictionary_encode()
+        rows = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, folded_form)))
+        if self._keep_case:
+            exact = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, normal_form)))
+            rows = np.where(exact != UNKNOWN, exact, rows)
+        return Tokens(rows[distinct.indices.to_numpy()], np.concatenate([[0], np.cumsum(present)]))
+
+    def unknown_words(self, texts: pa.Array) -> list[str]:
+        if is_word_list(texts.type):
+            words = texts.flatten().drop_null()
+            return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
+        chunks = pc.ascii_split_whitespace(texts).flatten()  # no token holds a blank
+        tokens = self.tokenize(chunks)
+        holders = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
+        split, row_of = self._split(chunks.take(np.unique(holders)).to_pylist())
+        return [token for found in split for token in found if row_of(token) == UNKNOWN]
+
+    def vocabulary(self) -> tuple[list[str], np.ndarray]:
+        keys, rows = self._lexicon.entries()
+        return keys.strings(), rows
+
+    def reachable_rows(self) -> np.ndarray:
+        return first_occurrences(self._lexicon.entries()[1])
+
+    def renumbered(self, new_rows: np.ndarray) -> Self:
+        keys, rows = self._lexicon.entries()
+        kept = new_rows[rows] != UNKNOWN
+        return type(self)(Lexicon.of(keys.take(kept), new_rows[rows][kept]), self._keep_case)

@@ -1,0 +1,85 @@
+"""The `vocab` folder of a spaCy model, read without spaCy."""
+
+import json
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.compiled import compiled
+from sparkpool.store.location import Location
+from sparkpool.vectors.file_bytes import Unreadable
+from sparkpool.vectors.spacy_symbols import SYMBOLS
+from sparkpool.vectors.table import MatrixFile, WordVectors, check_size, row_blocks
+
+FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
+
+
+@compiled
+def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """spaCy's key of each string: MurmurHash64A with seed 1."""
+    factor, shift = np.uint64(0xC6A4A7935BD1E995), np.uint64(47)
+    keys = np.empty(len(offsets) - 1, np.uint64)
+    for i in range(len(keys)):
+        start, stop = offsets[i], offsets[i + 1]
+        key = np.uint64(1) ^ np.uint64(stop - start) * factor
+        for at in range(start, stop, 8):
+            part = np.uint64(0)
+            for j in range(min(8, stop - at)):
+                part |= np.uint64(data[at + j]) << np.uint64(8 * j)
+            if at + 8 <= stop:
+                part *= factor
+                part = (part ^ part >> shift) * factor
+            key = (key ^ part) * factor
+        key = (key ^ key >> shift) * factor
+        keys[i] = key ^ key >> shift
+    return keys
+
+
+def _words_of(keys: np.ndarray, listed: list[str]) -> pa.LargeStringArray:
+    """Null where a key has no string."""
+    strings = pa.array([string.encode(errors="replace") for string in listed], pa.large_binary())
+    _, offsets, data = strings.buffers()
+    hashes = _hashes(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1))
+    known = np.concatenate([hashes, np.array(list(SYMBOLS), np.uint64)])
+    names = pa.concat_arrays([strings.cast(pa.large_string()), pa.array(SYMBOLS.values(), pa.large_string())])
+    return names.take(pc.index_in(keys, pa.array(known)))
+
+
+def read_spacy(vocab: Location, scratch: Path) -> WordVectors:
+    try:
+        settings = (
+            json.loads((vocab / "vectors.cfg").read_bytes()) if (vocab / "vectors.cfg").exists() else {}
+        )
+        if settings.get("mode") == "floret":
+            raise Unreadable(
+                "Its vectors are floret n-grams, not words. Use the .vec file that floret writes."
+            )
+        key2row = msgpack.unpackb((vocab / "key2row").read_bytes(), strict_map_key=False)
+        rows = np.fromiter(key2row.values(), np.int64)
+        if not len(rows):
+            raise Unreadable("This spaCy model has no word vectors. Use one whose name ends in _md or _lg.")
+        words = _words_of(np.fromiter(key2row, np.uint64), json.loads((vocab / "strings.json").read_bytes()))
+        source = np.load((vocab / "vectors").local_copy(scratch), mmap_mode="r", allow_pickle=False)
+        if source.ndim != 2 or source.dtype.kind != "f" or not 0 <= rows.min() <= rows.max() < len(source):
+            raise ValueError("key2row does not fit the vectors")
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise Unreadable(
+            f"Its vocab folder is cut off or damaged ({error}). Install the model again."
+        ) from error
+    check_size(max(len(source), len(rows)), source.shape[1])
+
+    words, rows = words.drop_null(), rows[words.is_valid().to_numpy(zero_copy_only=False)]
+    matrix = MatrixFile(scratch, len(source))
+    for part in row_blocks(*source.shape):
+        matrix.add(source[part], lambda row: f"row {matrix.rows + row:,}")
+    rows = matrix.finish(rows)
+    facts = {
+        "format": "spacy",
+        "words": len(words),
+        "keys_without_word": len(key2row) - len(words),
+        "zero_rows": matrix.zero_rows,
+    }
+    return WordVectors(matrix.path, words, rows, None, facts)

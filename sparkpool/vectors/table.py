@@ -1,0 +1,176 @@
+"""What every reader hands back, and the checks that all of them share."""
+
+import codecs
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.progress import advance, log
+from sparkpool.vectors.file_bytes import BLOCK_BYTES, Unreadable, excerpt
+
+MAX_WORDS = 20_000_000
+MAX_DIMENSIONS = 16_384
+MAX_VOCABULARY_BYTES = 1_000_000_000  # a model finds two spellings of each word by 32-bit offsets
+MAX_VALUE = 1e15  # its square must fit in float32
+NO_ROW = -1
+
+WordBlock = tuple[list[bytes], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class WordVectors:
+    matrix_file: Path  # .npy, float32: each usable vector once
+    words: pa.LargeStringArray | None  # in the source's order; None for a subword table
+    rows: np.ndarray  # int32: the matrix row of each word or token id, or NO_ROW
+    tokenizer_json: str | None
+    facts: dict[str, Any]
+
+
+def check_size(words: int, dimensions: int) -> None:
+    if words > MAX_WORDS:
+        raise Unreadable(
+            f"It claims {words:,} words, and the limit is {MAX_WORDS:,}. Keep the commonest words."
+        )
+    if not 0 < dimensions <= MAX_DIMENSIONS:
+        raise Unreadable(f"Its vectors have {dimensions:,} dimensions. Use 1 to {MAX_DIMENSIONS:,}.")
+
+
+def row_blocks(rows: int, dimensions: int) -> Iterable[slice]:
+    step = max(1, BLOCK_BYTES // (4 * dimensions))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+class MatrixFile:
+    """Takes all of a source's vectors in blocks, and then closes the gaps that unusable ones leave."""
+
+    def __init__(self, scratch: Path, total: int | None) -> None:
+        self.path, self._total = scratch / "vectors.npy", total
+        self.rows = self.zero_rows = self._dimensions = 0
+        self._nonzero = [np.zeros(0, bool)]
+        self.path.write_bytes(b"")
+        self._start = self._write_header(0)
+
+    def _write_header(self, rows: int) -> int:
+        """NumPy pads it to a length that does not depend on the shape."""
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, self._dimensions)}
+        with self.path.open("r+b") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            return file.tell()
+
+    def add(self, block: np.ndarray, name_of: Callable[[int], str]) -> None:
+        """`name_of` describes a row of the block."""
+        self._dimensions = block.shape[1]
+        check_size(self.rows + len(block), self._dimensions)
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = np.ascontiguousarray(block, "<f4")
+            largest = np.abs(block).max(axis=1)
+            sound = largest <= MAX_VALUE
+        if not sound.all():
+            bad = int(sound.argmin())
+            value = f"{largest[bad]:g}".replace("nan", "NaN")
+            raise Unreadable(
+                f"The vector of {name_of(bad)} holds {value}, but numbers must be finite and at most "
+                f"{MAX_VALUE:g} in size. Remove that vector, or fetch the file again."
+            )
+        with self.path.open("ab") as file:
+            file.write(block.data)
+        self._nonzero.append(largest > 0)
+        self.rows += len(block)
+        advance("Reading the vectors", self.rows, self._total)
+
+    def finish(self, rows: np.ndarray) -> np.ndarray:
+        """Keep the nonzero vectors that `rows` names, and return `rows` as they are then numbered."""
+        kept = np.concatenate(self._nonzero)
+        self.zero_rows = int((~kept).sum())
+        kept &= np.bincount(rows[rows != NO_ROW], minlength=self.rows) > 0
+        if not kept.any():
+            raise Unreadable("It has no vectors, or only vectors of zeros. Check --vectors.")
+        row_bytes, end = 4 * self._dimensions, self._start
+        with self.path.open("r+b") as file:
+            for part in row_blocks(self.rows, self._dimensions):
+                start = self._start + part.start * row_bytes
+                if end < start or not kept[part].all():
+                    file.seek(start)
+                    block = np.frombuffer(file.read(len(kept[part]) * row_bytes), f"V{row_bytes}")
+                    file.seek(end)
+                    file.write(block[kept[part]].tobytes())
+                end += int(kept[part].sum()) * row_bytes
+            file.truncate(end)
+        self._write_header(int(kept.sum()))
+        renumbered = np.where(kept, np.cumsum(kept) - 1, NO_ROW)
+        return np.where(rows == NO_ROW, NO_ROW, renumbered[rows]).astype(np.int32)
+
+
+class _Decoder:
+    """The word2vec tool cuts long words at a byte count. A replacement mark keeps them apart from others."""
+
+    def __init__(self) -> None:
+        self.damaged = 0
+        self._sound = 0  # non-ASCII words that are valid
+        self._foreign: list[bytes] = []  # invalid before their end
+
+    def decode(self, word: bytes) -> str:
+        try:
+            self._sound += len(text := word.decode()) < len(word)
+            return text
+        except UnicodeDecodeError:
+            self.damaged += 1
+        try:
+            codecs.utf_8_decode(word, "strict", False)
+        except UnicodeDecodeError:
+            self._foreign.append(word[:61])
+        return word.decode(errors="replace")
+
+    def check(self) -> None:
+        if len(self._foreign) > self._sound:
+            raise Unreadable(
+                f"Its words are not UTF-8, such as {excerpt(self._foreign[0])}. Save the file as UTF-8; "
+                "if it is binary, check the dimension in its header."
+            )
+
+
+def gather_words(blocks: Iterable[WordBlock], scratch: Path, format: str, claimed: int | None) -> WordVectors:
+    """One vector a word; `claimed` is how many the source says it has."""
+    matrix, decoder, parts, size = MatrixFile(scratch, claimed), _Decoder(), [], 0
+    for raw, block in blocks:
+        if not raw:
+            continue
+        matrix.add(block, lambda row: f"{excerpt(raw[row])} (word {matrix.rows + row + 1:,})")  # noqa: B023
+        parts.append(pa.array(map(decoder.decode, raw), pa.large_string()))
+        size += parts[-1].nbytes
+        if size > MAX_VOCABULARY_BYTES:
+            raise Unreadable(
+                f"Its words take more than the limit of {MAX_VOCABULARY_BYTES:,} bytes. Keep fewer."
+            )
+    if claimed is not None and claimed != matrix.rows:
+        advice = "It is probably cut off: fetch it again, or correct" if matrix.rows < claimed else "Correct"
+        raise Unreadable(
+            f"Its header says {claimed:,} words, but it has {matrix.rows:,}. {advice} the header."
+        )
+    decoder.check()
+
+    words = pa.chunked_array(parts, pa.large_string()).combine_chunks()
+    parts.clear()
+    distinct = pc.dictionary_encode(words)  # numbers words in the order of their first appearance
+    firsts = np.unique(distinct.indices.to_numpy(), return_index=True)[1]
+    rows = matrix.finish(firsts)
+    repeated = len(words) - len(firsts)
+    if repeated:
+        log.warning("Repeated words in the vectors: %s. The first vector of each is used.", f"{repeated:,}")
+    if decoder.damaged:
+        log.warning(
+            "Words in the vectors that are not valid UTF-8 and match no text: %s.", f"{decoder.damaged:,}"
+        )
+    facts = {
+        "format": format,
+        "words": len(firsts),
+        "repeated_words": repeated,
+        "damaged_words": decoder.damaged,
+        "zero_rows": matrix.zero_rows,
+    }
+    return WordVectors(matrix.path, distinct.dictionary, rows, None, facts)
