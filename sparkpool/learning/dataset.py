@@ -15,6 +15,7 @@ from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.learning.labels import as_text, label_texts
 from sparkpool.learning.row_inputs import RowInputs, blend_numbers
 from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, Rows, unit_rows
 from sparkpool.progress import log
@@ -43,6 +44,7 @@ class LabelledFile:
     column: FeatureColumn
     sources: dict[str, list[str]]  # for each role, the file's columns that make it
     unit_length: bool
+    row_inputs: RowInputs
     chosen: bytes | None = None
 
     @property
@@ -63,7 +65,7 @@ class LabelledFile:
         with storage_errors(f"read {self.stored.location}"):
             for batch in self.stored.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
                 matrix = self.column.unpack(batch[FEATURES]) if features else np.empty((len(batch), 0))
-                columns = {role: _column(batch, role, self.sources[role]) for role in roles}
+                columns = {role: _column(batch, role, self.sources[role], self.row_inputs) for role in roles}
                 kept = mask[start : start + len(batch)]
                 if LABEL in columns:
                     kept = kept & columns[LABEL].is_valid().to_numpy(zero_copy_only=False)
@@ -74,28 +76,20 @@ class LabelledFile:
                     yield Rows(unit_rows(rows.features), rows.columns) if self.unit_length else rows
 
 
-def _column(batch: pa.RecordBatch, role: str, names: list[str]) -> pa.Array:
-    """Labels, keys and texts become strings, so that 7 in a Parquet file is the "7" of a CSV file."""
+def _column(batch: pa.RecordBatch, role: str, names: list[str], row_inputs: RowInputs) -> pa.Array:
+    """Labels, keys and texts become strings."""
     if role == NUMBERS:
         return blend_numbers(names, [batch[name] for name in names])
     if role not in (LABEL, KEY, TEXT, GROUP):
         return batch[names[0]]
     if not names:
         return pa.nulls(len(batch), pa.large_string())
-    texts = [as_text(batch[name]) for name in names]
     if role == LABEL:
-        blank = pc.equal(pc.utf8_trim_whitespace(texts[0]), "")
-        return pc.if_else(pc.or_(blank, batch[names[0]].is_null(nan_is_null=True)), None, texts[0])
+        return label_texts(batch[names[0]], row_inputs.exact_labels)
+    texts = [as_text(batch[name]) for name in names]
     if role in (TEXT, GROUP):
         texts = [text.fill_null("") for text in texts]
     return pc.binary_join_element_wise(*texts, pa.scalar(":" if role == KEY else " ", pa.large_string()))
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    try:
-        return values.cast(pa.large_string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes, lists of words, structs
-        return pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.large_string())
 
 
 def group_by_model(folders: Sequence[FeatureFolder]) -> dict[str, list[FeatureFolder]]:
@@ -160,7 +154,7 @@ class Dataset:
         files = folder.files
         masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
         return [
-            LabelledFile(file, folder.column, sources, self.unit_length, mask)
+            LabelledFile(file, folder.column, sources, self.unit_length, self.row_inputs, mask)
             for file, mask in zip(files, masks, strict=True)
         ]
 

@@ -61,8 +61,9 @@ def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Scored:
     if isinstance(target, Classes):
         best = scores.argmax(axis=1)
         predictions = [target.names[number] for number in best]
+        labels = [target.names[n] if n >= 0 else label for n, label in zip(truths, labels, strict=True)]
         confusion.update(zip(labels, predictions, strict=True))
-        # An unseen label has no score, so the engine-up's stands in.
+        # An unseen label has no score, so the runner-up's stands in.
         true_scores = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
         sizes, wrong = scores.max(axis=1) - true_scores, best != truths
     elif isinstance(target, Ranks):

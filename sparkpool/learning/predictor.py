@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +16,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.registry import describe
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.scoring import Predicting, SharedLearner, TextScorer, answers_of
-from sparkpool.learning.targets import TARGETS, Target
+from sparkpool.learning.targets import TARGETS, Classes, Target
 from sparkpool.learning.training import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
@@ -78,6 +78,11 @@ class Predictor:
         if len(lengths := {len(each) for each in inputs}) > 1:
             raise SparkpoolError(f"The texts and columns must have one length, and have {sorted(lengths)}.")
         return self._scorer(*inputs)[0]
+
+    def match_labels_exactly(self) -> None:
+        self.row_inputs = replace(self.row_inputs, exact_labels=True)
+        if isinstance(self.target, Classes):
+            self.target = replace(self.target, exact=True)
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
         if has_second and not self.row_inputs.pairing:

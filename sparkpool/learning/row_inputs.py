@@ -24,6 +24,7 @@ class RowInputs:
     tfidf: bool = False
     blend: tuple[str, ...] = ()
     group: str | None = None
+    exact_labels: bool = False
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "RowInputs":

@@ -1,7 +1,7 @@
 """What a predictor answers: one of some classes, a number, or a score to rank by."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,9 +12,12 @@ import pyarrow.compute as pc
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Dataset
+from sparkpool.learning.labels import class_numbers, group_spellings
 from sparkpool.learning.rows import LABEL, Examples, Rows
 
 MAX_CLASSES = 1000
+MAX_NUMBER = 1e15  # learners add up squares of these in float32
+_MAX_SPELLINGS = 20 * MAX_CLASSES
 
 _LABEL_TYPES = {"string": pa.string(), "integer": pa.int64(), "boolean": pa.bool_()}
 
@@ -27,6 +30,8 @@ class Classes:
     label_type: str
     counts: list[int]  # in the training rows
     balanced: bool = False
+    exact: bool = False  # whether another spelling of a name is another label
+    merged: dict[str, list[str]] = field(default_factory=dict)  # names' other spellings in training
 
     @property
     def rows(self) -> int:
@@ -41,10 +46,9 @@ class Classes:
         return "balanced accuracy" if self.balanced else "accuracy"
 
     def examples(self, rows: Rows) -> Examples:
-        known = pa.array(self.names, pa.large_string())
-        numbers = pc.index_in(rows.columns[LABEL], known).fill_null(-1).to_numpy()
+        numbers = class_numbers(rows.columns[LABEL], self.names, self.exact)
         weights = (
-            self.rows / len(self.names) / np.array(self.counts) if self.balanced else np.ones(len(known))
+            self.rows / len(self.names) / np.array(self.counts) if self.balanced else np.ones(len(self.names))
         )
         return Examples(rows, numbers, np.append(weights, 1.0)[numbers], len(self.names))
 
@@ -110,9 +114,11 @@ def _numbers_of(rows: Rows) -> np.ndarray:
         raise SparkpoolError(
             f"Regression needs numbers as labels. {error}. Check --label, or choose another --learner."
         ) from error
-    if not np.isfinite(values).all():
-        odd = values[~np.isfinite(values)][0]
-        raise SparkpoolError(f"Regression needs finite labels, and one is {odd}. Leave it out with --where.")
+    if len(odd := values[~(np.abs(values) <= MAX_NUMBER)]):
+        raise SparkpoolError(
+            f"Regression needs finite labels of at most {MAX_NUMBER:g} in size, and one is {odd[0]}. "
+            "Leave it out with --where, or give the labels in a larger unit."
+        )
     return values
 
 
@@ -156,14 +162,18 @@ class _LabelCounts:
     counts: Counter[str]
 
     def __post_init__(self) -> None:
-        if len(self.counts) > MAX_CLASSES:
-            raise SparkpoolError(
-                f"The column {self.column!r} has more labels than the limit of {MAX_CLASSES:,}. "
-                "Check --label; for numbers, use --learner ridge."
-            )
+        _check_count(self.column, len(self.counts), _MAX_SPELLINGS)
 
     def merge(self, other: "_LabelCounts") -> "_LabelCounts":
         return _LabelCounts(self.column, self.counts + other.counts)
+
+
+def _check_count(column: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise SparkpoolError(
+            f"The column {column!r} has more labels than the limit of {MAX_CLASSES:,}. "
+            "Check --label; for numbers, use --learner ridge."
+        )
 
 
 def _count_labels(column: str, rows: Rows) -> _LabelCounts:
@@ -175,6 +185,9 @@ def survey_classes(data: Dataset, engine: Engine, balanced: bool) -> Classes:
     kinds = {_label_type(kind, data.label) for kind in data.label_types}
     label_type = kinds.pop() if len(kinds) == 1 else "string"
     counts = data.fold(engine, [], partial(_count_labels, data.label), "Reading the labels", False).counts
+    groups = group_spellings(counts, exact := data.row_inputs.exact_labels)
+    counts = Counter({name: sum(counts[each] for each in spellings) for name, spellings in groups.items()})
+    _check_count(data.label, len(counts), MAX_CLASSES)
     if len(counts) < 2:
         raise SparkpoolError(
             f"Every labelled row has the class {next(iter(counts))!r} in {data.label!r}, "
@@ -188,7 +201,8 @@ def survey_classes(data: Dataset, engine: Engine, balanced: bool) -> Classes:
             f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
             "Use --learner ridge, or another --label."
         ) from error
-    return Classes(ordered, label_type, [counts[name] for name in ordered], balanced)
+    merged = {name: groups[name][1:] for name in ordered if groups[name][1:]}
+    return Classes(ordered, label_type, [counts[name] for name in ordered], balanced, exact, merged)
 
 
 def _label_type(kind: pa.DataType, column: str) -> str:

@@ -31,6 +31,8 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | No
     started, choice = time.monotonic(), row_choice(settings.where, context, among)
     where, choose = (choice.condition, choice.choose) if choice else (None, None)
     predictor, folders = Predictor.open(settings.predictor), settings.folders()
+    if settings.exact_labels:
+        predictor.match_labels_exactly()
     label, stamps = settings.label or predictor.label, stamps_of(folders)
 
     def measure() -> Evaluation:
@@ -44,7 +46,7 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | No
         recipe = {
             "predictor": {"location": str(predictor.location), "fingerprint": predictor.fingerprint},
             "inputs": stamps,
-            "settings": {"label": label, "where": where},
+            "settings": {"label": label, "where": where, "exact_labels": settings.exact_labels},
         }
         summary = _report(settings.report, predictor, recipe, measure)
     trained_on = {stamp[key] for stamp in predictor.manifest["inputs"] for key in ("files", "path")}

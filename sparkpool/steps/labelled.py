@@ -16,6 +16,7 @@ from sparkpool.steps.settings import Names, Settings, setting
 class LabelledSettings(Settings):
     features: Names = setting(..., "DIR", "one or more folders from `sparkpool encode`", several=True)
     where: str | None = setting(None, "SQL", "a Spark SQL condition that chooses rows")
+    exact_labels: bool = setting(False, "", "keep spellings such as 1 and 1.0, or Spam and spam, apart")
     memory: int = setting(256, "MB", "features up to this size stay in this process; more are read in passes")
 
     def folders(self) -> list[FeatureFolder]:

@@ -142,6 +142,7 @@ def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder
         has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
         tuple(settings.blend),
         settings.group,
+        settings.exact_labels,
     )
     return replace(
         row_inputs, blend=tuple(dict.fromkeys(row_inputs.sources(folder).get(NUMBERS, ())))
@@ -196,6 +197,7 @@ def _summary(publisher: Publisher, manifest: PredictorManifest, status: str, sta
         "predictor": str(publisher.folder),
         "learner": manifest["settings"]["learner"],
         "classes": manifest["target"].get("names"),
+        "merged_labels": manifest["target"].get("merged", {}),
         **manifest["training"],
         "seconds": round(time.monotonic() - started, 2),
     }
@@ -209,6 +211,9 @@ def describe(summary: Summary) -> list[str]:
     lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
     if summary["unlabelled_rows"]:
         lines.append(f"Rows with no label, left out: {summary['unlabelled_rows']:,}.")
+    if merged := list(summary["merged_labels"].items()):
+        listed = "; ".join(f"{', '.join(map(repr, others))} into {name!r}" for name, others in merged[:10])
+        lines.append(f"Merged {listed}{'; ...' if merged[10:] else ''}. --exact-labels keeps them apart.")
     members = summary["tuning"].get("members", [])
     lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
     return [*lines, ("Combined: " if members else "") + _describe_tuning(summary["tuning"])]
