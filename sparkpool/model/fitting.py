@@ -1,15 +1,16 @@
-"""Fitting a model: gather the statistics through a engine, and fold them into one table."""
+"""Fitting a model: gather the statistics through an engine, and fold them into one table."""
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from sparkpool.corpus.source import Selection, Source, column_named
 from sparkpool.engine.interface import Batches, Engine, LocalFile, SharedFile
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.encoder import Encoder
@@ -17,13 +18,16 @@ from sparkpool.model.model import Model, fingerprint_of
 from sparkpool.model.options import FitOptions
 from sparkpool.model.passes import TokenFolder, count_words, sum_kept_squares, sum_text_squares
 from sparkpool.model.poolings import POOLINGS, FittedPooling
+from sparkpool.model.sample import Sampler
+from sparkpool.model.teacher import Teacher
+from sparkpool.model.teaching import check_enough, teach
 from sparkpool.progress import advance
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts
 from sparkpool.stats.transforms import Transform, fit_transform
 from sparkpool.store.formats import FitRecord, ModelManifest
-from sparkpool.store.location import storage_errors
+from sparkpool.store.location import PathLike, storage_errors
 from sparkpool.store.scratch import Scratch
 from sparkpool.tokens.lexicon import UNKNOWN
 from sparkpool.tokens.subwords import SubwordTokenizer
@@ -31,11 +35,13 @@ from sparkpool.tokens.texts import TextJoin, as_texts
 from sparkpool.tokens.tfidf import Tfidf, count_terms
 from sparkpool.tokens.tokenizer import Tokenizer
 from sparkpool.tokens.words import WordTokenizer
-from sparkpool.vectors import read_vectors
+from sparkpool.vectors import WordVectors, read_vectors
 from sparkpool.vectors.counts_file import read_counts
+from sparkpool.vectors.hub import Revisions
 
 MIN_TEXTS_FOR_COMPONENTS = 20
 _BLOCK_ROWS = 1024
+_MAX_TAUGHT_CHARACTERS = 32_768  # about all that an embedding service reads of a text
 
 # For fits of the same vectors, which then run ICA or another transform only once. Vectors are known by their
 # name, so their files must not change meanwhile.
@@ -46,31 +52,57 @@ KnownTransforms = dict[tuple[Any, ...], Transform]
 class Corpus:
     batches: Batches  # of text columns only
     join: TextJoin = TextJoin()  # noqa: RUF009  (it is frozen)
+    with_vectors: Batches | None = None  # the same columns, and then the options' `teacher_column`
+
+    @classmethod
+    def of(cls, source: Source, texts: Sequence[str], join: TextJoin, options: FitOptions) -> "Corpus":
+        """`texts` are columns of `source`."""
+        vectors = options.teacher_column and column_named(options.teacher_column, source, "--teacher-column")
+        return cls(Selection(source, texts), join, Selection(source, [*texts, vectors]) if vectors else None)
+
+
+def check_start(vectors: object, options: FitOptions) -> None:
+    if vectors is None and not options.teacher:
+        other = "" if options.teacher_column else " Or teach a table, with --teacher."
+        raise SparkpoolError(f"A fit needs word vectors. Give --vectors a path, a URI or hf:ORG/NAME.{other}")
 
 
 def fit_encoder(
-    vectors: str,
+    vectors: PathLike | None,
     options: FitOptions,
     engine: Engine,
     corpus: Corpus | None = None,
-    counts: str | None = None,
+    counts: PathLike | None = None,
     transforms: KnownTransforms | None = None,
+    revisions: Revisions | None = None,
 ) -> Encoder:
-    """With both a corpus and a `counts` file, word frequencies come from the file."""
+    """With both a corpus and a `counts` file, word frequencies come from the file. With no `vectors`, the
+    table starts from the teacher's."""
+    check_start(vectors, options)
     reason = options.needs_corpus(has_counts=counts is not None)
     if reason and corpus is None:
         raise SparkpoolError(reason)
-    work, home = Scratch(), Scratch()
+    work, home, revisions = Scratch(), Scratch(), {} if revisions is None else revisions
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
-        fit = _Fit(vectors, options, engine, corpus, work.path, {} if transforms is None else transforms)
-        model = fit.run(counts)
+        teacher = Teacher(options.teacher, engine, work.path, revisions) if options.teacher else None
+        sample = _draw_sample(corpus, options, teacher) if corpus and options.is_taught else None
+        if vectors is None and teacher:
+            table, transforms = teacher.token_vectors(work.path), None
+        else:
+            table = read_vectors(str(vectors), work.path, revisions)
+        fit = _Fit(str(vectors), table, options, engine, corpus, work.path, transforms)
+        model = fit.run(None if counts is None else str(counts))
+        if sample:
+            model = fit.taught(model, *sample, teacher, is_alike=vectors is None)
+        if revisions:
+            fit.facts["revisions"] = revisions
         if options.tfidf and corpus:
             tfidf = Tfidf.of(corpus.batches.fold(partial(count_terms, corpus.join), "Counting terms"))
             model, fit.facts["tfidf"] = replace(model, tfidf=tfidf), {"terms": tfidf.width}
         file = model.write_into(home.path)
     manifest: ModelManifest = {
         "fingerprint": fingerprint_of(file),
-        "settings": cast(FitRecord, asdict(options)),
+        "settings": cast(FitRecord, options.record()),
         "width": model.width,
         "table_rows": len(model.table),
         "tokenizer": model.tokenizer.stored()[0],
@@ -79,20 +111,32 @@ def fit_encoder(
     return Encoder(file, manifest, scratch=home)
 
 
+def _draw_sample(
+    corpus: Corpus, options: FitOptions, teacher: Teacher | None
+) -> tuple[list[str], np.ndarray]:
+    column, longest = options.teacher_column, 16 * teacher.max_tokens if teacher else _MAX_TAUGHT_CHARACTERS
+    sampler = Sampler(corpus.join, options.teacher_rows or 0, options.seed, longest, column)
+    if not (batches := corpus.with_vectors if column else corpus.batches):
+        raise SparkpoolError("--teacher-column needs a table of texts and vectors. Use --teacher here.")
+    texts, vectors = sampler.draw(batches)
+    check_enough(len(texts), f"with a vector in {column!r}" if column else "that are not empty")
+    return texts, vectors
+
+
 class _Fit:
     """Until the table is built, a word is known by its row in the source."""
 
     def __init__(
         self,
         source: str,
+        vectors: WordVectors,
         options: FitOptions,
         engine: Engine,
         corpus: Corpus | None,
         work: Path,
-        transforms: KnownTransforms,
+        transforms: KnownTransforms | None,
     ) -> None:
-        vectors = read_vectors(source, work)
-        self.source, self.transforms = source, transforms
+        self.source, self.transforms = source, {} if transforms is None else transforms
         self.vectors, self.options, self.work = vectors, options, work
         self.engine, self.corpus = engine, corpus
         self.token_files: list[Path] | None = None
@@ -138,6 +182,18 @@ class _Fit:
             common = self._fit_components(Model(*self._build(seen, table_rows)), seen)
             return Model(*self._build(kept, table_rows, common), options.normalize)
         return Model(*self._build(kept, table_rows), options.normalize)
+
+    def taught(
+        self, start: Model, texts: list[str], vectors: np.ndarray, teacher: Teacher | None, is_alike: bool
+    ) -> Model:
+        if teacher:
+            vectors, texts = teacher.embed(texts)
+        is_alike &= self.options.parsed.transform is None
+        lesson = teach(start, texts, vectors, is_alike, self.engine, self.work)
+        read = {"pooling": teacher.pooling, "max_tokens": teacher.max_tokens} if teacher else {}
+        self.facts["teaching"] = lesson.facts | read
+        table = self._table(np.arange(len(start.table)), partial(lesson.rows_of, start.table))
+        return Model(start.tokenizer, table, normalize=True)
 
     def _share(self, model: Model) -> SharedFile:
         return self.engine.share(model.write_into(self.work))
@@ -212,6 +268,11 @@ class _Fit:
     def _build(
         self, kept: np.ndarray, rows_of: Callable[[np.ndarray], np.ndarray], common: np.ndarray | None = None
     ) -> tuple[Tokenizer, np.ndarray]:
+        return self.tokenizer.renumbered(self._new_rows(kept)), self._table(kept, rows_of, common)
+
+    def _table(
+        self, kept: np.ndarray, rows_of: Callable[[np.ndarray], np.ndarray], common: np.ndarray | None = None
+    ) -> np.ndarray:
         """In blocks, on disk: a Fisher table may be larger than the driver's memory."""
         path = self.work / f"table-{uuid.uuid4().hex}.f32"
         with path.open("wb") as file:
@@ -220,8 +281,7 @@ class _Fit:
                 if common is not None:
                     rows -= np.dot(rows @ common.T, common)
                 file.write(rows.data)
-        table = np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(kept), -1)
-        return self.tokenizer.renumbered(self._new_rows(kept)), table
+        return np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(kept), -1)
 
     def _new_rows(self, kept: np.ndarray) -> np.ndarray:
         new_rows = np.full(len(self.matrix), UNKNOWN, np.int32)

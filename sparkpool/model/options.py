@@ -1,12 +1,16 @@
 """The options of a fit. Flags, TOML keys and the parameters of the ML stage and the vectorizer are all made
 from these fields."""
 
-from dataclasses import dataclass, field, fields
+import os
+from dataclasses import asdict, dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.method import Method
+from sparkpool.vectors.hub import shown
+
+TEACHER_ROWS = 50_000
 
 
 def _option(default: Any, placeholder: str, help: str, **more: Any) -> Any:
@@ -29,7 +33,14 @@ class FitOptions:
     max_words: int | None = _option(None, "N", "keep only the N commonest words in the table", lowest=1)
     corpus_words: bool = _option(False, "", "keep only the corpus's words in the table")
     ica_rounds: int = _option(100, "N", "the most rounds that ICA runs", lowest=1)
-    seed: int = _option(0, "N", "seeds ICA's start", lowest=0)
+    seed: int = _option(0, "N", "seeds ICA's start and the teacher's sample", lowest=0)
+    teacher: str | None = _option(
+        None, "SOURCE", "teach the table to match this sentence model: hf:ORG/NAME, or a folder with ONNX"
+    )
+    teacher_column: str | None = _option(None, "COL", "teach the table to match the vectors in this column")
+    teacher_rows: int | None = _option(
+        None, "N", f"how many texts to teach with (default: {TEACHER_ROWS})", lowest=100
+    )
     tfidf: bool = _option(
         False,
         "",
@@ -45,6 +56,12 @@ class FitOptions:
             object.__setattr__(
                 self, "remove_components", int((method.weighting, method.pooling) == ("sif", "mean"))
             )
+        if self.is_taught:
+            object.__setattr__(self, "normalize", True)
+            if self.teacher_rows is None:
+                object.__setattr__(self, "teacher_rows", TEACHER_ROWS)
+        if self.teacher is not None:
+            object.__setattr__(self, "teacher", os.fspath(self.teacher))
         for name, bound in ((option.name, option.metadata.get("lowest")) for option in fields(self)):
             if bound is None or (value := getattr(self, name)) is None:
                 continue
@@ -60,6 +77,20 @@ class FitOptions:
             )
         if self.dimensions and method.transform in (None, "scale"):
             raise SparkpoolError(f"--dimensions needs pca, ica or zipf in the method, and {method} has none.")
+        if self.teacher and self.teacher_column:
+            raise SparkpoolError("Give either --teacher or --teacher-column, not both.")
+        if self.teacher_rows and not self.is_taught:
+            raise SparkpoolError("--teacher-rows needs --teacher or --teacher-column.")
+        if self.is_taught and method.pooling != "mean":
+            raise SparkpoolError(f"A taught table is pooled by its mean. Leave out --method {method}.")
+
+    @property
+    def is_taught(self) -> bool:
+        return bool(self.teacher or self.teacher_column)
+
+    def record(self) -> dict[str, Any]:
+        """For a manifest."""
+        return asdict(self) | {"teacher": self.teacher and shown(self.teacher)}
 
     @property
     def parsed(self) -> Method:
@@ -71,6 +102,8 @@ class FitOptions:
 
     def needs_corpus(self, has_counts: bool) -> str | None:
         """Why the fit needs a corpus and the way out, or None if it does not."""
+        if self.is_taught:
+            return "A table is taught with texts. Give a corpus with --input or --table."
         if self.parsed.weighting == "idf" or self.tfidf:
             return "idf counts the texts that hold each word. Give a corpus with --input or --table."
         if self.corpus_words:

@@ -1,6 +1,5 @@
 """Pooling as a scikit-learn transformer, fitted in this process."""
 
-import os
 from inspect import Parameter, Signature
 from typing import Any, Self
 
@@ -10,24 +9,37 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sparkpool.engine.embedded import EmbeddedEngine
 from sparkpool.engine.interface import InlineEngine, LocalBatches
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import DENSE_OPTIONS, FitOptions
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import as_texts
 
+_OPTIONS = [option for option in DENSE_OPTIONS if option.name != "teacher_column"]  # X is one column
 _SIGNATURE = Signature(
     [
-        *(Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "vectors")),
+        Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
+        Parameter("vectors", Parameter.POSITIONAL_OR_KEYWORD, default=None),
         Parameter("method", Parameter.POSITIONAL_OR_KEYWORD, default=FitOptions.method),
         Parameter("counts", Parameter.KEYWORD_ONLY, default=None),
         *(
             Parameter(o.name, Parameter.KEYWORD_ONLY, default=o.default)
-            for o in DENSE_OPTIONS
+            for o in _OPTIONS
             if o.name != "method"
         ),
     ]
 )
+
+
+class ThreadedEngine(InlineEngine):
+    """Runs a teacher on all cores. It starts no process, which would run a user's script again."""
+
+    def __init__(self) -> None:
+        self.parallelism = EmbeddedEngine().parallelism
+
+    def map(self, items: Any, task: Any, label: str = "", size: int = 0) -> list[Any]:
+        return EmbeddedEngine().map(items, task, label)
 
 
 class PoolingVectorizer(TransformerMixin, BaseEstimator):
@@ -36,7 +48,7 @@ class PoolingVectorizer(TransformerMixin, BaseEstimator):
     After `fit`, `encoder_` is an `Encoder`, which can be saved for the Spark jobs.
     """
 
-    vectors: PathLike
+    vectors: PathLike | None
     counts: PathLike | None
 
     def __init__(self, *arguments: Any, **parameters: Any) -> None:
@@ -50,12 +62,9 @@ class PoolingVectorizer(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is one column of texts, as `Encoder.encode` takes it."""
         # A grid is often made of NumPy numbers, which a manifest cannot hold.
-        chosen = {option.name: np.asarray(getattr(self, option.name)).item() for option in DENSE_OPTIONS}
+        chosen = {option.name: np.asarray(getattr(self, option.name)).item() for option in _OPTIONS}
         corpus = Corpus(LocalBatches(pa.table({"text": as_texts(X)})))
-        counts = None if self.counts is None else os.fspath(self.counts)
-        self.encoder_ = fit_encoder(
-            os.fspath(self.vectors), FitOptions(**chosen), InlineEngine(), corpus, counts
-        )
+        self.encoder_ = fit_encoder(self.vectors, FitOptions(**chosen), ThreadedEngine(), corpus, self.counts)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:

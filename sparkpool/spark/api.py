@@ -1,6 +1,5 @@
 """Fitting and encoding for people who already hold a DataFrame."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -9,7 +8,7 @@ from weakref import WeakKeyDictionary
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkpool.corpus.source import Selection, column_named
+from sparkpool.corpus.source import column_named
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
@@ -42,7 +41,7 @@ def fit(
 
     `options` are the flags of `sparkpool fit` that shape a model, as in `dimensions=100`.
     """
-    if vectors is None:
+    if vectors is None and not options.get("teacher"):
         raise SparkpoolError("fit needs word vectors. Pass vectors= a path, a URI or 'hf:ORG/NAME'.")
     if df is not None and df.isStreaming:
         raise SparkpoolError("fit needs a batch DataFrame. Fit on stored texts, then encode the stream.")
@@ -50,12 +49,11 @@ def fit(
     for name in options.keys() - known:
         raise SparkpoolError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
     engine = SparkEngine(SparkSession.active if df is None else df.sparkSession)
-    corpus = None
+    chosen, corpus = FitOptions(method, **options), None
     if df is not None:
-        rows = FrameSource(df, engine, as_list(text))
-        corpus = Corpus(Selection(rows, text_columns(rows, text)))
-    counts = None if counts is None else os.fspath(counts)
-    return fit_encoder(os.fspath(vectors), FitOptions(method, **options), engine, corpus, counts)
+        rows = FrameSource(df, engine, as_list(text) + as_list(chosen.teacher_column or []))
+        corpus = Corpus.of(rows, text_columns(rows, text), TextJoin(), chosen)
+    return fit_encoder(vectors, chosen, engine, corpus, counts)
 
 
 def encode(

@@ -27,6 +27,7 @@ __all__ = ["TextPooler", "TextPoolerModel"]
 
 FORMAT_VERSION = 1
 _METADATA = "metadata/part-00000"  # where Spark's own readers look
+_PATHS = ("vectors", "counts", "teacher")
 _CONVERTERS: dict[Any, Any] = {
     str: TypeConverters.toString,
     int: TypeConverters.toInt,
@@ -45,7 +46,8 @@ def _camel(name: str) -> str:
 
 def _option_param(option: Field) -> Param:
     kind = (get_args(option.type) or [option.type])[0]
-    return _param(_camel(option.name), option.metadata["help"], _CONVERTERS[kind])
+    converter = _path if option.name in _PATHS else _CONVERTERS[kind]
+    return _param(_camel(option.name), option.metadata["help"], converter)
 
 
 def _path(value: PathLike) -> str:
@@ -105,7 +107,10 @@ class TextPooler(_Stage, Estimator["TextPoolerModel"]):
         chosen = {name: self.getOrDefault(_camel(name)) for name in names}
         with user_errors("Check inputCol."):
             texts = dataset.select(*self._text_columns())
-            model = TextPoolerModel(fit(texts, text=texts.columns, **chosen))
+            rows = dataset.select(*self._text_columns(), *filter(None, [chosen["teacher_column"]]))
+            if chosen["teacher_column"]:
+                chosen["teacher_column"] = rows.columns[-1]
+            model = TextPoolerModel(fit(rows, text=texts.columns, **chosen))
         return self._copyValues(model._resetUid(self.uid))
 
 
@@ -132,6 +137,11 @@ def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
+def _safe(param: Param, value: Any) -> Any:
+    """A URI is saved without its secrets, so a loaded stage takes them from the environment."""
+    return str(Location.of(value)) if param.name in _PATHS and "://" in str(value) else value
+
+
 class _StageWriter(MLWriter):
     """Unlike Spark's, it replaces only a saved stage, and never deletes before it has written."""
 
@@ -146,7 +156,7 @@ class _StageWriter(MLWriter):
             "timestamp": round(time.time() * 1000),
             "sparkVersion": self.sparkSession.version,
             "uid": stage.uid,
-            "paramMap": {param.name: value for param, value in stage._paramMap.items()},
+            "paramMap": {param.name: _safe(param, value) for param, value in stage._paramMap.items()},
             "defaultParamMap": {param.name: value for param, value in stage._defaultParamMap.items()},
             "format_version": FORMAT_VERSION,
         }

@@ -1,21 +1,21 @@
 """`sparkpool fit`: word vectors and a corpus in, a model out."""
 
 import time
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from pydantic import create_model
 
-from sparkpool.corpus.source import Selection
 from sparkpool.errors import SparkpoolError
-from sparkpool.model.fitting import Corpus, KnownTransforms, fit_encoder
+from sparkpool.model.fitting import Corpus, KnownTransforms, check_start, fit_encoder
 from sparkpool.model.options import FitOptions
+from sparkpool.model.teacher import teacher_stamps
 from sparkpool.output.plan import text_columns
 from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import CorpusSettings, setting
-from sparkpool.steps.wording import warn_of_coverage
+from sparkpool.steps.wording import describe_teaching, warn_of_coverage
 from sparkpool.store.formats import ModelManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import Publisher
@@ -32,7 +32,9 @@ _OptionSettings: Any = create_model("_OptionSettings", __base__=CorpusSettings, 
 
 
 class FitSettings(_OptionSettings):
-    vectors: str = setting(..., "SOURCE", "word vectors: a path, a URI or hf:ORG/NAME")
+    vectors: str | None = setting(
+        None, "SOURCE", "word vectors: a path, a URI or hf:ORG/NAME; needed unless there is a --teacher"
+    )
     model: str = setting(..., "DIR", "the model folder to write")
     counts: str | None = setting(None, "FILE", "word counts to use in place of the corpus's")
     overwrite: bool = setting(False, "", "replace the model that is there")
@@ -51,22 +53,29 @@ def fit(
     """With `keep_if_corpus_changed`, a model that differs only in its corpus's files is up to date."""
     started, options = time.monotonic(), settings.options
     source = _needed_input(settings, context)
-    recipe = {
-        "settings": asdict(options),
-        "vectors": source_stamps(settings.vectors),
-        "counts": _stamps_of(settings.counts),
-        "corpus": settings.corpus_recipe() | {"id": None} if source else None,
-        "inputs": source.stamps() if source else None,
-    }
-    compared = {key: value for key, value in recipe.items() if key != "inputs" or not keep_if_corpus_changed}
+    check_start(settings.vectors, options)
     with Publisher[ModelManifest](settings.model, "model") as publisher:
+        # Another program may have moved the hub cache on since the model was made.
+        known = publisher.existing["fitted"].get("revisions", {}) if publisher.existing else {}
+        revisions = {name: known[name] for name in known if name in (settings.vectors, options.teacher)}
+        recipe = {
+            "settings": options.record(),
+            "vectors": None if settings.vectors is None else source_stamps(settings.vectors, revisions),
+            "teacher": teacher_stamps(options.teacher, revisions) if options.teacher else None,
+            "counts": _stamps_of(settings.counts),
+            "corpus": settings.corpus_recipe() | {"id": None} if source else None,
+            "inputs": source.stamps() if source else None,
+        }
+        compared = {key: recipe[key] for key in recipe if key != "inputs" or not keep_if_corpus_changed}
         if publisher.is_up_to_date(compared, settings.overwrite) and publisher.existing:
             return _summary(publisher, publisher.existing, "up to date", started)
-        corpus = None
+        rows = corpus = None
         if source:
-            rows = source.open(settings.text)
-            corpus = Corpus(Selection(rows, text_columns(rows, settings.text)), source.join)
-        encoder = fit_encoder(settings.vectors, options, context.engine, corpus, settings.counts, transforms)
+            rows = source.open([*settings.text, *filter(None, [options.teacher_column])])
+            corpus = Corpus.of(rows, text_columns(rows, settings.text), source.join, options)
+        encoder = fit_encoder(
+            settings.vectors, options, context.engine, corpus, settings.counts, transforms, revisions
+        )
         encoder.manifest.update(recipe)  # type: ignore[typeddict-item]
         summary = _summary(publisher, encoder.publish(publisher), "written", started)
     if counted := summary["fitted"].get("corpus"):
@@ -118,4 +127,4 @@ def describe(summary: Summary) -> list[str]:
     if corpus := summary["fitted"].get("corpus"):
         share = corpus["known_tokens"] / corpus["tokens"]
         lines.append(f"Corpus: {corpus['texts']:,} texts, {corpus['tokens']:,} tokens, {share:.1%} known.")
-    return lines
+    return lines + describe_teaching(summary["fitted"])

@@ -7,7 +7,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.history import describe_history, with_falls
 from sparkpool.steps.settings import Settings, setting
-from sparkpool.steps.wording import describe_counts
+from sparkpool.steps.wording import describe_counts, describe_teaching
 from sparkpool.store.formats import ModelManifest, ReportManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import open_manifest
@@ -92,7 +92,8 @@ def _describe_model(manifest: Summary) -> list[str]:
         lines += [f"{part.capitalize()}: {', '.join(facts)}."] if facts else []
     if shapes := fitted.get("shapes"):
         lines.append(f"Shapes: {min(shapes):.2f} to {max(shapes):.2f}, median {median(shapes):.2f}.")
-    return lines
+    lines += [f"Revision of {name}: {commit}" for name, commit in fitted.get("revisions", {}).items()]
+    return lines + describe_teaching(fitted)
 
 
 def _describe_output(manifest: Summary) -> list[str]:

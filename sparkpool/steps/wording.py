@@ -15,6 +15,17 @@ def warn_of_coverage(known_tokens: int, tokens: int) -> None:
         )
 
 
+def describe_teaching(fitted: Summary) -> list[str]:
+    if not (facts := fitted.get("teaching")):
+        return []
+    before, after = facts["before"], facts["after"]
+    return [
+        f"Taught with {facts['texts']:,} texts. On {facts['held_out']:,} held-out ones, the cosine to the "
+        f"teacher went from {before['cosine']:.3f} to {after['cosine']:.3f}, and the share of its ten "
+        f"nearest neighbours found from {before['neighbours']:.0%} to {after['neighbours']:.0%}."
+    ]
+
+
 def describe_counts(counts: Summary) -> list[str]:
     """Lines on the `counts` of a manifest, or on a summary that holds them."""
     lines = []

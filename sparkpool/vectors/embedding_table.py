@@ -82,7 +82,7 @@ def table_name(names: Iterable[str]) -> str:
     )
 
 
-def _token_ids(definition: str, table_rows: int) -> tuple[int, int | None]:
+def token_ids(definition: str, table_rows: int) -> tuple[int, int | None]:
     """How many of the table's rows belong to tokens, and the id of the unknown token."""
     import tokenizers
 
@@ -111,7 +111,7 @@ def read_subwords(tokenizer: Location, weight_files: list[Location], scratch: Pa
     check_size(*table.shape)
     rows, weights = _model2vec_parts(tensors, table.shape[0])
     definition = tokenizer.read_bytes().decode("utf-8-sig", errors="replace")
-    count, unknown = _token_ids(definition, len(rows))
+    count, unknown = token_ids(definition, len(rows))
 
     if weights is None:
         blocks = (table.read(part) for part in row_blocks(*table.shape))

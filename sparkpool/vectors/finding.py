@@ -1,6 +1,6 @@
 """Telling what a source of word vectors is, and which files it consists of."""
 
-import hashlib
+import json
 import re
 import zipfile
 from collections.abc import Callable
@@ -12,13 +12,14 @@ from typing import Any
 from sparkpool.errors import did_you_mean
 from sparkpool.store.location import Location, PathLike
 from sparkpool.vectors import hub
-from sparkpool.vectors.embedding_table import read_subwords
+from sparkpool.vectors.embedding_table import read_subwords, table_name
 from sparkpool.vectors.file_bytes import Unreadable, decompressed, reading
 from sparkpool.vectors.foreign import FORMATS, PYTORCH
 from sparkpool.vectors.parquet_table import read_parquet
 from sparkpool.vectors.table import WordVectors
 from sparkpool.vectors.word2vec import read_word2vec
 
+_STATIC_FOLDER = "0_StaticEmbedding"  # where sentence-transformers keeps a static model
 _NOT_VECTORS = re.compile(r"__MACOSX/.*|(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*|[^/]*\.json|)", re.I | re.S)
 
 
@@ -28,36 +29,39 @@ class _Found:
     read: Callable[[Path], WordVectors]
 
 
-def read_vectors(source: PathLike, scratch: Path) -> WordVectors:
+def read_vectors(source: PathLike, scratch: Path, revisions: hub.Revisions | None = None) -> WordVectors:
     """The result's matrix is a file in `scratch`."""
-    with reading(f"the vectors in {_shown(source)}"):
-        return _find(str(source)).read(scratch)
+    with reading(f"the vectors in {hub.shown(source)}"):
+        return _find(str(source), revisions).read(scratch)
 
 
-def source_stamps(source: PathLike) -> list[dict[str, Any]]:
+def source_stamps(source: PathLike, revisions: hub.Revisions | None = None) -> list[dict[str, Any]]:
     """What a manifest keeps to tell whether the source has changed."""
-    with reading(f"the vectors in {_shown(source)}"):
-        files = _find(str(source)).files
-        if str(source).startswith(hub.PREFIX):  # times and cache paths differ from machine to machine
-            return [{"path": f"{source}/{file.name}", "sha256": _digest(file)} for file in files]
+    with reading(f"the vectors in {hub.shown(source)}"):
+        files = _find(str(source), revisions).files
+        if str(source).startswith(hub.PREFIX):
+            return hub.stamps_of(str(source), files)
         stamps = [stored.stamp() for file in files for stored in file.files()]
         if Location.of(source).exists():
             return stamps
-        return [{**stamps[0], "path": _shown(source)}]  # a member of a zip file
+        return [{**stamps[0], "path": hub.shown(source)}]  # a member of a zip file
 
 
-def _shown(source: PathLike) -> str:
-    return str(source if str(source).startswith(hub.PREFIX) else Location.of(source))
+def _choose_on_hub(get: hub.Get) -> hub.Files:
+    for folder in ("", f"{_STATIC_FOLDER}/"):
+        if tokenizer := get(f"{folder}tokenizer.json"):
+            weights = get(f"{folder}model.safetensors")
+            if not weights and (index := get(f"{folder}model.safetensors.index.json")):
+                shards = json.loads(index.read_bytes())["weight_map"]
+                weights = get(folder + shards[table_name(shards)])
+            if weights:
+                return {"tokenizer": tokenizer, "weights": weights}
+    raise Unreadable("The model lacks tokenizer.json or safetensors weights. Choose one that has both.")
 
 
-def _digest(file: Location) -> str:
-    with open(file.path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _find(source: str) -> _Found:
+def _find(source: str, revisions: hub.Revisions | None) -> _Found:
     if source.startswith(hub.PREFIX):
-        return _subwords(*map(Location.of, hub.fetch(source)))
+        return _subwords(*hub.fetch(source, _choose_on_hub, revisions).values())
     location = Location.of(source)
     if location.is_folder():
         return _find_in_folder(location)
@@ -88,7 +92,7 @@ def _find_in_folder(folder: Location) -> _Found:
             return _Found(
                 [vocab / name for name in spacy_model.FILES], partial(spacy_model.read_spacy, vocab)
             )
-    for place in (folder, folder / hub.STATIC_FOLDER):
+    for place in (folder, folder / _STATIC_FOLDER):
         if weights := _named(place, ".safetensors"):
             if not (place / "tokenizer.json").exists():
                 raise Unreadable(

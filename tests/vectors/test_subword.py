@@ -3,13 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 from model2vec import StaticModel
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.vectors import hub, source_stamps
+from sparkpool.vectors import source_stamps
 
 TOKENS = ["[PAD]", "[UNK]", "red", "green", "blue"]
 TABLE = np.array([[0, 0], [9, 9], [1, -2], [3, 4], [5, 6]], np.float32)
@@ -141,5 +141,7 @@ def test_a_model_that_cannot_be_had_is_explained(load, cached, source, message):
 @pytest.mark.slow
 def test_minilm_matches_the_safetensors_library(load):
     source = "hf:sentence-transformers/all-MiniLM-L6-v2"
-    expected = np.delete(load_file(hub.fetch(source)[1])[BERT], 100, axis=0)  # less [UNK]
+    expected = np.delete(
+        load_file(hf_hub_download(source[3:], "model.safetensors"))[BERT], 100, axis=0
+    )  # less [UNK]
     np.testing.assert_array_equal(load(source).matrix, expected)
