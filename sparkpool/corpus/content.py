@@ -35,51 +35,60 @@ _MARKS = {
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _reaching(file: CorpusFile) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unreachable(f"The storage says: {error}. Check the path and its permissions.") from error
+        raise Unreachable(
+            f"Cannot read {file.name}. The storage says: {error}. Check it, and run the command again."
+        ) from error
+
+
+def check_unchanged(file: CorpusFile, size: int | None = None) -> None:
+    """`size` is what it has now. One that is gone by now was read as it had been."""
+    with _reaching(file):
+        size = file.stored.location.info().size if size is None else size
+    if size is not None and size != file.stored.size and not (file.may_grow and size > file.stored.size):
+        raise Unreachable(
+            f"Cannot read {file.name}. It changed while it was being read. "
+            "Give it a .tmp name until it is whole."
+        )
 
 
 class _StoredBytes(io.RawIOBase):
-    """Tells the storage's failures from a decoder's: pyarrow raises OSError for both."""
+    """Ends where the file did when it was listed, and tells the storage's failures from a decoder's."""
 
     def __init__(self, file: CorpusFile) -> None:
-        with _reaching():
-            self._file = file.stored.location.open()
-        self._end = file.stored.size
+        self._file, self._at = file, 0
+        with _reaching(file):
+            self.stream = file.stored.location.open()
+            check_unchanged(file, self.stream.size())
 
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
-
-    def size(self) -> int:
-        return self._file.size()
-
-    @property
-    def _left(self) -> int:
-        return max(0, self._end - self.tell())
-
-    def tell(self) -> int:
-        return self._file.tell()
+    seekable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        with _reaching():
-            return self._file.seek(offset + (0, self.tell(), self._end)[whence])
+        self._at = max(0, offset + (0, self._at, self._file.stored.size)[whence])
+        return self._at
+
+    def _reading(self, most: int, read: Callable[[int], Any]) -> Any:
+        left = max(0, self._file.stored.size - self._at)
+        count = left if most < 0 else min(most, left)
+        with _reaching(self._file):
+            self.stream.seek(min(self._at, self._file.stored.size))
+            found = read(count) if count else b""
+        self._at += count
+        if (found if isinstance(found, int) else len(found)) < count:
+            check_unchanged(self._file, 0)
+        return found
 
     def read(self, size: int = -1) -> bytes:
-        with _reaching():
-            return self._file.read(self._left if size < 0 else min(size, self._left))
+        return self._reading(size, self.stream.read)
 
     def readinto(self, buffer: Any) -> int:
-        with _reaching():
-            return self._file.readinto(memoryview(buffer)[: self._left]) if self._left else 0
-
-    def release(self) -> None:
-        self._file.close()
+        return self._reading(len(buffer), lambda count: self.stream.readinto(memoryview(buffer)[:count])) or 0
 
 
 @contextmanager
@@ -87,8 +96,6 @@ def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
     """Seekable raw bytes. Whatever goes wrong in decoding them leaves the block as a BadFile."""
     stored = _StoredBytes(file)
     try:
-        if stored.size() != file.stored.size and not (file.may_grow and stored.size() > file.stored.size):
-            raise Unreachable("It changed while it was being read. Give it a .tmp name until it is whole.")
         yield stored
     except UnicodeError as error:
         raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
@@ -98,7 +105,7 @@ def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
         detail = str(error).strip().rstrip(".")[:300]
         raise BadFile(f"It is cut off, damaged or not what its name says: {detail}.") from error
     finally:
-        stored.release()
+        stored.stream.close()
 
 
 def _is_utf8(encoding: str) -> bool:

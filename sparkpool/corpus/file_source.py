@@ -74,8 +74,9 @@ def read_split(
     reader: SplitReader, columns: Sequence[str], split: Split, tally: Tally | None = None
 ) -> Iterator[pa.RecordBatch | BadRow]:
     stored = [name for name in dict.fromkeys(columns) if name not in TRACE_SCHEMA.names]
-    places = [[*stored, *TRACE_SCHEMA.names].index(name) for name in columns]
-    for item in (tally or Tally()).counting(reader.read(split, stored)):
+    order = {name: place for place, name in enumerate([*stored, *TRACE_SCHEMA.names])}
+    places = [order[name] for name in columns]
+    for item in (tally or Tally()).counting(reader.read(split, stored, tally)):
         stop_if_cancelled()
         yield item if isinstance(item, BadRow) else item.select(places)
 

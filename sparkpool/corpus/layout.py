@@ -1,12 +1,13 @@
 """What the formats have in common: a layout found by a look at the file, and rows read by it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.corpus.casting import Column
 from sparkpool.corpus.listing import CorpusFile
 from sparkpool.corpus.read_options import BadRow
 
@@ -46,15 +47,12 @@ class Segment:
 
 @dataclass(frozen=True)
 class ParsedRows:
-    columns: dict[str, pa.Array]
+    columns: dict[str, Column]
     numbers: np.ndarray  # of each row in its file, from 1
     bad: list[BadRow] = field(default_factory=list)
+    blank: Sequence[int] = ()  # for each row of separators alone, the number of the row above it
 
 
 class Layout(Protocol):
-    @property
-    def start(self) -> int:
-        """Where the first record is."""
-
     def read(self, file: CorpusFile, span: RecordRange, schema: pa.Schema) -> Iterator[ParsedRows]:
         """The columns in `schema`, under the file's own names. The types are a wish that may go unmet."""

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -22,7 +23,7 @@ _FORMATS = {
     ".csv": "csv",
 }
 _WILDCARD = re.compile(r"[*?[]")
-_TABLE_METADATA = re.compile(r"(^|/)(_delta_log/|metadata/[^/]*\.metadata\.json$)")
+_LOG = re.compile(r"(?:^|/)(?:_delta_log/|_spark_metadata/|\.hoodie|metadata/[^/]*\.metadata\.json$)")
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
 
 
@@ -33,6 +34,7 @@ class CorpusFile:
     is_whole_input: bool = False  # named by the user, not found in a folder
     may_grow: bool = False  # then bytes beyond `stored.size` are left for later, and are no fault
     rows_taken: int = 0  # rows up to this number, good or bad, were read before it grew, and are passed over
+    among_tables: bool = False  # whether earlier files of its output were of other formats than plain text
 
     @property
     def codec(self) -> str | None:
@@ -62,13 +64,13 @@ def is_temporary(name: str) -> bool:
     )
 
 
-def list_files(input: str) -> list[CorpusFile]:
-    """The files of a file, a folder or a glob, sorted by name."""
+def list_files(input: str, skipped: Collection[str] = ()) -> list[CorpusFile]:
+    """The files of a file, a folder or a glob, sorted by name. The `skipped` folders are not looked into."""
     place = Location.of(input)
     with storage_errors(f"list {place}"):
         if place.info().is_file:
             return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
-        folder = InputFolder.of(place)
+        folder = replace(InputFolder.of(place), skipped=frozenset(skipped))
         found = folder.everything()
         folder.refuse_broken_links()
     files = {file.name: file for file in found if not is_temporary(file.name)}
@@ -84,6 +86,7 @@ class InputFolder:
 
     folder: Location
     pattern: tuple[str, ...]
+    skipped: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, place: Location) -> "InputFolder":
@@ -101,14 +104,33 @@ class InputFolder:
             watched = cls.of(place)
             if not watched.folder.is_folder():
                 raise SparkpoolError(f"There is no folder at {watched.folder} to watch. Check --input.")
-            watched._refuse_table([])
+            _live_files(_above_partitions(watched.folder), [])
         return watched
 
     def everything(self) -> list[CorpusFile]:
         """Temporary names too."""
-        found = [CorpusFile(f, f.location.relative_to(self.folder)) for f in _glob(self.folder, self.pattern)]
-        self._refuse_table(found)
+        found = [CorpusFile(f, f.location.relative_to(self.folder)) for f in self._below(self.folder, [])]
+        found = [file for file in found if _matches(file.name.split("/"), self.pattern)]
+        # A table's log lies among the files, or in a folder that a pattern or a partition has passed by.
+        folders = {file.name[: mark.start()] for file in found if (mark := _LOG.search(file.name))}
+        folders |= {"", *(file.name.rpartition("/")[0] for file in found if self.pattern)}
+        for root in {_above_partitions(self.folder / name if name else self.folder) for name in folders}:
+            found = _live_files(root, found)
         return found
+
+    def _below(self, place: Location, parts: list[str]) -> list[StoredFile]:
+        """Lists only the folders that can match."""
+        if not self._may_hold(parts):
+            return []
+        is_narrowed = len(parts) < len(self.pattern) and "**" not in self.pattern[: len(parts) + 1]
+        start = "".join(f"{part}/" for part in parts)
+        if (is_narrowed or any(name.startswith(start) for name in self.skipped)) and place.is_folder():
+            return [file for child in place.children() for file in self._below(child, [*parts, child.name])]
+        return place.files()
+
+    def _may_hold(self, parts: list[str]) -> bool:
+        start = [*takewhile("**".__ne__, self.pattern[: len(parts)])]
+        return "/".join(parts) not in self.skipped and _matches(parts, start)
 
     def files(self) -> list[CorpusFile]:
         with storage_errors(f"list {self.folder}"):
@@ -120,45 +142,36 @@ class InputFolder:
 
     def refuse_broken_links(self) -> None:
         """pyarrow leaves them out of a listing, and their rows would be missing without a word."""
-        for parent, folders, files in (
-            os.walk(self.folder.path, followlinks=True) if self.folder.on_disk else ()
-        ):
+        for parent, folders, files in os.walk(top, followlinks=True) if (top := self.folder.on_disk) else ():
             above = Path(parent).relative_to(self.folder.path).parts
-            folders[:] = [
-                name for name in folders if _matches([*above, name], self.pattern[: len(above) + 1])
-            ]
+            folders[:] = [name for name in folders if self._may_hold([*above, name])]
             for name in files:
                 path = os.path.join(parent, name)
                 if not os.path.exists(path) and os.path.islink(path) and self.holds("/".join([*above, name])):
                     raise SparkpoolError(f"{path} is a link to a file that is not there. Mend or remove it.")
 
-    def _refuse_table(self, found: Sequence[CorpusFile]) -> None:
-        if _holds_table(self.folder, found):
-            raise SparkpoolError(
-                f"{self.folder} holds a Delta or Iceberg table, whose files include deleted and replaced "
-                "rows. Read it with --table instead of --input."
-            )
+
+def _above_partitions(folder: Location) -> Location:
+    return _above_partitions(folder.parent) if "=" in folder.name else folder
 
 
-def _holds_table(folder: Location, found: Sequence[CorpusFile]) -> bool:
-    """Looks beside the files found too, since a pattern may have left the table's own files out."""
-    names = [file.name for file in found]
-    if (folder / "metadata").is_folder():
-        names += [child.relative_to(folder) for child in (folder / "metadata").children()]
-    return (folder / "_delta_log").exists() or any(map(_TABLE_METADATA.search, names))
-
-
-def _glob(place: Location, pattern: Sequence[str]) -> list[StoredFile]:
-    """Lists only the folders that can match. A folder that matches brings all its files."""
-    if not pattern:
-        return place.files()
-    if not place.is_folder():
-        return []
-    first, rest = pattern[0], pattern[1:]
-    if first == "**":
-        return [f for f in place.files() if _matches(f.location.relative_to(place).split("/"), pattern)]
-    matches = (child for child in place.children() if fnmatchcase(child.name, first))
-    return [stored for child in matches for stored in _glob(child, rest)]
+def _live_files(root: Location, files: list[CorpusFile]) -> list[CorpusFile]:
+    """Without those that a Spark stream has written below `root` but not committed. Refuses other tables."""
+    iceberg = (root.parent if root.name == "data" else root) / "metadata"
+    marks = [root / name for name in ("_delta_log", ".hoodie", ".hoodie_partition_metadata")]
+    marks += [c for c in iceberg.children() if ".metadata.json" in c.name] if iceberg.is_folder() else []
+    if any(map(Location.exists, marks)):
+        raise SparkpoolError(
+            f"{root} holds files of a Delta, Iceberg or Hudi table, which include deleted and replaced rows. "
+            "Read the table with --table instead of --input, and choose partitions with --where."
+        )
+    if not (sink_log := root / "_spark_metadata").is_folder():
+        return files
+    pages = [page for page in sink_log.children() if re.fullmatch(r"\d+(\.compact)?", page.name)]
+    first = max((int(page.name.split(".")[0]) for page in pages if "." in page.name), default=0)
+    logged = b"".join(page.read_bytes() for page in pages if int(page.name.split(".")[0]) >= first)
+    live, below = set(re.findall(r'"path":"[^"]*/([^"/]*)"', str(logged))), f"{root.path}/"
+    return [f for f in files if (at := f.stored.location).name in live or not at.path.startswith(below)]
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -195,7 +208,7 @@ def with_formats(
             doubtful.append(BadRow(file.name, None, reason))
         elif file.named_format == "text" and options.delimiter:  # as spreadsheets save tab-delimited tables
             known.append((file, "tsv" if options.delimiter == "\t" else "csv"))
-        elif file.named_format == "text" and named - {"text", None}:  # any notes would pass for a corpus
+        elif file.named_format == "text" and (file.among_tables or named - {"text", None}):  # such as notes
             reason = f"It is plain text among files of another format. Move it, or {narrow}."
             doubtful.append(BadRow(file.name, None, reason))
         else:

@@ -60,7 +60,6 @@ def read_footer(file: CorpusFile) -> tuple["ParquetLayout", pa.Schema, list[Segm
 @dataclass(frozen=True)
 class ParquetLayout:
     index: dict[str, range]  # a column that is not stored
-    start: int = 0
 
     def read(self, file: CorpusFile, span: RecordRange, schema: pa.Schema) -> Iterator[ParsedRows]:
         first = span.rows_before + 1

@@ -20,6 +20,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     delimiter: str | None = None  # else from each file's first rows
     bad_rows: str = "fail"
+    texts: tuple[str, ...] = ("text",)  # the columns that must hold text
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -81,5 +82,6 @@ class MissingColumn(BadFile):
     """A file lacks a column that the user named."""
 
 
-class Unreachable(BadFile):
-    """The storage failed. Unlike with damage, another task may well not meet the same fault."""
+class Unreachable(SparkpoolError):
+    """The storage failed, or a file changed under the reader. That says nothing about the file's content, so
+    it is never set aside: the run fails, and the next one may well succeed."""

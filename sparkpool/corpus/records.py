@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sparkpool.arrays import is_utf8
 from sparkpool.corpus import scanners
+from sparkpool.corpus.casting import Column
 from sparkpool.corpus.content import open_text
 from sparkpool.corpus.layout import ParsedRows, RecordRange, Segment
 from sparkpool.corpus.listing import CorpusFile
@@ -49,7 +50,7 @@ class TextLayout(ABC):
     @abstractmethod
     def parse(
         self, records: Records, chosen: np.ndarray, schema: pa.Schema
-    ) -> tuple[dict[str, pa.Array], dict[int, str]]:
+    ) -> tuple[dict[str, Column], dict[int, str]]:
         """The columns of the chosen records, but for those that fail, which come with their reasons."""
 
     @abstractmethod

@@ -1,97 +1,75 @@
 """Matches the columns of many files by name, and finds the ones that the user named."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
 from sparkpool.columns import find_column, loose_name
-from sparkpool.corpus.column_types import common_type, fits, plain_type
-from sparkpool.errors import SparkpoolError
+from sparkpool.corpus.column_types import TEXT, common_type, plain_type, storable
 from sparkpool.progress import log
 
-_FLAGS = "--text or --id"
+FieldPath = tuple[str, ...]  # a column, and the fields below it
 
 
-def find_path(name: str, schema: pa.Schema) -> tuple[str, ...]:
-    """The column called `name`, or else a column and the fields below it that a dotted name leads through."""
-    return _path_in(name, pa.struct(schema)) or (find_column(name, _dotted_names(pa.struct(schema)), _FLAGS),)
-
-
-def _path_in(name: str, kind: pa.DataType) -> tuple[str, ...] | None:
-    if not pa.types.is_struct(kind):
-        return None
-    for cut in [len(name), *(place for place, letter in enumerate(name) if letter == ".")]:
-        try:
-            head = find_column(name[:cut], kind.names, _FLAGS)
-        except SparkpoolError:
+def paths_in(fields: Iterable[pa.Field], through_lists: bool = True) -> dict[FieldPath, pa.DataType]:
+    """Each field with its type, and then those below them. What lies in a list is joined into one text."""
+    paths = {(field.name,): field.type for field in fields}
+    for (name,), kind in list(paths.items()):
+        if not kind.num_fields:
             continue
-        below = () if cut == len(name) else _path_in(name[cut + 1 :], kind.field(head).type)
-        if below is not None:
-            return (head, *below)
-    return None
+        inner = kind
+        while through_lists and pa.types.is_list(inner):
+            inner = inner.value_type
+        below = paths_in(inner, through_lists) if pa.types.is_struct(inner) else {}
+        paths |= {(name, *path): leaf if inner is kind else TEXT for path, leaf in below.items()}
+    return paths  # type: ignore[return-value]
 
 
-def _dotted_names(kind: pa.DataType) -> list[str]:
-    if not pa.types.is_struct(kind):
-        return []
-    return [*kind.names, *(f"{field.name}.{name}" for field in kind for name in _dotted_names(field.type))]
-
-
-def spellings_of(name: str, schema: pa.Schema) -> list[str]:
-    """The columns and nested fields that `name` may mean."""
-    return [other for other in _dotted_names(pa.struct(schema)) if loose_name(other) == loose_name(name)]
+def find_path(name: str, schema: pa.Schema, through_lists: bool = False) -> FieldPath:
+    """The column called `name`, or else a column and the fields below it that a dotted name leads through."""
+    dotted: dict[str, FieldPath] = {}
+    for path in paths_in(schema, through_lists):
+        dotted.setdefault(".".join(path), path)
+    return dotted[find_column(name, list(dotted), "--text or --id")]
 
 
 def type_at(path: Sequence[str], schema: pa.Schema) -> pa.DataType:
-    kind = pa.struct(schema)
-    for name in path:
-        kind = kind.field(name).type
-    return kind
+    return paths_in([schema.field(path[0])])[tuple(path)]
 
 
 class Columns:
     """The columns of a corpus, which grow with each file unless they are pinned."""
 
-    def __init__(self, pinned: pa.Schema | None, or_text: bool) -> None:
+    def __init__(self, pinned: pa.Schema | None) -> None:
         self._is_pinned = pinned is not None
-        self._or_text = or_text
         self._types: dict[str, pa.DataType] = {field.name: field.type for field in pinned or ()}
-        self._left_out: set[str] = set()
+        self._seen = set(paths_in(pinned or ()))
 
-    @property
-    def schema(self) -> pa.Schema:
-        if self._is_pinned:
-            return pa.schema(self._types.items())
-        return pa.schema([(name, plain_type(kind, null=pa.string())) for name, kind in self._types.items()])
+    def types(self) -> dict[str, pa.DataType]:
+        return {name: k if self._is_pinned else plain_type(k, storable) for name, k in self._types.items()}
 
-    def add(self, file: str, schema: pa.Schema) -> dict[str, str]:
+    def add(self, file: str, schema: pa.Schema) -> dict[str, FieldPath]:
         """Take in a file's columns. Returns the file's name for each column of the corpus that it has."""
         own = set(schema.names)
         spellings = Counter(map(loose_name, own))
         unclaimed = {loose_name(name): name for name in self._types if name not in own}
-        names = {}
+        names: dict[str, FieldPath] = {}
         for field in schema:
             name = field.name
             if name not in self._types and spellings[loose_name(name)] == 1:
                 name = unclaimed.get(loose_name(name), name)
-            if name in self._types or not self._is_pinned:
-                self._merge(file, name, field.type)
-                names[name] = field.name
-            elif name not in self._left_out:
-                self._left_out.add(name)
-                log.warning("Column %r of %s is left out: the output's columns are fixed.", name, file)
+            if self._is_pinned:
+                self._warn_of_new(file, field.with_name(name))
+            else:
+                self._types[name] = common_type(self._types.get(name, field.type), field.type)
+            if name in self._types:
+                names[name] = (field.name,)
         return names
 
-    def _merge(self, file: str, name: str, kind: pa.DataType) -> None:
-        known = self._types.setdefault(name, kind)
-        try:
-            if not self._is_pinned:
-                self._types[name] = common_type(known, kind, self._or_text)
-            elif not fits(kind, known):
-                raise TypeError
-        except TypeError:
-            raise SparkpoolError(
-                f"Column {name!r} has the type {kind} in {file}, but {known} in earlier files. "
-                "Save the file again with that type, or move it out of the input."
-            ) from None
+    def _warn_of_new(self, file: str, field: pa.Field) -> None:
+        new = [path for path in paths_in([field]) if path not in self._seen]
+        self._seen.update(new)
+        if new and self._types.get(field.name) != TEXT:  # a text holds all that is below it
+            said = "Column %r of %s is left out: the output's columns are fixed.%s"
+            log.warning(said, ".".join(new[0]), file, " Pass --add-columns to keep it." * (len(new[0]) == 1))

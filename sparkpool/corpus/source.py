@@ -77,6 +77,8 @@ class Selection:
 
 def column_named(name: str, source: Source, flag: str) -> str:
     """The column that a user means by `name`. A nested one must have been asked for on opening the source."""
+    if source.schema.get_field_index(name) >= 0:  # spares wide tables a search for each column
+        return name
     return find_column(name, without_trace(source.schema).names, flag)
 
 

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import pyarrow as pa
+
 from sparkpool.corpus.layout import Layout, RecordRange, Segment
 from sparkpool.corpus.listing import CorpusFile
 from sparkpool.corpus.read_options import BadRow
+from sparkpool.corpus.schema import FieldPath
 
 MIN_SPLIT_BYTES = 256 << 10
-MAX_SPLIT_BYTES = 64 << 20
+MAX_SPLIT_BYTES = 32 << 20
 _COMPRESSION_RATIO = 3
 _OPENING_COST = 1 / 16  # of a file, in smallest splits
 
@@ -23,8 +26,9 @@ class FileColumns:
 
     file: CorpusFile
     layout: Layout
-    names: dict[str, str]  # from the corpus's name to the file's, for the columns that the file has
-    partitions: dict[str, str | None]
+    paths: dict[str, FieldPath]  # from the corpus's name to the file's, for the columns that the file has
+    parents: dict[str, pa.DataType]  # the file's own types of the columns that longer paths lead through
+    constants: dict[str, str | None]  # the columns that its folders give
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
 
 from sparkpool.columns import loose_name
-from sparkpool.corpus.column_types import common_fields
-from sparkpool.corpus.content import HEAD_BYTES, can_seek, open_text
+from sparkpool.corpus.column_types import TEXT, common_fields
+from sparkpool.corpus.content import HEAD_BYTES, can_seek, check_unchanged, open_text
 from sparkpool.corpus.delimited import DelimitedLayout
-from sparkpool.corpus.header import find_layout, plain_layout
-from sparkpool.corpus.json_rows import JsonLayout, SchemaFinder
+from sparkpool.corpus.header import HEADER_ADVICE, find_layout, plain_layout
+from sparkpool.corpus.json_rows import JsonLayout, KeyFinder
 from sparkpool.corpus.layout import Layout, Segment
 from sparkpool.corpus.listing import CorpusFile
 from sparkpool.corpus.parquet_rows import read_footer
-from sparkpool.corpus.read_options import BadFile, ReadOptions
+from sparkpool.corpus.read_options import BadFile, MissingColumn, ReadOptions
 from sparkpool.corpus.records import segments
+from sparkpool.corpus.schema import FieldPath, find_path, paths_in
 from sparkpool.corpus.splits import Sizing, pack, text_size
 from sparkpool.engine.interface import Engine
+from sparkpool.errors import SparkpoolError
 
 # Up to here the driver is done before a pass would have started.
 DRIVER_BYTES = 16 << 20
 DRIVER_FILES = 100
+_ADVICE = {"csv": HEADER_ADVICE, "tsv": HEADER_ADVICE, "text": " If it is a table, give --format."}
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class Survey:
     layout: Layout
     schema: pa.Schema
     segments: list[Segment]
+    constants: dict[str, str | None] = field(default_factory=dict)  # the columns that its folders give
+    paths: dict[str, FieldPath] = field(default_factory=dict)  # to the columns that the user named
+
+    @property
+    def is_plain_text(self) -> bool:
+        return type(self.layout) is DelimitedLayout and not self.layout.delimiter
 
 
 @dataclass(frozen=True)
@@ -71,16 +80,40 @@ def survey_files(
         groups = pack(jobs, [job.scanned_bytes + HEAD_BYTES for job in jobs], 2 * engine.parallelism)
         found = engine.map(groups, task, "Scanning the input", sum(job.scanned_bytes for job in jobs))
         outcomes = [outcome for group in found for outcome in group]
-    remaining = iter(outcomes)
-    return [_joined([next(remaining) for _ in range(job.parts)]) for job in jobs if job.part == 0]
+    remaining, firsts = iter(outcomes), (job for job in jobs if job.part == 0)
+    return [_whole(job, [next(remaining) for _ in range(job.parts)], options, wanted) for job in firsts]
 
 
-def _joined(parts: list[Outcome]) -> Outcome:
+def _whole(job: _SurveyJob, parts: list[Outcome], options: ReadOptions, wanted: Sequence[str]) -> Outcome:
+    """Joins the parts of a file, adds the columns of its folders, and finds those that the user named."""
     surveys = [part for part in parts if isinstance(part, Survey)]
-    if len(parts) == 1 or any(isinstance(part, BadFile) for part in parts) or not surveys:
-        return next((part for part in parts if isinstance(part, BadFile)), parts[0])
-    schema = pa.schema(common_fields((field for part in surveys for field in part.schema), or_text=True))
-    return replace(surveys[0], schema=schema, segments=[s for part in surveys for s in part.segments])
+    if not surveys or any(isinstance(part, BadFile) for part in parts):
+        return next((part for part in parts if isinstance(part, BadFile)), None)
+    layout, fields = surveys[0].layout, common_fields(field for part in surveys for field in part.schema)
+    stored = {loose_name(name) for name, _ in fields}  # these come before a folder of the same name
+    constants = {name: value for name, value in job.file.partitions.items() if loose_name(name) not in stored}
+    schema = pa.schema([*fields, *((name, TEXT) for name in constants)])
+    if job.format == "jsonl" and (fault := _fault_of_keys(pa.schema(fields), wanted)):
+        return fault
+    try:
+        paths = {name: find_path(name, schema, through_lists=True) for name in wanted}
+    except SparkpoolError as error:
+        return MissingColumn(f"{error}{'' if options.columns else _ADVICE.get(job.format, '')}")
+    return Survey(layout, schema, [each for part in surveys for each in part.segments], constants, paths)
+
+
+def _fault_of_keys(schema: pa.Schema, wanted: Sequence[str]) -> BadFile | None:
+    if not schema:
+        return BadFile(
+            f"None of its rows is a JSON object that holds {', '.join(map(repr, wanted)) or 'a key'}. "
+            "Check --text, --format and --encoding."
+        )
+    keys = [".".join(path) for path in paths_in(schema)]
+    for name in wanted:  # the rows with the other spelling would come out as nulls
+        if len(same := [key for key in keys if loose_name(key) == loose_name(name)]) > 1:
+            flat = " (one nested, one not)" * (same[0] == same[1])
+            return BadFile(f"It has both {same[0]!r} and {same[1]!r}{flat}. Use one key in all rows.")
+    return None
 
 
 def _run_jobs(
@@ -91,6 +124,7 @@ def _run_jobs(
         try:
             outcomes.append(_run_job(job, options, wanted, step))
         except BadFile as fault:
+            check_unchanged(job.file)  # else it is not damaged, but still being written
             outcomes.append(type(fault)(*fault.args))  # without the frames, which hold buffers
     return outcomes
 
@@ -118,13 +152,13 @@ def _run_job(job: _SurveyJob, options: ReadOptions, wanted: Sequence[str], step:
 
 
 def _survey_json(job: _SurveyJob, encoding: str, wanted: Sequence[str], step: int) -> Survey | None:
-    layout = JsonLayout.of(job.file, encoding, wanted)
+    layout = JsonLayout.of(job.file, encoding)
     if (
         job.part and not layout.by_line
     ):  # only a scan from the top finds the records, so the first part does all
         return None
     start, stop = _own_lines(job, layout.start) if layout.by_line else (layout.start, None)
-    finder = SchemaFinder(layout.parents)
+    finder = KeyFinder(layout, wanted)
     found = segments(map(finder.see, layout.records(job.file, start, stop)), start, stop, step)
     if not job.must_cut:
         found = [Segment(start, None, sum(s.rows for s in found), sum(s.size for s in found))]

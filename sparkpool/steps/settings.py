@@ -87,7 +87,8 @@ class CorpusSettings(Settings):
     def read_options(self) -> "ReadOptions":
         from sparkpool.corpus import ReadOptions
 
-        return ReadOptions(self.format, self.columns, self.encoding, self.delimiter, self.bad_rows)
+        texts = (*self.text, *filter(None, [getattr(self, "pair_text", None)]))
+        return ReadOptions(**self.model_dump(include=set(ReadOptions.__annotations__)), texts=texts)
 
     def corpus_recipe(self) -> dict[str, Any]:
         """What decides the rows and their texts, besides the files themselves."""

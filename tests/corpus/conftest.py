@@ -80,3 +80,15 @@ def shrink(monkeypatch):
         monkeypatch.setattr(survey, "DRIVER_BYTES", 0)
 
     return shrink
+
+
+_POOLS = []  # a pool must outlive its buffers
+
+
+@pytest.fixture
+def memory_peak():
+    """The most bytes that Arrow has held at once during the test."""
+    _POOLS.append(pool := pa.proxy_memory_pool(before := pa.default_memory_pool()))
+    pa.set_memory_pool(pool)
+    yield pool.max_memory
+    pa.set_memory_pool(before)

@@ -126,15 +126,6 @@ def test_keys_that_are_data_are_refused(read, save):
         read(save("a.json", json.dumps({"text": {str(row): "a" for row in range(20_000)}})))
 
 
-def test_a_pinned_schema_refuses_another_type(read, save, caplog):
-    pinned = pa.schema({"score": pa.float64(), "gone": pa.int64(), "text": pa.string()})
-    result = read(save("a.jsonl", lines({"Text": "a", "score": 1, "new": 2})), schema=pinned)
-    assert (result.corpus.schema, result.values) == (pinned, [(1.0, None, "a")])
-    assert "'new'" in caplog.text
-    with pytest.raises(SparkpoolError, match=r"'score' has the type string in a\.jsonl, but double"):
-        read(save("a.jsonl", lines({"text": "a", "score": "high"})), schema=pinned, bad_rows="quarantine")
-
-
 texts = st.text('ab "\\{}[],:\n\u2028é😀', max_size=45)
 rows = st.fixed_dictionaries(
     {"text": texts},
@@ -198,17 +189,30 @@ def test_two_spellings_of_a_named_key_in_one_file_are_refused(read, save, name, 
         read(save("a.jsonl", lines(*rows)), [name])
 
 
-def test_a_nested_field_must_be_spelt_alike_in_all_files(read, save, tmp_path):
+def test_a_nested_field_may_be_spelt_otherwise_in_another_file(read, save, tmp_path):
     save("a.jsonl", lines({"post": {"body": "a"}}))
     save("b.jsonl", lines({"Post": {"body": "b"}}))
-    result = read(tmp_path, ["post.body"])
-    assert result["post.body"] == ["a", "b"]
-    odd = save("c.jsonl", lines({"Post": {"Body": "c"}}))
-    for path, schema in ((tmp_path, None), (odd, result.corpus.schema)):
-        with pytest.raises(
-            SparkpoolError, match=r"c\.jsonl.*'Post\.Body' where earlier files have 'post\.body'"
-        ):
-            read(path, ["post.body"], schema=schema)
+    pinned = pa.schema([read(tmp_path, ["post.body"]).corpus.schema.field("post")])
+    save("c.jsonl", lines({"Post": {"Body": "c"}}))
+    save("d.csv", "post.body\nd\n")
+    for schema in None, pinned:
+        assert read(tmp_path, ["post.body"], schema=schema)["post.body"] == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("beside", [float("nan"), 0.5])
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_large_id_is_never_rounded(read, save, tmp_path, beside, apart):
+    rows = [lines({"text": "a", "id": value}) for value in (2**53 + 1, beside)]
+    for number, content in enumerate(rows if apart else ["".join(rows)]):
+        save(f"{number}.jsonl", content)
+    assert read(tmp_path)["id"] == ["9007199254740993", "0.5" if beside == 0.5 else None]
+
+
+def test_keys_that_differ_in_each_row_are_refused_without_a_column_for_each(read, save, memory_peak):
+    content = lines(*[{"text": "a"}] * 600, *({"text": "a", f"key{row}": 1} for row in range(10_000)))
+    with pytest.raises(SparkpoolError, match="more than 10,000 different keys"):
+        read(save("a.jsonl", content))
+    assert memory_peak() < 50 << 20
 
 
 def test_an_object_over_two_lines_among_json_lines_is_explained(read, save):

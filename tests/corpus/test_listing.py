@@ -53,13 +53,32 @@ def test_temporary_names():
     assert not any(map(is_temporary, ["a_b.csv", "part-0.csv", "x/a.tmp.csv"]))
 
 
-@pytest.mark.parametrize("marker", ["_delta_log/0.json", "metadata/v1.metadata.json"])
-@pytest.mark.parametrize("pattern", ["", "**/*.parquet"])
-def test_table_folders_are_refused(save, tmp_path, marker, pattern):
-    save(marker, "{}")
-    save("data/a.parquet", "x")
+@pytest.mark.parametrize(
+    ("marker", "data"),
+    [("_delta_log/0.json", "day=1"), ("metadata/v1.metadata.json", "data/day=1"), (".hoodie/a", "day=1")],
+)
+@pytest.mark.parametrize("pattern", ["", "t", "**/*.parquet", "t/{}", "t/{}/*.parquet", "*/{}/*.parquet"])
+def test_tables_and_their_partitions_are_refused(save, tmp_path, marker, data, pattern):
+    save(f"t/{marker}", "{}")
+    save(f"t/{data}/a.parquet", "x")
     with pytest.raises(SparkpoolError, match="--table"):
-        names(tmp_path / pattern)
+        names(tmp_path / pattern.format(data))
+
+
+@pytest.mark.parametrize("pattern", ["", "sink", "sink/day=1", "*/*/*.csv"])
+def test_a_spark_sink_gives_only_its_committed_files(save, tmp_path, pattern):
+    for name in "abcd":
+        save(f"sink/day=1/{name}.csv", "text\na\n")
+    for page, listed in {"8": "a", "9.compact": "ab", "10": "c", ".11.tmp": "d"}.items():
+        entries = (f'{{"path":"file:///old/day=1/{name}.csv","size":7,"action":"add"}}' for name in listed)
+        save(f"sink/_spark_metadata/{page}", "\n".join(["v1", *entries]))
+    assert [name[-5:] for name in names(tmp_path / pattern)] == ["a.csv", "b.csv", "c.csv"]
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.?sv"])
+def test_skipped_folders_are_not_looked_into(folder, pattern):
+    (folder / "x/y/gone.csv").symlink_to(folder / "nowhere")
+    assert [f.name for f in list_files(str(folder / pattern), {"x/y"})] == ["a [1].csv", "b.csv", "x/c.csv"]
 
 
 @pytest.mark.parametrize("stray", ["notes.docx", "classes.txt"])

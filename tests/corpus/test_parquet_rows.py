@@ -45,14 +45,13 @@ def test_partition_folders_become_columns(read, tmp_path):
     assert {*read(tmp_path, select=["shop"]).values} == {("007",), ("x/y é",), (None,)}
 
 
-def test_types_widen_across_files_or_are_refused(read, tmp_path):
+def test_types_widen_across_files_or_become_text(read, tmp_path):
     first = {"text": ["a"], "n": pa.array([1], pa.int32()), "s": [{"x": 1}]}
     pq.write_table(pa.table(first), tmp_path / "a.parquet")
     pq.write_table(pa.table({"s": [{"y": "z"}], "n": [2**40], "text": [None]}), tmp_path / "b.parquet")
     assert read(tmp_path).values == [("a", 1, {"x": 1, "y": None}), (None, 2**40, {"x": None, "y": "z"})]
     pq.write_table(pa.table({"text": ["c"], "n": ["three"]}), tmp_path / "c.parquet")
-    with pytest.raises(SparkpoolError, match=r"'n' has the type string in c\.parquet"):
-        read(tmp_path)
+    assert read(tmp_path)["n"] == ["1", str(2**40), "three"]
 
 
 @pytest.mark.parametrize("group", [1000, 30_000])

@@ -1,10 +1,12 @@
 import bz2
 import gzip
+import os
 import pickle
 import random
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -135,3 +137,28 @@ def test_a_huge_text_takes_a_few_times_its_size(read, save, name, row):
         tracemalloc.stop()
     assert peak < 4 * len(huge)
     assert result["text"] == ["a", huge, "b"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet", "a.txt.gz"])
+def test_a_storage_fault_while_surveying_is_no_bad_file(save, name):
+    files = list_files(str(path := save(name, "text")))
+    path.unlink()
+    with pytest.raises(SparkpoolError, match=f"Cannot read {name}. The storage says"):
+        open_corpus(files, ReadOptions(bad_rows="quarantine"), ["text"], InlineEngine())
+
+
+@pytest.mark.parametrize("may_grow", [False, True])
+@pytest.mark.parametrize("size", [len(CONTENT) + 5, HALF])
+def test_a_file_that_changes_size_midway_fails_the_run_unless_it_may_grow(save, shrink, may_grow, size):
+    shrink(1000, 1 << 20)
+    path = save("a.csv", CONTENT)
+    files = [replace(file, may_grow=may_grow) for file in list_files(str(path))]
+    corpus = open_corpus(files, ReadOptions(bad_rows="quarantine"), ["text"], InlineEngine())
+    batches = corpus.reader.read(corpus.splits[0], ["text"])
+    first = next(batches)
+    os.truncate(path, size)
+    if may_grow and size > len(CONTENT):
+        assert pa.Table.from_batches([first, *batches])["text"].to_pylist() == TEXTS
+    else:
+        with pytest.raises(SparkpoolError, match="changed while it was being read"):
+            list(batches)
