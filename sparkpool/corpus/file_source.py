@@ -15,6 +15,8 @@ from sparkpool.corpus.splits import Split, text_size
 from sparkpool.engine.interface import BatchTask, Engine, Result, State, merge_all
 from sparkpool.engine.pools import stop_if_cancelled
 
+_GATHERED_BYTES = 128 << 10
+
 
 class FileSource:
     """A file is all or nothing. One that turns out damaged part of the way is set aside as a whole, and
@@ -76,9 +78,27 @@ def read_split(
     stored = [name for name in dict.fromkeys(columns) if name not in TRACE_SCHEMA.names]
     order = {name: place for place, name in enumerate([*stored, *TRACE_SCHEMA.names])}
     places = [order[name] for name in columns]
-    for item in (tally or Tally()).counting(reader.read(split, stored, tally)):
+    for item in (tally or Tally()).counting(_gathered(reader.read(split, stored, tally))):
         stop_if_cancelled()
         yield item if isinstance(item, BadRow) else item.select(places)
+
+
+def _gathered(rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch | BadRow]:
+    """Small files give small batches, and a task pays for each batch."""
+    held, size = [], 0
+    for item in rows:
+        if isinstance(item, BadRow):
+            yield item
+            continue
+        if held and size + item.nbytes > _GATHERED_BYTES:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, size = [], 0
+        if item.nbytes > _GATHERED_BYTES:
+            yield item
+        else:
+            held.append(item)
+            size += item.nbytes
+    yield from pa.Table.from_batches(held).combine_chunks().to_batches() if held else ()
 
 
 def good_rows(rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch]:
