@@ -1,7 +1,9 @@
 """One way to compile a function with numba."""
 
 import os
+import zlib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -12,10 +14,25 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
+@cache
+def _processor() -> str:
+    from llvmlite import binding
+    from numba.core import codegen, config
+
+    name, features = getattr(config, "CPU_NAME", None), getattr(config, "CPU_FEATURES", None)
+    kind = (
+        name or binding.get_host_cpu_name(),
+        codegen.get_host_cpu_features() if features is None else features,
+    )
+    return f"{zlib.crc32(repr(kind).encode()):08x}"
+
+
 def compiled(function: F, **options: Any) -> F:
     """Compile on first use, and keep the machine code on disk for other workers where that is possible."""
     # From a zip file, as with --py-files, numba would write to the home folder without checking that it can.
     is_on_disk = os.path.exists(function.__code__.co_filename)
+    # This names the cache's files. Processors of two kinds that shared them could swap their machine code.
+    function.__qualname__ += f"_{_processor()}"
     try:
         return numba.njit(cache=is_on_disk, **_OPTIONS, **options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
