@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from sparkpool.corpus.source import Selection, Source, column_named
-from sparkpool.engine.interface import Batches, Engine, LocalFile, SharedFile
+from sparkpool.engine.interface import Batches, BatchTask, Engine, LocalFile, SharedFile, State
 from sparkpool.errors import SparkpoolError
+from sparkpool.model.coverage import coverage_advice, warn_of_coverage, warn_of_empty_terms
 from sparkpool.model.encoder import Encoder
+from sparkpool.model.frequencies import shares_in_file
 from sparkpool.model.model import Model, fingerprint_of
 from sparkpool.model.options import FitOptions
-from sparkpool.model.passes import TokenFolder, count_words, sum_kept_squares, sum_text_squares
+from sparkpool.model.passes import TokenFolder, count_words, glimpsing, sum_kept_squares, sum_text_squares
 from sparkpool.model.poolings import POOLINGS, FittedPooling
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
@@ -36,7 +39,6 @@ from sparkpool.tokens.tfidf import Tfidf, count_terms
 from sparkpool.tokens.tokenizer import Tokenizer
 from sparkpool.tokens.words import WordTokenizer
 from sparkpool.vectors import WordVectors, read_vectors
-from sparkpool.vectors.counts_file import read_counts
 from sparkpool.vectors.hub import Revisions
 
 MIN_TEXTS_FOR_COMPONENTS = 20
@@ -82,6 +84,8 @@ def fit_encoder(
     reason = options.needs_corpus(has_counts=counts is not None)
     if reason and corpus is None:
         raise SparkpoolError(reason)
+    if corpus and options.unescape_html:
+        corpus = replace(corpus, join=replace(corpus.join, unescape_html=True))
     work, home, revisions = Scratch(), Scratch(), {} if revisions is None else revisions
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
         teacher = Teacher(options.teacher, engine, work.path, revisions) if options.teacher else None
@@ -96,9 +100,9 @@ def fit_encoder(
             model = fit.taught(model, *sample, teacher, is_alike=vectors is None)
         if revisions:
             fit.facts["revisions"] = revisions
-        if options.tfidf and corpus:
-            tfidf = Tfidf.of(corpus.batches.fold(partial(count_terms, corpus.join), "Counting terms"))
-            model, fit.facts["tfidf"] = replace(model, tfidf=tfidf), {"terms": tfidf.width}
+        if options.tfidf:
+            model = replace(model, tfidf=fit.tfidf())
+        model = replace(model, unescape_html=options.unescape_html)
         file = model.write_into(home.path)
     manifest: ModelManifest = {
         "fingerprint": fingerprint_of(file),
@@ -157,12 +161,15 @@ class _Fit:
             or (options.needs_frequencies and not counts_file)
         )
         counts = self._count_corpus() if from_corpus else None
-        occurrences = self._count_file(counts_file) if counts_file else counts.words if counts else None
-        frequencies = None if occurrences is None else occurrences / occurrences.sum()
+        frequencies = shares = None
+        if counts_file:
+            frequencies, shares = shares_in_file(counts_file, self.tokenizer, len(self.matrix))
+        elif counts:
+            frequencies = shares = counts.words / counts.words.sum()
 
         weights = None
-        if method.weighting == "sif" and frequencies is not None:
-            weights = options.sif_a / (options.sif_a + frequencies)
+        if method.weighting == "sif" and shares is not None:
+            weights = options.sif_a / (options.sif_a + shares)
         elif method.weighting == "idf" and counts is not None:
             weights = np.log((1 + counts.n_texts) / (1 + counts.texts)) + 1
 
@@ -206,14 +213,14 @@ class _Fit:
         keeps_tokens = options.remove_components and not options.max_words and isinstance(shared, LocalFile)
         folder = TokenFolder.made_at(self.work / "tokens") if keeps_tokens else None
         task = partial(count_words, shared, self.corpus.join, options.parsed.weighting == "idf", folder)
-        counted = self.corpus.batches.fold(task, "Counting words")
+        counted, texts = self._glimpse(task, "Counting words")
         counts, self.token_files = counted.counts, counted.token_files
-        known = int(counts.words.sum())
-        if not known:
+        if not (known := int(counts.words.sum())):
             raise SparkpoolError(
                 f"None of the {counts.n_tokens:,} tokens in the corpus's {counts.n_texts:,} texts "
-                "has a vector. Check --text, --where and that the vectors are for the corpus's language."
+                f"has a vector. {coverage_advice(self.tokenizer, self.tokenizer.unknown_words(texts))}"
             )
+        warn_of_coverage(known, counts.n_tokens, self.tokenizer, lambda: self.tokenizer.unknown_words(texts))
         self.facts["corpus"] = {
             "texts": int(counts.n_texts),
             "tokens": int(counts.n_tokens),
@@ -221,14 +228,18 @@ class _Fit:
         }
         return counts
 
-    def _count_file(self, path: str) -> np.ndarray:
-        words, counts = read_counts(path)
-        tokens = self.tokenizer.tokenize(as_texts(words))
-        ids, each = tokens.ids, np.repeat(counts, np.diff(tokens.offsets))
-        occurrences = np.bincount(ids[ids != UNKNOWN], each[ids != UNKNOWN], len(self.matrix))
-        if not occurrences.any():
-            raise SparkpoolError(f"No word counted in {path} has a vector. Check --counts and --vectors.")
-        return occurrences
+    def _glimpse(self, task: BatchTask[State], label: str) -> tuple[State, pa.Array]:
+        assert self.corpus is not None
+        found = self.corpus.batches.fold(partial(glimpsing, task, self.corpus.join), label)
+        return found.state, as_texts(found.texts)
+
+    def tfidf(self) -> Tfidf:
+        assert self.corpus is not None
+        counts, texts = self._glimpse(partial(count_terms, self.corpus.join), "Counting terms")
+        tfidf = Tfidf.of(counts)
+        self.facts["tfidf"] = {"terms": tfidf.width}
+        warn_of_empty_terms(tfidf, texts)
+        return tfidf
 
     def _fit_pooling(self, frequencies: np.ndarray | None) -> FittedPooling:
         """With the transform folded into its rows."""

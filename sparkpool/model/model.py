@@ -19,12 +19,20 @@ from sparkpool.model.sums import add_rows
 from sparkpool.tokens import subwords, word_rule
 from sparkpool.tokens.memo import Tokens
 from sparkpool.tokens.subwords import SubwordTokenizer
-from sparkpool.tokens.texts import batches_of
+from sparkpool.tokens.texts import batches_of, unescaped
 from sparkpool.tokens.tfidf import Tfidf
 from sparkpool.tokens.tokenizer import Tokenizer
 from sparkpool.tokens.words import WordTokenizer
 
-_RESTORERS = {word_rule.RULE: WordTokenizer.restore, subwords.RULE: SubwordTokenizer.restore}
+_RESTORERS = {
+    **dict.fromkeys(word_rule.RULES, WordTokenizer.restore),
+    subwords.RULE: SubwordTokenizer.restore,
+}
+
+
+class _UnescapingTfidf(Tfidf):
+    def encode(self, texts: pa.Array) -> pa.Array:
+        return super().encode(unescaped(texts))
 
 
 @dataclass(frozen=True)
@@ -45,10 +53,18 @@ class Model:
     exponents: np.ndarray | None = None  # float32 (width,)
     weights: np.ndarray | None = None  # float32 (rows,)
     tfidf: Tfidf | None = None
+    unescape_html: bool = False
 
     @property
     def width(self) -> int:
         return self.table.shape[1]
+
+    def as_read(self, texts: pa.Array) -> pa.Array:
+        """What the tokenizer is given."""
+        return unescaped(texts) if self.unescape_html else texts
+
+    def unknown_words(self, texts: pa.Array) -> list[str]:
+        return self.tokenizer.unknown_words(self.as_read(texts))
 
     def pool(self, texts: pa.Array) -> Pooled:
         """Split, look up, add, finish. `texts` comes from `as_texts`."""
@@ -59,7 +75,7 @@ class Model:
         start = 0
         for part in batches_of(texts):
             rows = slice(start, start + len(part))
-            tokens = self.tokenizer.tokenize(part)
+            tokens = self.tokenizer.tokenize(self.as_read(part))
             pooled.n_known[rows] = self.pool_tokens(tokens, pooled.features[rows])
             pooled.n_tokens[rows] = np.diff(tokens.offsets)
             start = rows.stop
@@ -89,6 +105,7 @@ class Model:
         header = {
             "tokenizer": tokenizer,
             "normalize": self.normalize,
+            "unescape_html": self.unescape_html,
             "arrays": {
                 name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()
             },
@@ -111,7 +128,9 @@ class Model:
             )
             arrays[name].flags.writeable = False
         tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
-        tfidf = Tfidf(arrays["term_buckets"], arrays["term_idf"]) if "term_idf" in arrays else None
+        unescapes = header.get("unescape_html", False)
+        terms = _UnescapingTfidf if unescapes else Tfidf
+        tfidf = terms(arrays["term_buckets"], arrays["term_idf"]) if "term_idf" in arrays else None
         return cls(
             tokenizer,
             arrays["table"],
@@ -119,6 +138,7 @@ class Model:
             arrays.get("exponents"),
             arrays.get("weights"),
             tfidf,
+            unescapes,
         )
 
     def write_into(self, folder: Path) -> Path:

@@ -30,6 +30,7 @@ class FitOptions:
     )
     normalize: bool = _option(False, "", "scale mean vectors to unit length")
     keep_case: bool = _option(False, "", "look a word up as written before trying it in lower case")
+    unescape_html: bool = _option(False, "", "read HTML entities, such as &quot;, as their characters")
     max_words: int | None = _option(None, "N", "keep only the N commonest words in the table", lowest=1)
     corpus_words: bool = _option(False, "", "keep only the corpus's words in the table")
     ica_rounds: int = _option(100, "N", "the most rounds that ICA runs", lowest=1)

@@ -4,20 +4,23 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.engine.interface import SharedFile
+from sparkpool.engine.interface import BatchTask, SharedFile
 from sparkpool.model.model import Model, mapped_model
 from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts
 from sparkpool.tokens.lexicon import UNKNOWN
 from sparkpool.tokens.memo import Tokens
-from sparkpool.tokens.texts import TextJoin, batches_of
+from sparkpool.tokens.texts import TextJoin, batches_of, small_slices
 
 _POOLED_BYTES = 16 << 20
+_GLIMPSE_TEXTS, _GLIMPSE_BYTES = 256, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,25 @@ class Counted:
         return Counted(
             self.counts.merge(other.counts), None if own is None or others is None else own + others
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Glimpsed:
+    """A pass's state, with a few of its texts to base advice on."""
+
+    state: Any
+    texts: list[Any]
+
+    def merge(self, other: "Glimpsed") -> "Glimpsed":
+        return Glimpsed(self.state.merge(other.state), (self.texts + other.texts)[: 4 * _GLIMPSE_TEXTS])
+
+
+def glimpsing(task: BatchTask[Any], join: TextJoin, batches: Iterator[pa.RecordBatch]) -> Glimpsed:
+    first = list(islice(filter(len, batches), 1))
+    heads = (join(batch.slice(0, _GLIMPSE_TEXTS).columns) for batch in first)
+    few = (next(small_slices(head, _GLIMPSE_TEXTS, _GLIMPSE_BYTES)) for head in heads)
+    texts = [text for each in few if each.nbytes < 4 * _GLIMPSE_BYTES for text in each.to_pylist() if text]
+    return Glimpsed(task(chain(first, batches)), texts)
 
 
 def count_words(

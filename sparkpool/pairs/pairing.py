@@ -32,7 +32,7 @@ class Pairing:
         if self.similarities and model.tfidf:
             from sparkpool.pairs.similarities import lexical_similarities
 
-            similarities = lexical_similarities(model, model.tfidf, first, second)
+            similarities = lexical_similarities(model, model.tfidf, *map(model.as_read, (first, second)))
         features = np.hstack([u, v] if self.features == "both" else [np.abs(u - v), (u + v) / 2])
         return PooledPairs(
             features, a.n_tokens + b.n_tokens, a.n_known + b.n_known, cosines(u, v), similarities

@@ -15,7 +15,7 @@ from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import CorpusSettings, setting
-from sparkpool.steps.wording import describe_teaching, warn_of_coverage
+from sparkpool.steps.wording import describe_teaching
 from sparkpool.store.formats import ModelManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import Publisher
@@ -77,10 +77,10 @@ def fit(
             settings.vectors, options, context.engine, corpus, settings.counts, transforms, revisions
         )
         encoder.manifest.update(recipe)  # type: ignore[typeddict-item]
-        summary = _summary(publisher, encoder.publish(publisher), "written", started)
-    if counted := summary["fitted"].get("corpus"):
-        warn_of_coverage(counted["known_tokens"], counted["tokens"])
-    return summary
+        if rows:
+            skipped = {name: getattr(rows.tally, name) for name in ("bad_rows", "bad_files", "blank_rows")}
+            encoder.manifest["fitted"]["skipped"] = skipped
+        return _summary(publisher, encoder.publish(publisher), "written", started)
 
 
 def _needed_input(settings: FitSettings, context: Context) -> Input | None:
@@ -127,4 +127,7 @@ def describe(summary: Summary) -> list[str]:
     if corpus := summary["fitted"].get("corpus"):
         share = corpus["known_tokens"] / corpus["tokens"]
         lines.append(f"Corpus: {corpus['texts']:,} texts, {corpus['tokens']:,} tokens, {share:.1%} known.")
+    skipped = summary["fitted"].get("skipped", {})
+    if counted := [f"{name.replace('_', ' ')}: {count:,}" for name, count in skipped.items() if count]:
+        lines.append(f"Left out of the fit, {', '.join(counted)}.")
     return lines + describe_teaching(summary["fitted"])

@@ -83,7 +83,7 @@ def _describe_model(manifest: Summary) -> list[str]:
         f"Fingerprint: {manifest['fingerprint']}",
         *_describe_files("Source", manifest.get("vectors")),
     ]
-    for part in ("vectors", "transform", "corpus", "tfidf"):
+    for part in ("vectors", "transform", "corpus", "skipped", "tfidf"):
         facts = [
             f"{name.replace('_', ' ')} {value}"
             for name, value in fitted.get(part, {}).items()

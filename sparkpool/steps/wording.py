@@ -1,18 +1,7 @@
 """Words for what several commands report."""
 
-from sparkpool.progress import log
+from sparkpool.model.coverage import warn_of_coverage as warn_of_coverage
 from sparkpool.steps.context import Summary
-
-LOW_KNOWN_SHARE = 0.7
-
-
-def warn_of_coverage(known_tokens: int, tokens: int) -> None:
-    if known_tokens < LOW_KNOWN_SHARE * tokens:
-        log.warning(
-            "Only %.1f%% of the tokens are known to the model. "
-            "Check --text, --encoding and that the vectors are for the corpus's language.",
-            100 * known_tokens / tokens,
-        )
 
 
 def describe_teaching(fitted: Summary) -> list[str]:

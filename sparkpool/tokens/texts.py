@@ -1,7 +1,10 @@
 """Texts as Arrow arrays: taking them in, joining columns, and reaching their buffers."""
 
+import html
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from html.entities import html5
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.errors import SparkpoolError
+
+_ENTITY = re.compile(r"&(#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|\w{1,32});")
 
 
 def _is_string(kind: pa.DataType) -> bool:
@@ -60,11 +65,25 @@ def as_texts(texts: Any) -> pa.Array:
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 
 
+def unescaped(texts: pa.Array) -> pa.Array:
+    """With HTML entities as characters. Only whole ones count: `?a=1&copy=2` stays as it is."""
+
+    def character(match: re.Match[str]) -> str:
+        return html.unescape(match[0]) if match[1][0] == "#" else html5.get(match[0][1:], match[0])
+
+    if is_word_list(texts.type):
+        return pa.LargeListArray.from_arrays(texts.offsets, unescaped(texts.values))
+    escaped = pc.match_substring_regex(texts, r"&#?\w+;").fill_null(False)
+    plain = [_ENTITY.sub(character, text) for text in texts.filter(escaped).to_pylist()]
+    return pc.replace_with_mask(texts, escaped, pa.array(plain, texts.type)) if plain else texts
+
+
 @dataclass(frozen=True)
 class TextJoin:
     """Makes one text of a row's text columns: joined by a space, nulls skipped."""
 
     escaped_newlines: bool = False
+    unescape_html: bool = False  # for a fit; a finished model does it itself
 
     def __call__(self, columns: Sequence[Any]) -> pa.Array:
         first, *rest = (as_texts(column) for column in columns)
@@ -76,7 +95,7 @@ class TextJoin:
             first = pc.binary_join_element_wise(first, *rest, space)
         if self.escaped_newlines and not is_word_list(first.type):
             first = pc.replace_substring(first, "\\n", "\n")
-        return first
+        return unescaped(first) if self.unescape_html else first
 
 
 def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_at_punctuation
 from sparkpool.tokens.texts import is_word_list
 from sparkpool.tokens.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
-from sparkpool.tokens.word_rule import RULE, folded_form, normal_form, split_words
+from sparkpool.tokens.word_rule import NEWEST_RULE, RULES, folded_form, normal_form, unmarked
 
 _HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
 
@@ -52,9 +52,9 @@ def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
 class WordTokenizer(Tokenizer):
     _seam = BLANK_OR_COMMA
 
-    def __init__(self, lexicon: Lexicon, keep_case: bool) -> None:
+    def __init__(self, lexicon: Lexicon, keep_case: bool, rule: str = NEWEST_RULE) -> None:
         super().__init__()
-        self._lexicon, self._keep_case = lexicon, keep_case
+        self._lexicon, self._keep_case, self._rule = lexicon, keep_case, rule
         self._memo = PieceMemo(self._define)
 
     @classmethod
@@ -75,11 +75,11 @@ class WordTokenizer(Tokenizer):
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        return cls(Lexicon(arrays["slots"], arrays["keys"]), settings["keep_case"])
+        return cls(Lexicon(arrays["slots"], arrays["keys"]), settings["keep_case"], settings["rule"])
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"slots": self._lexicon.slots, "keys": self._lexicon.keys}
-        return {"rule": RULE, "keep_case": self._keep_case}, arrays
+        return {"rule": self._rule, "keep_case": self._keep_case}, arrays
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
@@ -94,7 +94,7 @@ class WordTokenizer(Tokenizer):
         def is_key(key: str) -> bool:
             return row_of(key) != UNKNOWN
 
-        return (split_words(text, is_key, self._keep_case) for text in texts), row_of
+        return (RULES[self._rule](text, is_key, self._keep_case) for text in texts), row_of
 
     def _define(self, pieces: Spans) -> Tokens:
         tokens, row_of = self._split(pieces.strings())
@@ -107,6 +107,12 @@ class WordTokenizer(Tokenizer):
         if self._keep_case:
             exact = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, normal_form)))
             rows = np.where(exact != UNKNOWN, exact, rows)
+        if self._rule != "words-1":
+            row_of = self._lexicon.get
+            is_ascii = pc.string_is_ascii(distinct.dictionary).to_numpy(zero_copy_only=False)
+            for place in np.flatnonzero((rows == UNKNOWN) & ~is_ascii):
+                word = folded_form(distinct.dictionary[place].as_py())
+                rows[place] = row_of(unmarked(word, lambda key: row_of(key) != UNKNOWN))
         return Tokens(rows[distinct.indices.to_numpy()], np.concatenate([[0], np.cumsum(present)]))
 
     def unknown_words(self, texts: pa.Array) -> list[str]:
@@ -129,4 +135,4 @@ class WordTokenizer(Tokenizer):
     def renumbered(self, new_rows: np.ndarray) -> Self:
         keys, rows = self._lexicon.entries()
         kept = new_rows[rows] != UNKNOWN
-        return type(self)(Lexicon.of(keys.take(kept), new_rows[rows][kept]), self._keep_case)
+        return type(self)(Lexicon.of(keys.take(kept), new_rows[rows][kept]), self._keep_case, self._rule)

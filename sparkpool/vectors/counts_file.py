@@ -1,25 +1,29 @@
 """A file of word counts: a word and a number on each line."""
 
 import csv
+import io
 import math
 import re
 from array import array
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from sparkpool.columns import loose_name
 from sparkpool.store.location import Location, PathLike
-from sparkpool.vectors.file_bytes import Unreadable, blocks_of, decompressed, excerpt, line_blocks, reading
+from sparkpool.vectors.file_bytes import MAX_LINE_BYTES, Unreadable, decompressed, excerpt, reading
 from sparkpool.vectors.table import MAX_WORDS
 
 _SEPARATORS = "\t;, "  # the first wins a tie
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
 _HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
-_COMMA_IN_COUNT = re.compile(rb"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
+_COMMA_IN_COUNT = re.compile(r"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
+_COLUMN = re.compile(r"^[0-9.]+$|.[,;]$|\t")  # no part of a phrase
 _TOTALS = {"", "total", "totals", "grand total", "sum", "all"}
 
 
@@ -30,8 +34,8 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
     with reading(f"the word counts in {location}"):
         if not location.info().is_file:
             raise Unreadable("There is no such file. Check --counts.")
-        with location.open() as file:
-            entries = _entries(line_blocks(blocks_of(decompressed(file))))
+        with location.open() as file, _as_text(file) as text:
+            entries = _entries(text)
             while batch := list(islice(entries, 1 << 16)):
                 words.append(pa.array([word for word, _ in batch], pa.large_string()))
                 counts.extend(count for _, count in batch)
@@ -50,78 +54,63 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
     return pa.concat_arrays(words), np.array(counts)
 
 
-def _entries(blocks: Iterator[tuple[int, list[bytes]]]) -> Iterator[tuple[str, float]]:
-    lines = (line for first, block in blocks for line in enumerate(block, first) if line[1].strip())
+@contextmanager
+def _as_text(file: pa.NativeFile) -> Iterator[IO[str]]:
+    try:
+        yield io.TextIOWrapper(decompressed(file), "utf-8-sig", newline="")
+    except UnicodeError as error:
+        raise Unreadable("It is not UTF-8. Save it as UTF-8.") from error
+    except csv.Error as error:
+        raise Unreadable(f"It cannot be parsed ({error}). Give a word and its count on each line.") from error
+
+
+def _entries(text: IO[str]) -> Iterator[tuple[str, float]]:
+    lines = iter(partial(text.readline, MAX_LINE_BYTES), "")
     head = list(islice(lines, 200))
-    separator, names = _named_columns(head[0][1] if head else b"")
-    if names:
-        del head[0]
-    separator, may_be_header = separator or _likeliest_separator(head), not names
-    header_width = 0
-    for number, line in chain(head, lines):
-        try:
-            line.decode()
-        except UnicodeDecodeError as error:
-            raise Unreadable(f"Line {number:,} is not UTF-8: {excerpt(line)}. Save it as UTF-8.") from error
-        if not (fields := _fields(line, separator)):
-            continue
-        entry = _pick(fields, names) if names else fields
-        if _is_entry(entry, separator, line) and not 2 < len(entry) == header_width:
-            yield " ".join(entry[:-1]), float(entry[-1])
-        elif may_be_header and len(fields) > 1 and _HEADING.fullmatch(fields[-1]):
-            header_width = len(fields)
-        else:
+    # Between blanks, a quote is a word unless the writer has quoted every word.
+    is_quoted = all(line.startswith('"') for line in head if line.strip())
+    readers = [
+        partial(
+            _rows, separator=mark, quoting=csv.QUOTE_MINIMAL if is_quoted or mark in ",;" else csv.QUOTE_NONE
+        )
+        for mark in _SEPARATORS
+    ]
+    sample = [line for line in head if not _COMMA_IN_COUNT.search(line)]
+    read = max(readers, key=lambda read: sum(1 if entry else -1 for _, entry in read(sample)))
+    for number, entry in read(chain(head, lines)):
+        if entry is None:
+            shown = f": {excerpt(head[number - 1].strip().encode())}" if number <= len(head) else ""
             raise Unreadable(
-                f"Line {number:,} is not a word and a count: {excerpt(line)}. Give two columns, the word "
-                "first, or name them word and count in a header. Counts must be 0 or more, with no "
-                "thousands separators."
+                f"Line {number:,} is not a word and a count{shown}. Give two columns, the word first, or "
+                "name them word and count in a header. Counts must be 0 or more, with no thousands "
+                "separators."
             )
-        may_be_header = False
+        yield entry
 
 
-def _named_columns(header: bytes) -> tuple[str, list[str]]:
-    """The separator and the names, if the header places word and count other than as usual."""
-    for separator in _SEPARATORS:
-        names = list(map(loose_name, _fields(header, separator)))
-        if {"word", "count"} <= set(names) and names != ["word", "count"]:
-            return separator, names
-    return "", []
-
-
-def _pick(fields: list[str], names: list[str]) -> list[str]:
-    row = dict(zip(names, fields, strict=False))
-    return [row.get("word", ""), row.get("count", "")] if len(fields) <= len(names) else []
-
-
-def _likeliest_separator(head: list[tuple[int, bytes]]) -> str:
-    sample = [line for _, line in head if not _COMMA_IN_COUNT.search(line)]
-    return max(
-        _SEPARATORS, key=lambda mark: sum(_is_entry(_fields(line, mark), mark, line) for line in sample)
-    )
-
-
-def _fields(line: bytes, separator: str) -> list[str]:
-    text = line.decode(errors="replace").strip(" \r")
-    if separator == " ":
-        return text.split()
-    fields = text.split(separator)
-    if '"' in text and (separator != "\t" or text.endswith('"')):  # between tabs, a quote is usually a word
-        with suppress(csv.Error):
-            fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    fields = [field.strip() for field in fields]
-    while fields and not fields[-1]:
-        fields.pop()
-    return fields
-
-
-def _is_entry(fields: list[str], separator: str, line: bytes) -> bool:
-    """Only between spaces may a word have several parts. A number or separator among them is a column."""
-    if len(fields) > 2 and (
-        separator != " "
-        or any(map(_COUNT.fullmatch, fields[:-1]))
-        or b"\t" in line.strip().rsplit(None, 1)[0]
-        or all(part[1:].endswith((",", ";")) for part in fields[:-1])
-    ):
-        return False
-    is_blank_word = len(fields) == 1 and separator == " "
-    return (is_blank_word or len(fields) > 1) and bool(_COUNT.fullmatch(fields[-1]))
+def _rows(
+    lines: Iterable[str], separator: str, quoting: Any
+) -> Iterator[tuple[int, tuple[str, float] | None]]:
+    """Each row's line, and its word and count if it has them. Blank rows and a header are left out."""
+    rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
+    names: list[str] | None = None
+    end = 0
+    for row in rows:
+        number, end, fields = end + 1, rows.line_num, [field.strip() for field in row]
+        while fields and not fields[-1]:
+            fields.pop()
+        if not fields:
+            continue
+        if names is None:
+            names = list(map(loose_name, fields))
+            is_named = {"word", "count"} <= set(names)
+            if is_named or (len(fields) > 1 and _HEADING.fullmatch(fields[-1])):
+                continue
+            names = []
+        if is_named and len(fields) <= len(names):
+            named = dict(zip(names, fields, strict=False))
+            fields = [named.get("word", ""), named.get("count", "")]
+        elif separator == " " and len(names) <= 2 and not any(map(_COLUMN.search, fields[1:-1])):
+            fields = [" ".join(fields[:-1]), fields[-1]]  # a phrase
+        is_entry = len(fields) == 2 and number == end and _COUNT.fullmatch(fields[1])
+        yield number, (fields[0], float(fields[1])) if is_entry else None

@@ -108,6 +108,13 @@ def read_subwords(tokenizer: Location, weight_files: list[Location], scratch: Pa
         raise Unreadable(
             f"Its tensor {name} has the shape {table.shape}, and a table has two axes. Check --vectors."
         )
+    stem = name.removesuffix("weight")
+    is_scaled = any(other.startswith(stem) and re.search("scale|SCB", other) for other in tensors)
+    if is_scaled or (table.kind[0] in "IU" and table.kind != "I8"):  # Model2Vec's int8 holds plain numbers
+        raise Unreadable(
+            f"Its table is quantised ({name} is {table.kind}), so its numbers are packed or scaled. "
+            "Use the model that it was made from, in float32, float16 or bfloat16."
+        )
     check_size(*table.shape)
     rows, weights = _model2vec_parts(tensors, table.shape[0])
     definition = tokenizer.read_bytes().decode("utf-8-sig", errors="replace")

@@ -1,5 +1,7 @@
-"""Models written by the first release. Never write them anew: they stand for those that users hold."""
+"""Models written by earlier releases. Never write them anew: they stand for those that users hold."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,28 @@ def test_a_word_model_of_format_1():
     features = encoder.encode(["The PARIS-cafe\u0301, paris zebra", "don’t internationalisation"])
     assert encoder.method == "idf+gaussian-fv"
     assert_allclose(features, roots / np.linalg.norm(roots, axis=1, keepdims=True), atol=1e-5)
+
+
+def test_a_word_model_of_format_1_keeps_its_word_rule():
+    assert not Encoder.load(STORED / "model-1-words").encode(["Páris", "thé"]).any()
+    assert not Encoder.load(STORED / "model-1-words").encode([["Páris"]]).any()
+
+
+def test_an_unchanged_fit_over_a_model_of_format_1_is_up_to_date(cli, save, tmp_path):
+    model, vectors = shutil.copytree(STORED / "model-1-words", tmp_path / "model"), save("v.txt", "the 1 2\n")
+    manifest = json.loads((model / "_manifest.json").read_text())
+    stamp = {"path": str(vectors), "size": 8, "modified_ns": vectors.stat().st_mtime_ns}
+    manifest["settings"]["method"] = "gaussian-fv"  # a sample holds no paths, so the command's part is added
+    manifest |= {"vectors": [stamp], "counts": None, "corpus": None, "inputs": None}
+    (model / "_manifest.json").write_text(json.dumps(manifest))
+    summary = cli("fit", "--vectors", vectors, "--method", "gaussian-fv", "--model", model).summary
+    assert (summary["status"], summary["fingerprint"]) == ("up to date", manifest["fingerprint"])
+
+
+def test_a_word_model_of_format_2():
+    # cafe is (1, 0), a thumb (0, 2) and quot (9, 9); fitted with --unescape-html.
+    features = Encoder.load(STORED / "model-2-words").encode(["&quot;Caf&eacute;&quot;👍🏽"])
+    assert_allclose(features, [[0.5, 1]])
 
 
 def test_a_subword_model_of_format_1():

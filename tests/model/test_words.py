@@ -11,16 +11,18 @@ from hypothesis import strategies as st
 from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans
 from sparkpool.tokens.memo import PieceMemo
 from sparkpool.tokens.texts import as_texts
-from sparkpool.tokens.word_rule import split_words
+from sparkpool.tokens.word_rule import NEWEST_RULE, RULES
 from sparkpool.tokens.words import WordTokenizer
 
 WORDS = [
     *["a", "b", "A", "ab", "Ab", "a-b", "a.b", "a_b", "a'b", "do", "n't", "1", "1.1", "é", "É", "aé", "ß"],
     *["fi", "σς", "ǰ", "i", "中", "я", ",", "a,b", "—", "a—b", "aaaaaaa", "aaaaaaaa", "aaaaaaaaaaaaaaab"],
+    *["😀", "€", "❤\ufe0f", "😀\u200d€"],
 ]
 FRAGMENTS = [
     *WORDS,
     *" \t\n\0-._'’‘‐‑\u00ad\u200d\u00a0\u0301\u0307\u030cBeEIJİﬁΣ½Ａ😀!@[`{/:",
+    *"\ufe0f\U0001f3fd\u0640❤™$",
     "don’t",
     "aaaa",
 ]
@@ -38,7 +40,7 @@ def rows_of(tokenizer, texts):
 
 
 def rows_by_rule(tokenizer, texts, keep_case):
-    keys = dict(zip(*tokenizer.vocabulary(), strict=True))
+    keys, split_words = dict(zip(*tokenizer.vocabulary(), strict=True)), RULES[tokenizer.stored()[0]["rule"]]
     return [
         [keys.get(key, UNKNOWN) for key in split_words(t or "", keys.__contains__, keep_case)] for t in texts
     ]
@@ -92,6 +94,29 @@ def test_compounds_fall_back_to_their_parts(text, expected):
     assert found(["e-mail", "well", "known", "u.s", "do", "n't", "cat", "new_york", "?"], text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("film😍😍 5€", ["film", "😍", "😍", None, "€"]),
+        ("👍🏽 😍\ufe0f ❤", ["👍", "😍", "❤\ufe0f"]),
+        ("👍🏿", ["👍🏿"]),
+        ("👩🏽\u200d💻 👩\u200d🔬 🇫🇷🇩🇪", ["👩\u200d💻", "👩", "🇫🇷"]),
+        ("🦓 film™ <film>", ["film", "film"]),
+        ("كِتَاب كتـاب", ["كتاب", "كتاب"]),
+        ("أَنَا", ["أنا"]),
+        ("Fílm-café cafe", ["film", "café", "cafe"]),
+        ("バス कील", [None, None]),
+    ],
+)
+def test_known_symbols_are_tokens_and_unknown_words_lose_their_marks(text, expected):
+    words = "film 😍 € 👍 👍🏿 ❤\ufe0f 👩\u200d💻 👩 🇫🇷 tm < كتاب انا أنا café cafe ハス कल"
+    assert found(words.split(), text) == expected
+
+
+def test_words_in_lists_lose_their_marks_too():
+    assert found(["كتاب", "👍"], ["كِتَاب", "👍🏽", "é"]) == ["كتاب", "👍", None]
+
+
 @pytest.mark.parametrize("keep_case", [False, True])
 def test_word_lists_are_not_split_again(keep_case):
     lists = pa.array([["x"], ["a,b", None, "AB", "a b", "e\u0301", ""], None, [], [","]])[1:]
@@ -119,7 +144,7 @@ def test_an_interrupted_call_leaves_no_word_unknown(monkeypatch):
 
     tokenizer, texts = tokenizer_of(WORDS), ["a-zebra É"]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("sparkpool.tokens.words.split_words", interrupt)
+        patch.setitem(RULES, NEWEST_RULE, interrupt)
         rows_of(tokenizer, texts)
     assert rows_of(tokenizer, texts) == rows_by_rule(tokenizer, texts, False)
 

@@ -106,3 +106,11 @@ def test_saving_replaces_only_a_stage_and_only_when_asked(spark, toy, tmp_path):
 def test_mistakes(toy, labelled, params, message):
     with pytest.raises(SparkpoolError, match=message):
         TextPoolerModel(toy.model, **params).transform(labelled)
+
+
+@pytest.mark.slow
+def test_a_saved_estimator_holds_no_secret_of_a_uri(spark, tmp_path):
+    uri = "s3://key:hunter2@bucket/file?session_token=hunter2"
+    TextPooler(vectors=uri, counts=uri, teacher=uri).save(str(tmp_path / "saved"))
+    assert "hunter2" not in (tmp_path / "saved/metadata/part-00000").read_text()
+    assert TextPooler.load(str(tmp_path / "saved")).getOrDefault("vectors") == "s3://bucket/file"

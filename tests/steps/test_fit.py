@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 from sparkpool import Encoder
+from sparkpool.steps.fit import describe
+from sparkpool.store import storage
+from tests.tiny_teacher import save_teacher
 
 
 @pytest.fixture
@@ -62,3 +65,24 @@ def test_inspect_finds_damage_and_newer_formats(cli, toy, tmp_path):
     (model / "_manifest.json").write_text(json.dumps({**manifest, "format_version": 99}))
     assert cli("inspect", model).refused("format 99", "Upgrade")
     assert cli("inspect", tmp_path / "absent").refused("absent")
+
+
+def test_bad_rows_are_counted_in_the_summary(fit, save):
+    corpus = save("in.jsonl", '{"text": "w1"}\n{"text": \n{"text": "w2"}\nnonsense\n')
+    flags = "--method", "idf", "--input", corpus, "--bad-rows", "quarantine"
+    summary = fit(*flags).summary
+    assert (summary["fitted"]["corpus"]["texts"], summary["fitted"]["skipped"]["bad_rows"]) == (2, 2)
+    assert "bad rows: 2" in "".join(describe(summary))
+
+
+def test_no_secret_of_a_uri_reaches_a_message_or_a_manifest(cli, toy, save, tmp_path, monkeypatch):
+    local = storage.storage_at("", "")
+    monkeypatch.setattr("sparkpool.store.location.storage_at", lambda *_: local)  # a stand-in for a bucket
+    bucket, flags = "s3://key:hunter2@bucket", ("--model", tmp_path / "model", "--remove-components", 0)
+    vectors = "--vectors", f"{bucket}{toy.vectors}"
+    refusal = cli("fit", *vectors, "--counts", f"{bucket}{save('counts', 'zebra 1')}", *flags)
+    assert refusal.refused("No word counted in s3://bucket") and "hunter2" not in refusal.err
+    corpus, teacher = save("in.txt", "\n".join(toy.texts(150))), save_teacher(tmp_path / "teacher")
+    done = cli("fit", *vectors, "--teacher", f"{bucket}{teacher}", "--input", corpus, *flags)
+    assert done.summary["status"] == "written"
+    assert "hunter2" not in done.out + done.err + (tmp_path / "model/_manifest.json").read_text()

@@ -8,6 +8,7 @@ from model2vec import StaticModel
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from sparkpool import PoolingVectorizer
 from sparkpool.errors import SparkpoolError
 from sparkpool.vectors import source_stamps
 
@@ -107,6 +108,36 @@ def cached(save, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     save("hub/models--org--tiny/refs/main", "a" * 40)
     return model(tmp_path / "hub/models--org--tiny/snapshots" / ("a" * 40), {BERT: TABLE})
+
+
+def test_a_rerun_keeps_its_revision_when_another_client_moves_the_cache_on(cli, save, cached, tmp_path):
+    def fit(source, *flags):
+        return cli("fit", "--vectors", source, "--method", "mean", "--model", tmp_path / "model", *flags)
+
+    first = fit("hf:org/tiny").summary
+    assert first["fitted"]["revisions"] == {"hf:org/tiny": "a" * 40}
+    model(cached.with_name("b" * 40), {BERT: TABLE + 1})
+    save("hub/models--org--tiny/refs/main", "b" * 40)
+    assert fit("hf:org/tiny").summary["status"] == "up to date"
+    assert fit("hf:org/tiny", "--overwrite").summary["fingerprint"] == first["fingerprint"]
+    assert fit(f"hf:org/tiny@{'b' * 40}", "--overwrite").summary["fingerprint"] != first["fingerprint"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "beside"), [("u4", "scales"), ("u4", None), ("i4", None), ("u1", None), ("i1", "weight_scale")]
+)
+def test_a_packed_or_scaled_table_is_refused(load, tmp_path, dtype, beside):
+    tensors = {"model.embed_tokens.weight": abs(TABLE).astype(dtype)}
+    tensors |= {f"model.embed_tokens.{beside}": TABLE} if beside else {}
+    with pytest.raises(SparkpoolError, match=r"quantised.*float32"):
+        load(model(tmp_path, tensors))
+
+
+def test_punctuation_that_a_counts_file_lacks_weighs_as_its_commonest_word(save, tmp_path):
+    folder = model(tmp_path / "table", {BERT: TABLE})
+    (folder / "tokenizer.json").write_text(tokenizer().to_str().replace("blue", "'"))
+    pooler = PoolingVectorizer(folder, counts=save("counts", "red 9\ngreen 1\n"), remove_components=0)
+    np.testing.assert_allclose(pooler.fit_transform(["'"]), TABLE[4:] * 1e-3 / (1e-3 + 0.9), rtol=1e-5)
 
 
 def test_a_cached_model_needs_no_network(load, cached):
