@@ -1,6 +1,7 @@
 """One writer to a folder at a time. A dead writer's lock frees itself."""
 
 import fcntl
+import io
 import json
 import os
 import threading
@@ -17,10 +18,13 @@ _READS = 5
 
 
 class Lock(Protocol):
+    follows_crash: bool  # whether the last holder may have died
+
     def check(self) -> None:
         """Raise unless this job still holds the lock."""
 
-    def release(self) -> None: ...
+    def release(self, unfinished: bool = False) -> None:
+        """With `unfinished`, the next holder is told that it follows a crash."""
 
 
 def acquire_lock(folder: Location) -> Lock:
@@ -35,6 +39,8 @@ def _busy(folder: Location) -> SparkpoolError:
 
 
 class _FileLock:
+    follows_crash = True
+
     def __init__(self, file: Location, folder: Location) -> None:
         self._path, self._folder = file.path, folder
         while True:
@@ -58,7 +64,7 @@ class _FileLock:
         if not self._held():
             raise _busy(self._folder)
 
-    def release(self) -> None:
+    def release(self, unfinished: bool = False) -> None:
         if self._held():
             os.unlink(self._path)
         os.close(self._descriptor)
@@ -69,9 +75,9 @@ class _Lease:
 
     def __init__(self, file: Location, folder: Location) -> None:
         self._file, self._folder, self._owner = file, folder, uuid.uuid4().hex
+        self.follows_crash = False
         self._in_use = threading.Lock()  # so that a check never finds this job's own renewal half written
-        self._wait_for_expiry()
-        self._renew()
+        file.storage.patiently(self._take)
         time.sleep(LEASE_SECONDS / 200)  # of two jobs that started together, the later write wins
         self.check()
         self._stopped = threading.Event()
@@ -94,11 +100,16 @@ class _Lease:
             time.sleep(LEASE_SECONDS / 200)
         return None
 
+    def _take(self) -> None:
+        self._wait_for_expiry()
+        self._renew()
+
     def _wait_for_expiry(self) -> None:
         """A lease that changes has a live owner. One that stands still is waited out."""
         first = self._read()
-        if first is None:
+        if first is None or first["owner"] == self._owner:
             return
+        self.follows_crash = True
         deadline = min(first["expires"], time.time() + LEASE_SECONDS)
         while time.time() < deadline:
             time.sleep(LEASE_SECONDS / 60)
@@ -108,10 +119,11 @@ class _Lease:
             if lease != first:
                 raise _busy(self._folder)
 
-    def _renew(self) -> None:
-        lease = {"owner": self._owner, "expires": time.time() + LEASE_SECONDS}
+    def _renew(self, terms: int = 1) -> None:
+        lease = {"owner": self._owner, "expires": time.time() + terms * LEASE_SECONDS}
         with self._in_use:
-            self._file.write_bytes(json.dumps(lease).encode())
+            # Tried once: after a long wait it could overwrite the lease of a job that has taken over.
+            self._file.storage.write(self._file.path, io.BytesIO(json.dumps(lease).encode()))
 
     def _held(self) -> bool:
         return (self._read() or {}).get("owner") == self._owner
@@ -127,9 +139,9 @@ class _Lease:
         if not self._held():
             raise _busy(self._folder)
 
-    def release(self) -> None:
+    def release(self, unfinished: bool = False) -> None:
         self._stopped.set()
         self._renewer.join()
         with suppress(OSError):  # it expires anyway
             if self._held():
-                self._file.delete()
+                self._renew(0) if unfinished else self._file.delete()

@@ -37,7 +37,7 @@ def now() -> str:
 def new_manifest(kind: Kind, content: M, files: list[FileEntry]) -> M:
     header = {
         "kind": kind,
-        "format_version": FORMAT_VERSIONS[kind],
+        "format_version": content.get("format_version", FORMAT_VERSIONS[kind]),
         "sparkpool": __version__,
         "created": now(),
     }
@@ -75,16 +75,44 @@ def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: b
 
     A stream's batches list their own files, which `with_batches` adds to the manifest's.
     """
+    return _steadily(folder, kind, lambda content: _parsed(folder, content, kind, with_batches))
+
+
+def open_manifest(folder: Location, kind: Kind | None = None) -> Any:
+    """`read_manifest`, of a folder whose files are all there."""
+
+    def checked(content: bytes) -> Any:
+        check_files(folder, manifest := _parsed(folder, content, kind, with_batches=True))
+        return manifest
+
+    return _steadily(folder, kind, checked)
+
+
+def _steadily(folder: Location, kind: Kind | None, parse: Callable[[bytes], Any]) -> Any:
+    """A job may be replacing the folder. It is damaged only if its manifest stands still meanwhile."""
+    content = _manifest_bytes(folder, kind)
+    while True:
+        try:
+            return parse(content)
+        except SparkpoolError:
+            if content == (content := _manifest_bytes(folder, kind)):
+                raise
+
+
+def _manifest_bytes(folder: Location, kind: Kind | None) -> bytes:
     wanted = kind or "sparkpool"
     with storage_errors(f"read {folder}"):
+        if (folder / MANIFEST).exists():
+            return (folder / MANIFEST).read_bytes()
         if not folder.exists():
             raise SparkpoolError(f"There is no {wanted} folder at {folder}. Check the path.")
-        if not (folder / MANIFEST).exists():
-            raise SparkpoolError(
-                f"{folder} is not a finished {wanted} folder: it has no {MANIFEST}. "
-                "Give the folder that a sparkpool command wrote."
-            )
-        content = (folder / MANIFEST).read_bytes()
+    raise SparkpoolError(
+        f"{folder} is not a finished {wanted} folder: it has no {MANIFEST}. "
+        "Give the folder that a sparkpool command wrote."
+    )
+
+
+def _parsed(folder: Location, content: bytes, kind: Kind | None, with_batches: bool) -> Any:
     try:
         manifest = json.loads(content)
         found, version = manifest["kind"], int(manifest["format_version"])
@@ -107,13 +135,6 @@ def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: b
         for record, size in batch_records(folder, manifest):
             files = [*record["files"], FileEntry(name=BATCH_RECORD, size=size)]
             manifest["files"] += [{**f, "name": f"{batch_name(record['batch'])}/{f['name']}"} for f in files]
-    return manifest
-
-
-def open_manifest(folder: Location, kind: Kind | None = None) -> Any:
-    """`read_manifest`, of a folder whose files are all there."""
-    manifest = read_manifest(folder, kind)
-    check_files(folder, manifest)
     return manifest
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, Self, cast
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe
+from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe, Stamp
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
@@ -55,10 +55,11 @@ def sealed(staging: Location) -> Iterator[Location]:
 class Publisher(Generic[M]):
     """Holds the lock on a folder. Write files into `staging`, then call `publish`.
 
-    `existing` is the manifest of what the folder holds now, or None.
+    `existing` is the manifest of what the folder holds now, or None. With a `resume` key, `staging` is what
+    an unfinished job with the same key left, if there was one.
     """
 
-    def __init__(self, folder: Location | PathLike, kind: Kind) -> None:
+    def __init__(self, folder: Location | PathLike, kind: Kind, resume: str | None = None) -> None:
         self.folder = Location.of(folder).resolved()
         self.kind: Kind = kind
         if not self.folder.name:
@@ -66,16 +67,20 @@ class Publisher(Generic[M]):
         self.staging = new_staging(self.folder)
         self.retired = self.folder.parent / f".{self.folder.name}.retired"
         self.existing: M | None = None
+        self.keeps_staging = False  # on leaving, for a later job to resume
+        self._mark = resume and f"_resume-{resume}"
 
     def __enter__(self) -> Self:
         with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
             self.folder.parent.make_folder()
             self.lock = acquire_lock(self.folder)
-            stack.callback(self.lock.release)
+            stack.callback(lambda: self.lock.release(self.keeps_staging))
             self._recover()
             self.existing = self._read_existing()
             self.staging.make_folder()
-            stack.callback(discard, self.staging)
+            stack.callback(lambda: None if self.keeps_staging else discard(self.staging))
+            if self._mark:
+                (self.staging / self._mark).write_bytes(b"")
             self._exit = stack.pop_all()
         return self
 
@@ -125,6 +130,8 @@ class Publisher(Generic[M]):
         write_json(staging / MANIFEST, manifest)
         (staging / SUCCESS).write_bytes(b"")
         if self.folder.exists():
+            if staging.swap_with(self.folder):
+                return
             self.folder.move_to(self.retired)
         try:
             staging.move_to(self.folder)
@@ -145,12 +152,22 @@ class Publisher(Generic[M]):
         if self.folder.storage.renames:
             self._settle_retired()
         self._settle_pending()
-        abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
-        for sibling in self.folder.parent.children():
-            if abandoned.fullmatch(sibling.name):
-                discard(sibling)
+        # Where listing the siblings means listing all below them, that takes a reason.
+        if self.folder.storage.lists_folders or self.lock.follows_crash:
+            self._sweep()
         if self.folder.is_folder() and (self.folder / MANIFEST).exists():
             settle_batches(self.folder)
+
+    def _sweep(self) -> None:
+        abandoned, mark = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}"), self._mark
+        for sibling in (each for each in self.folder.parent.children() if abandoned.fullmatch(each.name)):
+            if not (mark and (sibling / mark).exists()):
+                discard(sibling)
+            elif self.folder.storage.renames:  # out of the reach of tasks that have outlived their job
+                sibling.move_to(self.staging)
+                mark = None
+            else:
+                self.staging, mark = sibling, None
 
     def _settle_retired(self) -> None:
         if self.retired.exists() and not self.folder.exists():
@@ -190,11 +207,24 @@ class Publisher(Generic[M]):
                 )
 
 
+class ChosenInputs(list[Stamp]):
+    """The stamps of an input, but for folders that have no say in the result. A manifest may list those."""
+
+    def __init__(self, stamps: Sequence[Stamp], passed_over: Sequence[Location]) -> None:
+        self._passed_over = tuple(f"{folder}/" for folder in passed_over)
+        super().__init__(self.among(stamps))
+
+    def among(self, stamps: Sequence[Stamp]) -> list[Stamp]:
+        return [stamp for stamp in stamps if not stamp.get("path", "").startswith(self._passed_over)]
+
+
 def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
     """Where `manifest` differs from `recipe`, as in "inputs" or "settings (method)"."""
     changed = []
     for key, wanted in json.loads(json.dumps(recipe)).items():
         found = manifest.get(key)
+        if isinstance(recipe[key], ChosenInputs) and isinstance(found, list):
+            found = recipe[key].among(found)
         if isinstance(found, dict) and isinstance(wanted, dict):
             # A setting that is newer than the manifest was off when it was written.
             names = [name for name, value in wanted.items() if found.get(name, value and None) != value]

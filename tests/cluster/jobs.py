@@ -51,13 +51,13 @@ class Site:
             "spark": ["encode", *config, "--output", f"{out}/spark", "--writer", "spark"],
         }
 
-    def all_jobs(self, config="job.toml", out=None):
+    def all_jobs(self, config="job.toml", out=None, where=True):
         jobs, file = self.main_jobs(config, out), config
         config, out = ["--config", config], out or self.shared
         features = ["--features", f"{out}/arrow"]
         return jobs | {
-            "train": ["train", *config, *features, "--where", "id >= 40"],
-            "evaluate": ["evaluate", *config, *features, "--where", "id < 40", "--memory", "0"],
+            "train": ["train", *config, *features, *["--where", "id >= 40"] * where],
+            "evaluate": ["evaluate", *config, *features, *["--where", "id < 40"] * where, "--memory", "0"],
             "predict": ["predict", *config, "--output", f"{out}/predictions"],
             "stream": ["stream", *config, "--output", f"{out}/stream", "--once", "--max-files", "1"],
             "compact": ["compact", f"{out}/stream"],
@@ -94,3 +94,5 @@ class Site:
         expected = PoolingVectorizer(self.toy.vectors, "idf").fit_transform(["w1 w2", None, "w2 w3 unheard"])
         for route in ("encode", "udf", "pipeline"):
             np.testing.assert_allclose(outcome.summary[route], expected, atol=1e-6, equal_nan=False)
+        if "batches" in outcome.summary:
+            np.testing.assert_allclose(outcome.summary["batches"], self.toy.means(["w1"] * 3), atol=1e-6)

@@ -48,7 +48,7 @@ def killed_after():
             return changed
 
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-            for name in ("move_to", "write_bytes", "delete"):
+            for name in ("move_to", "swap_with", "write_bytes", "delete"):
                 patch.setattr(Location, name, mortal(getattr(Location, name)))
             yield fate
 

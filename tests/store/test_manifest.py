@@ -6,7 +6,7 @@ from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.output.gates import Gates
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
-from sparkpool.store.manifest import check_files, read_manifest
+from sparkpool.store.manifest import check_files, open_manifest, read_manifest
 
 WHOLE = {"kind": "report", "format_version": 1, "files": [{"name": "a", "size": 3}]}
 
@@ -31,6 +31,16 @@ def test_a_folder_that_is_not_whole_is_refused(tmp_path, content, message):
         (tmp_path / "_manifest.json").write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(SparkpoolError, match=message):
         check_files(Location.of(tmp_path), read_manifest(Location.of(tmp_path), "report"))
+
+
+def test_a_folder_that_is_replaced_while_it_is_opened_is_read_again(tmp_path, monkeypatch):
+    (tmp_path / "a").write_text("abc")
+    (tmp_path / "_manifest.json").write_text(json.dumps(WHOLE))
+    # S3 gives as many bytes of the new manifest as the old one had; then the old one's files go.
+    earlier = [json.dumps(WHOLE)[:20], json.dumps(WHOLE | {"files": [{"name": "gone", "size": 1}]})]
+    read = Location.read_bytes
+    monkeypatch.setattr(Location, "read_bytes", lambda f: earlier.pop(0).encode() if earlier else read(f))
+    assert open_manifest(Location.of(tmp_path)) == WHOLE
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import itertools
 import os
+import sys
 
 import pytest
 
@@ -8,6 +9,7 @@ from sparkpool.store import publish as module
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, read_manifest
 from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.storage import Disk
 from tests.feeds import contents
 
 
@@ -31,7 +33,8 @@ def on_disk(folder):
 
 
 @pytest.mark.parametrize("old", [set(), {"a/old", "b/stays"}], ids=["first", "replacing"])
-def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_after, old):
+def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_after, old, monkeypatch):
+    monkeypatch.setattr(Disk, "swap", lambda *_: False)  # as on NFS
     new, outcomes = {"a/new", "c/new"} | (old & {"b/stays"}), []
     for changes in itertools.count():
         folder = tmp_path / str(changes) / "out"
@@ -52,6 +55,27 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_
             break
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [old, new]
     assert (folder / "_SUCCESS").exists()
+
+
+@pytest.mark.skipif(sys.platform not in ("linux", "darwin"), reason="needs an atomic exchange")
+def test_a_folder_that_is_being_replaced_is_never_absent(tmp_path, killed_after):
+    publish(tmp_path / "out", "old")
+    for changes in itertools.count():
+        with killed_after(changes) as fate:
+            publish(tmp_path / "out", "new")
+        assert listed(tmp_path / "out") in ({"old"}, {"new"})
+        if not fate["killed"]:
+            break
+
+
+@pytest.mark.parametrize("key", ["same", "other", None])
+def test_only_a_job_with_the_same_key_takes_up_what_was_staged(tmp_path, storage, key):
+    with Publisher(tmp_path / "out", "report", resume="same") as publisher:
+        (publisher.staging / "done").write_bytes(b"")
+        publisher.keeps_staging = True
+    with Publisher(tmp_path / "out", "report", resume=key) as publisher:
+        assert (publisher.staging / "done").exists() == (key == "same")
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_late_attempt_cannot_add_a_file(tmp_path, monkeypatch):
