@@ -6,7 +6,7 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: setup demo test test-slow faults lint dist bench reproduce
+.PHONY: setup demo test test-slow lifetimes faults lint dist bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -24,6 +24,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+lifetimes: setup
+	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/output/test_lifetimes.py
 
 faults: setup
 	$(BIN)/python -m tests.faults $(ARGS)

@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, Any
 from sparkpool.errors import SparkpoolError
 
 if TYPE_CHECKING:
-    from sparkpool.features.folder import read_features
+    from sparkpool.features.reading import iter_features, read_features
     from sparkpool.learning.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
     from sparkpool.model.encoder import Encoder
     from sparkpool.model.vectorizer import PoolingVectorizer
 
 __version__ = "0.1.0"
-__all__ = ["Encoder", "KClustersForest", "PoolingVectorizer", "Predictor", "SparkpoolError", "read_features"]
+__all__ = [
+    "Encoder",
+    "KClustersForest",
+    "PoolingVectorizer",
+    "Predictor",
+    "SparkpoolError",
+    "iter_features",
+    "read_features",
+]
 
 # Imported on first use, so that executors and `--help` load only what they need.
 _HOMES = {
@@ -21,7 +29,8 @@ _HOMES = {
     "KClustersForest": "sparkpool.learning.forest",
     "PoolingVectorizer": "sparkpool.model.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
-    "read_features": "sparkpool.features.folder",
+    "iter_features": "sparkpool.features.reading",
+    "read_features": "sparkpool.features.reading",
 }
 
 

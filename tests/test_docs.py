@@ -44,6 +44,7 @@ def prepared(tmp_path_factory, spark, toy):
         (folder / name).parent.mkdir(exist_ok=True)
         posts.to_csv(folder / name, index=False)
     posts[["topic", "title", "body"]].to_csv(folder / "train.csv", index=False, header=False)
+    (folder / "leavers.txt").write_text("7\n")
     shutil.copy(toy.vectors, folder / "glove.txt")
     shutil.copytree(toy.model, folder / "model")
     spark.createDataFrame(posts).write.mode("overwrite").saveAsTable("arriving_posts")
@@ -53,7 +54,11 @@ def prepared(tmp_path_factory, spark, toy):
             "encode --model model --input posts.csv --text body --output features",
             "fit --vectors glove.txt --method pca --model model-b",
             "encode --model model-b --input posts.csv --text body --output train-b",
+            "stream --model model --input inbox --output grown --once",
+            "stream --model model --input inbox --output grown --once --add-columns",
         ):
+            if "--add-columns" in line:
+                posts.assign(language="en").to_csv("inbox/b.csv", index=False)
             assert main(line.split()) == 0
     for copy in ("test-features", "train-a"):
         shutil.copytree(folder / "features", folder / copy)

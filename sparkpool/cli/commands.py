@@ -50,6 +50,7 @@ COMMANDS = {
             "--model model --input inbox --text body --output features --once",
         ),
         Command("compact", "merge a stream's small batches into large files", "features", uses_spark=False),
+        Command("delete", "erase rows, or drop whole days", "features --column user --values leavers.txt"),
         Command(
             "train",
             "train a classifier or a regression on features",

@@ -74,7 +74,14 @@ def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
     check_keys(tables.get(command.name, {}), own, f"[{command.name}] in {path}")
     if shared.keys() - own:
         check_keys(shared, own.union(*(other.settings.model_fields for other in COMMANDS.values())), path)
-    return [{key: value for key, value in shared.items() if key in own}, tables.get(command.name, {})]
+    return [
+        {
+            key: value
+            for key, value in shared.items()
+            if key in own - set(getattr(command.settings, "not_shared", ()))
+        },
+        tables.get(command.name, {}),
+    ]
 
 
 @contextmanager

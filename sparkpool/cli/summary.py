@@ -1,20 +1,23 @@
 """`--summary URI`: how a run ended, stored where a scheduler finds it."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
 from typing import Any
 
-from sparkpool.corpus import is_temporary
 from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import now, write_json
+from sparkpool.store.manifest import MANIFEST, now, write_json
 
 FORMAT_VERSION = 1
 FAILED = 1  # not by the user's mistake: a lost cluster, say, or a bug
 INTERRUPTED = 130
-_FOLDERS = ("input", "output", "model", "predictor", "report", "path")
+_CORPORA = ("input", "train", "dev", "test")
+_FOLDERS = ("output", "model", "features", "predictor", "report", "path", "vectors")
+_HEADER = {"format_version", "command", "started"}
 
 
 def exit_code(error: BaseException) -> int:
@@ -54,7 +57,14 @@ def stored_summary(
         cause = str(error)[:2000] if isinstance(error, Exception) else "It was interrupted."
         try:
             store(
-                {**context.so_far, **refused, "error": cause, "exit_code": exit_code(error), "ended": now()}
+                {
+                    "ran_on": "spark" if context.uses_spark else "local",
+                    **context.so_far,
+                    **refused,
+                    "error": cause,
+                    "exit_code": exit_code(error),
+                    "ended": now(),
+                }
             )
         except Exception as second:  # the first error matters more
             log.warning("%s", second)
@@ -63,9 +73,41 @@ def stored_summary(
 
 
 def _check_apart(file: Location, values: dict[str, Any]) -> None:
-    for name in (name for name in _FOLDERS if isinstance(values.get(name), str) and values[name]):
-        folder = Location.of(values[name])
-        below = file.relative_to(folder)
-        is_inside = folder.root == file.root and below.partition("/")[0] != ".."
-        if is_inside and (name != "input" or below == "." or not is_temporary(below)):
-            raise SparkpoolError(f"The summary {file} would lie in the {name} {folder}. Put it elsewhere.")
+    """A summary replaces only another, and lies where no command takes it for something else."""
+    from sparkpool.corpus.listing import InputFolder
+
+    real = file.resolved()
+    with storage_errors(f"write the summary {file}"):
+        if (info := file.info()).size != 0 and file.exists() and not (info.is_file and _is_summary(file)):
+            raise SparkpoolError(
+                f"{file} is no summary, and would be replaced by one. Put the summary elsewhere."
+            )
+        results = [Location(str(above), real.root, real.query) for above in PurePosixPath(real.path).parents]
+        for folder in (folder for folder in results[:2] if (folder / MANIFEST).exists()):
+            raise SparkpoolError(f"The summary {file} would lie in the result {folder}. Put it elsewhere.")
+        for name, path in _paths_in(values):
+            place = Location.of(path).resolved()
+            if place.root != real.root:
+                continue
+            found = InputFolder.of(place) if name in _CORPORA else InputFolder(place, ())
+            below = real.relative_to(found.folder)
+            if below == "." or (
+                below.partition("/")[0] != ".." and (name not in _CORPORA or found.holds(below))
+            ):
+                raise SparkpoolError(f"The summary {file} would lie in the {name} {place}. Put it elsewhere.")
+
+
+def _paths_in(values: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name in (*_CORPORA, *_FOLDERS):
+        paths = values[name] if isinstance(values.get(name), list) else [values.get(name)]
+        yield from ((name, path) for path in paths if path and isinstance(path, str))
+
+
+def _is_summary(file: Location) -> bool:
+    with suppress(ValueError, AttributeError), file.open() as opened:
+        return (
+            file.info().size < 1 << 28
+            and opened.read(1) == b"{"
+            and json.loads(b"{" + opened.read()).keys() >= _HEADER
+        )
+    return False

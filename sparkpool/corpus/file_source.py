@@ -85,7 +85,7 @@ def read_split(
 
 def _gathered(rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch | BadRow]:
     """Small files give small batches, and a task pays for each batch."""
-    held, size = [], 0
+    held, size = list[pa.RecordBatch](), 0
     for item in rows:
         if isinstance(item, BadRow):
             yield item

@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
 from sparkpool.output.destination import Destination
-from sparkpool.store.formats import BatchRecord, FileEntry, OutputManifest, Recipe
+from sparkpool.store.formats import (
+    BatchRecord,
+    FileEntry,
+    OutputManifest,
+    Recipe,
+    left_out,
+    total_counts,
+    with_version,
+)
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import BATCH_COLUMN, BATCH_RECORD, MANIFEST, now, read_manifest, write_json
 from sparkpool.store.publish import Publisher, discard, keep_only, new_staging, sealed
@@ -41,15 +49,16 @@ class StreamBatches(Destination):
         recipe: Recipe,
         source: Literal["files", "dataframe"],
         checkpoint: Checkpoint,
+        adds_columns: bool,
     ) -> None:
-        super().__init__(publisher, recipe, source)
+        super().__init__(publisher, recipe, source, adds_columns)
         self._checkpoint = checkpoint
         self.check_alike({key: value for key, value in recipe.items() if key != "inputs"})
 
-    def earlier(self) -> OutputManifest | None:
+    def existing(self) -> OutputManifest | None:
         with storage_errors(f"read {self.folder}"):
             manifest = self._manifest() if (self.folder / MANIFEST).exists() else None
-        return manifest if manifest and manifest["stream"]["batches"] else None
+        return manifest if manifest and (manifest["stream"]["batches"] or "erased" in manifest) else None
 
     def _manifest(self) -> OutputManifest:
         return read_manifest(self.folder, with_batches=False)
@@ -72,7 +81,7 @@ class StreamBatches(Destination):
             checkpoint.check()
             checkpoint.prepare(content)
             before = self._manifest()
-            manifest: OutputManifest = {**before, **content, "counts": before["counts"]}
+            manifest: OutputManifest = with_version({**before, **content, "counts": before["counts"]})
             if manifest != before:  # the first rows bring the columns
                 checkpoint.check()
                 write_json(self.folder / MANIFEST, manifest)
@@ -102,4 +111,5 @@ def replace_files(
         and posixpath.basename(file["name"]) not in (BATCH_RECORD, stream["history"])
     ]
     stream = {**stream, "compacted": stream["batches"], "history": history}
-    publisher.publish({**manifest, "stream": stream}, [*staged, {"name": history}], kept)
+    counts = total_counts([*kept, *staged, left_out(manifest["counts"])])
+    publisher.publish({**manifest, "stream": stream, "counts": counts}, [*staged, {"name": history}], kept)

@@ -9,10 +9,12 @@ import pyarrow as pa
 from sparkpool.arrays import FLOAT_LIST, as_number_array
 from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF
 from sparkpool.engine.interface import SharedFile
+from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import Pooled, mapped_model
 from sparkpool.pairs.pairing import Pairing
+from sparkpool.store.formats import Recipe
 from sparkpool.tokens.texts import TextJoin
 from sparkpool.tokens.tfidf import SPARSE_TYPE
 
@@ -80,15 +82,28 @@ class PairEncoding:
         return [*_as_arrays(self.column, pairs), *pairs.measures().values()]
 
 
+def feature_column(encoder: Encoder, pairing: Pairing | None = None, bits: int = 32) -> FeatureColumn:
+    if bits not in (8, 32):
+        raise SparkpoolError(f"--bits is {bits!r}, but must be 32 for exact features or 8 for compact ones.")
+    return FeatureColumn.for_table(encoder.model.table, encoder.model.normalize, pairing is not None, bits)
+
+
+def precision_of(column: FeatureColumn) -> Recipe:
+    return {"bits": 8, "levels": column.levels} if column.levels else {"bits": None}
+
+
 def encoding_by(
-    encoder: Encoder, shared: SharedFile, join: TextJoin, pairing: Pairing | None = None
+    encoder: Encoder,
+    shared: SharedFile,
+    column: FeatureColumn,
+    join: TextJoin,
+    pairing: Pairing | None = None,
 ) -> Encoding | PairEncoding:
     """All the columns that `encoder`, whose file is `shared`, gives a text or a pair."""
-    column = FeatureColumn(encoder.width)
     if pairing is None:
         return Encoding(shared, column, join, encoder.model.tfidf is not None)
     pairing.check(encoder.model)
-    return PairEncoding(shared, column.of_pairs(), join, pairing)
+    return PairEncoding(shared, column, join, pairing)
 
 
 def _as_arrays(column: FeatureColumn, pooled: Pooled) -> list[pa.Array]:

@@ -1,6 +1,5 @@
 """A destination: a folder of one layout, which says what may join it and publishes it."""
 
-import base64
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +8,13 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
-from sparkpool.store.formats import FileEntry, OutputManifest, Recipe
+from sparkpool.features.folder import FeatureFile, schema_as_text, schema_from
+from sparkpool.output.erased import Erased, leave_out
+from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, with_version
 from sparkpool.store.location import Location
-from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.publish import Publisher, changed_keys, with_sizes
 
 _LAYOUTS = {
     "whole": "one result of `sparkpool encode` or `predict` that is not partitioned",
@@ -28,8 +30,10 @@ class Destination(ABC):
     reserved: ClassVar[tuple[str, ...]] = ()  # names that its folders give to columns
     partition_by: str | None = None
 
-    def __init__(self, publisher: Publisher[OutputManifest], recipe: Recipe, layout: str) -> None:
-        self.folder, self.recipe = publisher.folder, recipe
+    def __init__(
+        self, publisher: Publisher[OutputManifest], recipe: Recipe, layout: str, adds_columns: bool
+    ) -> None:
+        self.folder, self.recipe, self.adds_columns = publisher.folder, recipe, adds_columns
         if (existing := publisher.existing) and (found := _layout_of(existing)) != layout:
             way = (
                 f"Pass --partition-by {existing['partition_by']}, or choose"
@@ -41,9 +45,12 @@ class Destination(ABC):
                 f"replaces or joins another layout, even with --overwrite. {way} a new folder."
             )
 
+    @abstractmethod
+    def existing(self) -> OutputManifest | None: ...
+
     def earlier(self) -> OutputManifest | None:
         """The manifest of the rows that new ones will stand beside."""
-        return None
+        return self.existing()
 
     def is_up_to_date(self) -> bool:
         return False
@@ -57,7 +64,12 @@ class Destination(ABC):
         """`content` describes these `files` alone. Returns what a summary should add."""
 
     def check_alike(self, fixed: Recipe) -> None:
-        if (earlier := self.earlier()) and (changed := changed_keys(earlier, fixed)):
+        if not (earlier := self.earlier()):
+            return
+        kept, keep = earlier["settings"]["keep"], fixed["settings"]["keep"]
+        if self.adds_columns and kept is not None and keep is not None and set(kept) <= set(keep):
+            fixed = fixed | {"settings": fixed["settings"] | {"keep": kept}}
+        if changed := changed_keys(earlier, fixed):
             raise SparkpoolError(
                 f"The rows in {self.folder} were made with other {' and '.join(changed)}, and all must stay "
                 f"alike, even with --overwrite. Go on with what `sparkpool inspect {self.folder}` shows, "
@@ -67,23 +79,67 @@ class Destination(ABC):
     def pinned_columns(self) -> pa.Schema | None:
         """The input's columns, as the first rows in the folder had them."""
         earlier = self.earlier()
-        if not earlier or "input_schema" not in earlier or not earlier["counts"]["rows"]:
+        if not earlier or "input_schema" not in earlier or not _has_had_rows(earlier):
             return None
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(earlier["input_schema"])))
+        return schema_from(earlier["input_schema"])
 
     def check_columns(self, schema: pa.Schema) -> None:
-        """The first rows in a folder pin its columns."""
-        if not (earlier := self.earlier()) or not earlier["counts"]["rows"]:
+        """The first rows in a folder pin its columns, though others may be allowed to join them."""
+        Erased.of(self.folder, self.existing()).check_columns(schema.names, self.folder)
+        if not (earlier := self.earlier()) or not _has_had_rows(earlier):
             return
         old = [f"{column['name']!r} ({column['type']})" for column in earlier["schema"]]
+        if self.adds_columns:
+            schema = pa.schema([field for field in schema if field not in _new_fields(earlier, schema)])
         for before, now in zip_longest(
             old, (f"{f.name!r} ({f.type})" for f in schema), fillvalue="no column"
         ):
             if before != now:
                 raise SparkpoolError(
                     f"The columns of {self.folder} are pinned: it has {before} where the input now gives "
-                    f"{now}. Give the input the columns that it had, or choose a new folder."
+                    f"{now}. Give the input the columns that it had, let a new one join with --add-columns, "
+                    "or choose a new folder."
                 )
+
+    def lasting(self, schema: pa.Schema) -> dict[str, Any]:
+        """What the next manifest must go on saying, once rows of `schema` have joined."""
+        existing, earlier = self.existing(), self.earlier()
+        keys = {"erased": existing["erased"]} if existing and "erased" in existing else {}
+        if earlier and _has_had_rows(earlier):
+            before = schema_from(earlier["added_schema"]) if "added_schema" in earlier else ()
+            if added := [*before, *_new_fields(earlier, schema)]:
+                keys["added_schema"] = schema_as_text(pa.schema(added))
+        return keys
+
+    def sift(
+        self, files: list[FileEntry], schema: pa.Schema, staging: Location, engine: Engine
+    ) -> tuple[list[FileEntry], int]:
+        """The staged files without what was deleted from this folder before, and how many rows that is."""
+        if not (existing := self.existing()) or not Erased.of(self.folder, existing).rules:
+            return files, 0
+
+        def as_file(entry: FileEntry) -> FeatureFile:
+            by = "partition" in entry and (0, schema.field(existing["partition_by"]), entry["partition"])
+            return FeatureFile(staging / entry["name"], entry.get("rows", 0), by or None)
+
+        staged = [(entry, as_file(entry)) for entry in with_sizes(staging, files)]
+        kept = leave_out(engine, self.folder, existing["erased"], staging, staged)
+        return [entry for entry in kept if entry.get("rows") != 0], rows_in(files) - rows_in(kept)
+
+
+def rows_in(files: list[FileEntry]) -> int:
+    return sum(file.get("rows", 0) for file in files)
+
+
+def _has_had_rows(manifest: OutputManifest) -> bool:
+    return (
+        bool(manifest["counts"]["rows"]) or "erased" in manifest or "withdrawn" in manifest.get("stream", ())
+    )
+
+
+def _new_fields(earlier: OutputManifest, schema: pa.Schema) -> list[pa.Field]:
+    names = {column["name"] for column in earlier["schema"]}
+    return [field for field in schema if field.name not in names]
 
 
 def _layout_of(manifest: OutputManifest) -> str:
@@ -96,10 +152,21 @@ class Whole(Destination):
     """Each run replaces all of it."""
 
     def __init__(
-        self, publisher: Publisher[OutputManifest], recipe: Recipe, overwrite: bool, layout: str = "whole"
+        self,
+        publisher: Publisher[OutputManifest],
+        recipe: Recipe,
+        overwrite: bool,
+        layout: str = "whole",
+        adds_columns: bool = False,
     ) -> None:
-        super().__init__(publisher, recipe, layout)
+        super().__init__(publisher, recipe, layout, adds_columns)
         self._publisher, self._overwrite = publisher, overwrite
+
+    def existing(self) -> OutputManifest | None:
+        return self._publisher.existing
+
+    def earlier(self) -> OutputManifest | None:
+        return None
 
     def is_up_to_date(self) -> bool:
         return self._publisher.is_up_to_date(self.recipe, self._overwrite)
@@ -109,7 +176,9 @@ class Whole(Destination):
         yield self._publisher.staging
 
     def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
-        content = content.copy()
+        content, old = with_version(content), existing["files"] if (existing := self.existing()) else []
         content.pop("input_schema", None)  # no later run has to fit it
-        self._publisher.publish(content, files)
+        self._publisher.publish(
+            content, files, [file for file in old if file["name"] == content.get("erased")]
+        )
         return {}

@@ -7,10 +7,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from sparkpool.engine.interface import Engine, InlineEngine
+from sparkpool.engine.interface import Engine
 from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.features.folder import FeatureFile
 from sparkpool.output.parquet_file import ROW_GROUP_BYTES, PartFile, row_groups
+from sparkpool.output.removal import reaching
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import damaged
@@ -33,8 +34,7 @@ def merge_groups(
     engine: Engine, folder: Location, groups: Sequence[Sequence[FileEntry]], staging: Location
 ) -> list[FileEntry]:
     """A file in `staging` for each group of files in `folder`, which have one schema."""
-    engine = engine if folder.storage.reached_by_tasks else InlineEngine()
-    return engine.map(groups, partial(_merge, folder, staging), "Merging")
+    return reaching(engine, folder).map(groups, partial(_merge, folder, staging), "Merging")
 
 
 def _merge(folder: Location, staging: Location, group: Sequence[FileEntry]) -> FileEntry:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.features.column import FEW_VALUES
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location
 
@@ -26,14 +27,15 @@ class PartFile:
 
     def __init__(self, folder: Location, name: str, schema: pa.Schema) -> None:
         self.entry = FileEntry(name=name, rows=0, tokens=0, known_tokens=0, empty_rows=0)
-        # Dictionaries, statistics and compression gain nothing on floats, and triple the time to write them.
+        # Dictionaries, statistics and compression gain nothing on exact floats, and triple the time.
         flat = [column.name for column in schema if not pa.types.is_nested(column.type)]
+        few = [f"{column.name}.list.element" for column in schema if column.metadata == FEW_VALUES]
         (folder / name).parent.make_folder()
         self._stream = (folder / name).create()
         self._writer = pq.ParquetWriter(
             self._stream,
             schema,
-            use_dictionary=flat,
+            use_dictionary=flat + few,
             write_statistics=flat,
             compression=dict.fromkeys(flat, "snappy"),
             write_batch_size=1 << 18,  # counts floats, not rows; the default costs a third more time

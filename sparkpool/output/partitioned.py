@@ -1,15 +1,20 @@
 """`--partition-by`: a folder that later runs add partitions to, or replace partitions in."""
 
 import uuid
+from collections.abc import Iterable
 from typing import Any
+
+import pyarrow as pa
 
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import OutOfDateError
 from sparkpool.features.partition_names import check_count
-from sparkpool.output.destination import Whole
+from sparkpool.output.changes import Changes
+from sparkpool.output.destination import Whole, rows_in
+from sparkpool.output.erased import Erased
 from sparkpool.output.merging import merge_groups, small_groups
 from sparkpool.progress import log
-from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, RunRecord, total_counts
+from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, RunRecord, total_counts, with_version
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files
 from sparkpool.store.publish import Publisher, changed_keys, with_sizes
@@ -25,15 +30,23 @@ class Partitions(Whole):
     """Each file's entry names the run that wrote it, and each run its inputs and its partitions."""
 
     def __init__(
-        self, publisher: Publisher[OutputManifest], recipe: Recipe, overwrite: bool, engine: Engine
+        self,
+        publisher: Publisher[OutputManifest],
+        recipe: Recipe,
+        overwrite: bool,
+        engine: Engine,
+        adds_columns: bool,
     ) -> None:
-        super().__init__(publisher, recipe, overwrite, "partitions")
+        super().__init__(publisher, recipe, overwrite, "partitions", adds_columns)
         settings, self._engine = dict(recipe["settings"]), engine
         self.partition_by = settings["partition_by"]
         self._run: Any = {"inputs": recipe["inputs"], **{name: settings.pop(name) for name in _MAY_DIFFER}}
         self.check_alike(
             {key: value for key, value in recipe.items() if key != "inputs"} | {"settings": settings}
         )
+        self.erased = Erased.of(self.folder, publisher.existing)
+        self._changes: Changes | None = None
+        self._values: _Values = {}  # those that this run writes or vacates
         if publisher.existing:
             check_files(self.folder, publisher.existing)
 
@@ -45,14 +58,33 @@ class Partitions(Whole):
         runs = earlier["runs"] if (earlier := self.earlier()) and not self._overwrite else []
         return any(not run["partly_replaced"] and not changed_keys(run, self._run) for run in runs)
 
+    def take_only(self, changes: Changes) -> None:
+        """This run replaces just those partitions, from just those files."""
+        self._changes = changes
+        self._run["inputs"] = self.recipe["inputs"] = [file.stored.stamp() for file in changes.files]
+
+    def sift(
+        self, files: list[FileEntry], schema: pa.Schema, staging: Location, engine: Engine
+    ) -> tuple[list[FileEntry], int]:
+        """A dropped partition comes back only with --overwrite."""
+        values = _values(files)
+        dropped = {value for value in values if not self._overwrite and self.erased.has_partition(value)}
+        self._values = _ordered(self._changes.values if self._changes else values.keys() - dropped)
+        dropped_rows = rows_in(
+            [file for file in files if "partition" in file and file["partition"] in dropped]
+        )
+        wanted = [file for file in files if "partition" not in file or file["partition"] in self._values]
+        kept, erased_rows = super().sift(wanted, schema, staging, engine)
+        return kept, dropped_rows + erased_rows
+
     def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
         """Reports the values that were added and replaced, and the number that stayed."""
         earlier, column = self.earlier(), content["partition_by"]
         old_files, old_runs = (earlier["files"], earlier["runs"]) if earlier else ([], [])
-        before, values = _values(old_files), _values(files)
+        before, values = _values(old_files), self._values
         check_count(column, len(values))
         replaced = [value for value in values if value in before]
-        if replaced and not self._overwrite:
+        if replaced and not (self._overwrite or self._changes):
             named = ", ".join(map(repr, replaced[:_NAMED]))
             more = f" and {len(replaced) - _NAMED:,} more" if len(replaced) > _NAMED else ""
             raise OutOfDateError(
@@ -64,7 +96,7 @@ class Partitions(Whole):
         runs = self._surviving(old_runs, old_files, values)
         # A run's quarantine stays as long as the run does.
         alive = {run["id"] for run in runs}
-        kept += [file for file in old_files if "rows" not in file and file["run"] in alive]
+        kept += [file for file in old_files if "rows" not in file and file.get("run") in alive]
         run: RunRecord = {
             "id": uuid.uuid4().hex[:16],
             "inputs": self._run["inputs"],
@@ -73,15 +105,22 @@ class Partitions(Whole):
             "partitions": len(values),
             "partly_replaced": False,
             "blank_rows": content["counts"]["blank_rows"],
+            "erased_rows": content["counts"]["erased_rows"],
         }
         # A file with no rows only shows readers the columns, and lies outside the partitions.
-        needed = self._merged([file for file in files if file.get("rows") != 0 or not before], staging)
-        counts = total_counts([*kept, *files, *runs, run])
-        self._publisher.publish(
-            {**content, "runs": [*runs, run], "counts": counts},
-            [{**file, "run": run["id"]} for file in needed],
-            kept,
+        needed = self._merged(
+            [file for file in files if file.get("rows") != 0 or not any("rows" in each for each in kept)],
+            staging,
         )
+        staged: list[FileEntry] = [{**file, "run": run["id"]} for file in needed]
+        content = {**content, "runs": [*runs, run], "counts": total_counts([*kept, *files, *runs, run])}
+        if (erased := self.erased.with_partitions(restored=values)) != self.erased:
+            staged.append(erased.write(staging))
+            content["erased"] = staged[-1]["name"]
+        kept += [file for file in old_files if file["name"] == content.get("erased")]
+        if index := self._changes.index if self._changes else earlier and earlier.get("input_partitions"):
+            content["input_partitions"] = index
+        self._publisher.publish(with_version(content), staged, kept)
         if None in values or "" in values:
             log.warning(
                 "Some rows have no %s. pandas.read_parquet cannot open a folder with such a partition; "
@@ -124,5 +163,8 @@ def _choice(run: RunRecord) -> tuple:
 
 
 def _values(files: list[FileEntry]) -> _Values:
-    values = {file["partition"] for file in files if "partition" in file}
+    return _ordered({file["partition"] for file in files if "partition" in file})
+
+
+def _ordered(values: Iterable[str | None]) -> _Values:
     return dict.fromkeys(sorted(values, key=lambda value: (value is None, value)))

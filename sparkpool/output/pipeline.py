@@ -1,6 +1,5 @@
 """The one way from a source, through a computation, to a destination."""
 
-import base64
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from sparkpool.corpus.source import Source, Tally
 from sparkpool.errors import GateError, WorkerError
+from sparkpool.features.folder import schema_as_text
 from sparkpool.output.destination import Destination
 from sparkpool.output.gates import Gates
 from sparkpool.output.parquet_file import PartFile, attempt_name
@@ -52,18 +52,18 @@ def write_output(
         with storage_errors(f"write to {staging.parent}"):
             (staging / DRIVER_MARK).write_bytes(b"")
         files = writer.write(source, plan, staging, label)
-        seconds, counts = (
-            time.monotonic() - started,
-            total_counts([*files, {"blank_rows": source.tally.blank_rows}]),
-        )
-        _check_balance(source.tally, counts, staging)
+        seconds, blank = time.monotonic() - started, source.tally.blank_rows
+        _check_balance(source.tally, total_counts(files), staging)
+        with storage_errors(f"write to {staging.parent}"):
+            files, erased = destination.sift(files, plan.schema, staging, source.engine)
+        counts = total_counts([*files, {"blank_rows": blank, "erased_rows": erased}])
         try:
             gates.check(counts, input_files, subject)
         except GateError as error:  # the quarantine is dropped with the rest
             raise GateError(f"{error}{first_fault(staging, files)}", error.facts) from None
         content = describe_output(source, plan, destination, writer, counts)
         if unknown_words:
-            content["unknown_words"] = _commonest(unknown_words, source, plan)
+            content["unknown_words"] = [] if erased else _commonest(unknown_words, source, plan)
         files += [] if counts["rows"] else [_empty_file(plan, staging)]
         return Delivery(content, seconds, destination.publish(content, files, staging))
 
@@ -78,9 +78,10 @@ def describe_output(
         "key_columns": list(plan.key_columns),
         "writer": writer.name,
         "counts": counts,
+        **destination.lasting(plan.schema),
     }
     if source.file_schema is not None:
-        content["input_schema"] = base64.b64encode(source.file_schema.serialize()).decode()
+        content["input_schema"] = schema_as_text(source.file_schema)
     return content | ({"partition_by": plan.partition_by} if plan.partition_by else {})
 
 

@@ -1,20 +1,26 @@
-"""sparkpool on DataFrames. Public: `fit`, `encode`, `encode_udf` and `write_stream`."""
+"""sparkpool on DataFrames. What `__all__` lists is public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit
+    from sparkpool.spark.folders import write_features
+    from sparkpool.spark.predicting import predict, predict_udf
     from sparkpool.spark.streaming import write_stream
 
-__all__ = ["encode", "encode_udf", "fit", "write_stream"]
+__all__ = ["encode", "encode_udf", "fit", "predict", "predict_udf", "write_features", "write_stream"]
 
 # Imported on first use: tasks import this package, and need none of these.
-_HOMES = dict.fromkeys(("encode", "encode_udf", "fit"), "sparkpool.spark.api")
-_HOMES["write_stream"] = "sparkpool.spark.streaming"
+_HOMES = {
+    **dict.fromkeys(("encode", "encode_udf", "fit"), "api"),
+    **dict.fromkeys(("predict", "predict_udf"), "predicting"),
+    "write_features": "folders",
+    "write_stream": "streaming",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sparkpool.spark' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

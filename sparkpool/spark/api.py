@@ -14,8 +14,8 @@ from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
-from sparkpool.output.computation import Encoding
-from sparkpool.output.plan import free_names, text_columns
+from sparkpool.output.computation import Computation, Encoding
+from sparkpool.output.plan import ColumnChoice, free_names, text_columns
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource, arrow_schema
@@ -25,7 +25,7 @@ from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import TextJoin, check_text_types
 
 # A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
-_IN_USE: "WeakKeyDictionary[SparkSession, dict[str, Encoder]]" = WeakKeyDictionary()
+_IN_USE: "WeakKeyDictionary[SparkSession, dict[str, object]]" = WeakKeyDictionary()
 
 
 def fit(
@@ -68,17 +68,22 @@ def encode(
     A model that was fitted with `tfidf=True` adds that column too.
     `df` may be a batch or a stream. Several text columns are joined by a space.
     """
-    rows = FrameSource(df, SparkEngine(df.sparkSession), as_list(text) + as_list(keep or []))
-    inputs = text_columns(rows, text)
-    kept = [name for name in rows.own_columns if name not in inputs]
-    if keep is not None:
-        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in as_list(keep)))
-    frame = rows.frame([*kept, *inputs])
-    texts = frame.columns[len(kept) :]
-    encoding = encoding_on(df.sparkSession, model)
-    added = encoding.fields.names
-    encoded = with_computed(frame, list(map(F.col, texts)), encoding).drop(*texts)
-    return encoded.toDF(*free_names(kept, added).values(), *added)
+    columns = ColumnChoice(as_list(text), None, None if keep is None else as_list(keep))
+    return with_columns(df, columns, encoding_on(df.sparkSession, model))
+
+
+def with_columns(df: DataFrame, choice: ColumnChoice, computation: Computation) -> DataFrame:
+    rows = FrameSource(df, SparkEngine(df.sparkSession), [*choice.needed, *(choice.keep or ())])
+    texts = text_columns(rows, choice.text) + (
+        text_columns(rows, choice.pair_text) if choice.pair_text else ()
+    )
+    kept = [name for name in rows.own_columns if name not in texts]
+    if choice.keep is not None:
+        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in choice.keep))
+    frame = rows.frame([*kept, *texts, *(column_named(name, rows, "df") for name in choice.numbers)])
+    inputs, added = frame.columns[len(kept) :], computation.fields.names
+    computed = with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs)
+    return computed.toDF(*free_names(kept, added).values(), *added)
 
 
 def encode_udf(model: Encoder | PathLike) -> Any:
@@ -96,9 +101,13 @@ def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Colum
 
 def encoding_on(spark: SparkSession, model: Encoder | PathLike, dense_only: bool = False) -> Encoding:
     encoder = model if isinstance(model, Encoder) else Encoder.load(model)
-    _IN_USE.setdefault(spark, {})[str(encoder.file)] = encoder
+    keep_alive(spark, str(encoder.file), encoder)
     tfidf = encoder.model.tfidf is not None and not dense_only
     return Encoding(ship(spark, encoder.file), FeatureColumn(encoder.width), TextJoin(), tfidf)
+
+
+def keep_alive(spark: SparkSession, name: str, owner: object) -> None:
+    _IN_USE.setdefault(spark, {})[name] = owner
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.corpus.file_source import FileSource
 from sparkpool.corpus.source import Source
 from sparkpool.errors import SparkpoolError
+from sparkpool.features.column import FEW_VALUES
 from sparkpool.features.partition_names import MAX_PARTITIONS, check_count, folder_name
 from sparkpool.output.computation import Computation
 from sparkpool.output.parquet_file import MAX_FILE_BYTES, attempt_name
@@ -116,7 +117,8 @@ def _write_frame(
     micros = session_setting(engine.spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
     with user_errors(), micros, engine.watch(label):
         # Append, since the folder holds the driver's mark; it is new, so there is nothing to double.
-        options = {"compression": "uncompressed", "parquet.enable.dictionary": "false"}
+        few = any(field.metadata == FEW_VALUES for field in plan.schema)
+        options = {"compression": "uncompressed", "parquet.enable.dictionary": str(few).lower()}
         options["maxRecordsPerFile"] = str(MAX_FILE_BYTES // plan.computation.row_bytes)
         if plan.partition_by is not None:
             values = frame.select(frame[plan.kept.get_field_index(plan.partition_by)].cast("string"))

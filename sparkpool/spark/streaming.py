@@ -5,14 +5,16 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from pyspark.sql import DataFrame
 
 from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.learning.predictor import Predictor
 from sparkpool.model.encoder import Encoder
 from sparkpool.output.batches import StreamBatches
+from sparkpool.output.computation import Computation, feature_column, precision_of
 from sparkpool.output.gates import Gates
 from sparkpool.output.ledger import lost_checkpoint
 from sparkpool.output.pipeline import describe_output, write_output
@@ -23,7 +25,8 @@ from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import choose_writer
-from sparkpool.store.formats import OutputManifest, total_counts
+from sparkpool.spark.predicting import predicting_on
+from sparkpool.store.formats import OutputManifest, Recipe, total_counts
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.manifest import read_manifest
 from sparkpool.store.publish import Publisher
@@ -35,12 +38,15 @@ _GATE_IN_BATCH = re.compile(r"^sparkpool\.errors\.GateError: (.+)", re.M)
 
 def write_stream(
     df: DataFrame,
-    model: Encoder | PathLike,
+    model: Encoder | Predictor | PathLike,
     output: PathLike,
     text: str | Sequence[str] = "text",
     *,
     id: str | None = None,
     keep: str | Sequence[str] | None = None,
+    pair_text: str | None = None,
+    add_columns: bool = False,
+    bits: int = 32,
     writer: str = "auto",
     once: bool = False,
     every: float = 1.0,
@@ -49,6 +55,7 @@ def write_stream(
 ) -> "FeatureQuery":
     """Start to encode a streaming DataFrame into `output`, each row once. Returns the running query.
 
+    With a predictor in place of a model, it writes predictions.
     The keywords are the flags of `sparkpool stream`. Spark's checkpoint is kept inside `output`.
     """
     if not df.isStreaming:
@@ -56,19 +63,39 @@ def write_stream(
     if writer not in ("auto", "arrow", "spark"):
         raise SparkpoolError(f"writer is {writer!r}, but must be auto, arrow or spark.")
     gates, engine = Gates(None, min_known_share, min_rows), SparkEngine(df.sparkSession)
-    encoder = model if isinstance(model, Encoder) else Encoder.load(model)
-    columns = ColumnChoice(as_list(text), id, None if keep is None else as_list(keep))
+    kept = None if keep is None else as_list(keep)
+    computation: Computation
+    if predictor := _as_predictor(model):
+        if bits != 32:
+            raise SparkpoolError("bits= is for features. Leave it out with a predictor.")
+        predictor.check_pairs(pair_text is not None, "pair_text")
+        encoder, computation = predictor.encoders[0], predicting_on(df.sparkSession, predictor)
+        columns = ColumnChoice(as_list(text), id, kept, pair_text, predictor.row_inputs.given_columns)
+        made_by: Recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}}
+        made_by["pair_text"] = pair_text
+    else:
+        if pair_text is not None:
+            raise SparkpoolError(
+                "pair_text= is for a predictor of pairs. For features use `sparkpool stream`."
+            )
+        encoder = model if isinstance(model, Encoder) else Encoder.load(cast(PathLike, model))
+        column = feature_column(encoder, bits=bits)
+        computation = replace(encoding_on(df.sparkSession, encoder), column=column)
+        columns, made_by = ColumnChoice(as_list(text), id, kept), precision_of(column)
     source = FrameSource(df, engine, [*columns.needed, *(columns.keep or ())])
     recipe = {
         "model": {"fingerprint": encoder.fingerprint},
+        **made_by,
         "settings": {"text": columns.text, "id": id, "keep": columns.keep},
         "inputs": [],
     }
     with ExitStack() as stack:
-        publisher = stack.enter_context(Publisher[OutputManifest](output, "features"))
+        publisher = stack.enter_context(
+            Publisher[OutputManifest](output, "predictions" if predictor else "features")
+        )
         owner = _Owner(publisher.folder, uuid.uuid4().hex.encode())
-        destination = StreamBatches(publisher, recipe, "dataframe", owner)
-        plan = plan_output(source, columns, encoding_on(df.sparkSession, encoder), encoder, destination)
+        destination = StreamBatches(publisher, recipe, "dataframe", owner, add_columns)
+        plan = plan_output(source, columns, computation, encoder, destination)
         chosen = choose_writer(writer, publisher.staging, engine)
         owner.take_over(publisher, describe_output(source, plan, destination, chosen, total_counts([])))
         each_batch = _EachBatch(owner, plan, destination, chosen, gates)
@@ -79,6 +106,12 @@ def write_stream(
         with user_errors("Check the streaming DataFrame."):
             query = writing.trigger(**trigger).foreachBatch(each_batch).start()
         return FeatureQuery(query, stack.pop_all())
+
+
+def _as_predictor(model: Encoder | Predictor | PathLike) -> Predictor | None:
+    if isinstance(model, Encoder | Predictor):
+        return model if isinstance(model, Predictor) else None
+    return Predictor.open(model) if read_manifest(Location.of(model))["kind"] == "predictor" else None
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from sparkpool.output.merging import merge_groups, small_groups
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.settings import Settings, setting
 from sparkpool.store.formats import FileEntry, OutputManifest
-from sparkpool.store.location import storage_errors
-from sparkpool.store.manifest import check_files, read_manifest
+from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import MANIFEST, check_files, read_manifest
 from sparkpool.store.publish import Publisher
 
 
@@ -23,7 +23,12 @@ class CompactSettings(Settings):
 
 
 def compact(settings: CompactSettings, context: Context) -> Summary:
-    started, publisher = time.monotonic(), Publisher[OutputManifest](settings.path, "features")
+    started, place = time.monotonic(), Location.of(settings.path)
+    with storage_errors(f"read {place}"):
+        scored = (place / MANIFEST).exists() and read_manifest(place, with_batches=False)[
+            "kind"
+        ] == "predictions"
+    publisher = Publisher[OutputManifest](place, "predictions" if scored else "features")
     folder = publisher.folder
     if not folder.exists() and not publisher.retired.exists():
         read_manifest(folder, "features")  # refuses, before a mistyped path gets its parents made

@@ -3,17 +3,19 @@
 from dataclasses import asdict
 from typing import Annotated, Literal
 
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.encoder import Encoder
-from sparkpool.output.computation import encoding_by
+from sparkpool.output.computation import Computation, encoding_by, feature_column, precision_of
 from sparkpool.pairs.pairing import Pairing
 from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.settings import AnyCase, OutputSettings, setting
-from sparkpool.steps.writing import describe_written, write_corpus
+from sparkpool.steps.settings import AnyCase, OutputSettings, Settings, setting
+from sparkpool.steps.writing import Work, describe_written, write_corpus
+from sparkpool.tokens.texts import TextJoin
 
 
-class EncodeSettings(OutputSettings):
-    model: str = setting(..., "DIR", "a model from `sparkpool fit`")
+class FeatureSettings(Settings):
+    bits: int = setting(32, "8|32", "8 rounds the features to 255 levels, in a quarter of the space")
     pair_text: str | None = setting(
         None, "COL", "a second text column: each row is then a pair of texts u, v"
     )
@@ -32,18 +34,23 @@ class EncodeSettings(OutputSettings):
         return pairing if self.pair_text else None
 
 
+class EncodeSettings(FeatureSettings, OutputSettings):
+    model: str = setting(..., "DIR", "a model from `sparkpool fit`")
+
+
+def encoding_work(model: str, settings: FeatureSettings) -> Work:
+    pairing, encoder = settings.pairing, Encoder.load(model)
+    column = feature_column(encoder, pairing, settings.bits)
+
+    def compute(engine: Engine, join: TextJoin) -> Computation:
+        return encoding_by(encoder, engine.share(encoder.file), column, join, pairing)
+
+    recipe = {"pairs": pairing and asdict(pairing), **precision_of(column)}
+    return Work("features", "Encoding", encoder, compute, recipe, settings.pair_text)
+
+
 def encode(settings: EncodeSettings, context: Context) -> Summary:
-    pairing, encoder = settings.pairing, Encoder.load(settings.model)
-    return write_corpus(
-        settings,
-        context,
-        kind="features",
-        encoder=encoder,
-        compute=lambda join: encoding_by(encoder, context.engine.share(encoder.file), join, pairing),
-        label="Encoding",
-        recipe={"pairs": pairing and asdict(pairing)},
-        pair_text=settings.pair_text,
-    )
+    return write_corpus(settings, context, encoding_work(settings.model, settings))
 
 
 def describe(summary: Summary) -> list[str]:

@@ -3,7 +3,7 @@
 from sparkpool.learning.predictor import Predictor
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.settings import OutputSettings, setting
-from sparkpool.steps.writing import describe_written, write_corpus
+from sparkpool.steps.writing import Work, describe_written, write_corpus
 
 
 class PredictSettings(OutputSettings):
@@ -11,21 +11,20 @@ class PredictSettings(OutputSettings):
     pair_text: str | None = setting(None, "COL", "the second text column, for a predictor of pairs")
 
 
-def predict(settings: PredictSettings, context: Context) -> Summary:
-    predictor = Predictor.open(settings.predictor)
-    predictor.check_pairs(bool(settings.pair_text), "--pair-text")
-    summary = write_corpus(
-        settings,
-        context,
-        kind="predictions",
-        encoder=predictor.encoders[0],
-        compute=lambda join: predictor.computation(context.engine, join),
-        label="Predicting",
-        recipe={"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}},
-        pair_text=settings.pair_text,
-        numbers=predictor.row_inputs.given_columns,
+def predicting_work(folder: str, pair_text: str | None) -> Work:
+    """For `stream` too."""
+    predictor = Predictor.open(folder)
+    predictor.check_pairs(bool(pair_text), "--pair-text")
+    recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}}
+    numbers = predictor.row_inputs.given_columns
+    return Work(
+        "predictions", "Predicting", predictor.encoders[0], predictor.computation, recipe, pair_text, numbers
     )
-    return {**summary, "classes": predictor.classes}
+
+
+def predict(settings: PredictSettings, context: Context) -> Summary:
+    work = predicting_work(settings.predictor, settings.pair_text)
+    return {**write_corpus(settings, context, work), "classes": work.recipe["predictor"]["classes"]}
 
 
 def describe(summary: Summary) -> list[str]:

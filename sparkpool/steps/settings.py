@@ -98,6 +98,7 @@ class CorpusSettings(Settings):
 class SinkSettings(CorpusSettings):
     output: str = setting(..., "DIR", "the folder to write")
     keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
+    add_columns: bool = setting(False, "", "let new input columns join a stream or a partitioned folder")
     writer: Annotated[Literal["auto", "arrow", "spark"], AnyCase] = setting(
         "auto", "", "who writes the Parquet: pyarrow inside the tasks, or Spark"
     )
@@ -113,6 +114,9 @@ class SinkSettings(CorpusSettings):
 
 class OutputSettings(SinkSettings):
     overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
+    changed_only: bool = setting(
+        False, "", "write just the partitions that are new, or whose files have changed"
+    )
     partition_by: str | None = setting(
         None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
     )

@@ -1,68 +1,151 @@
-"""What `encode` and `predict` share: their settings as a source and a destination, and their summary."""
+"""What `encode`, `predict` and `stream` share: their settings as a source and a destination."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from sparkpool.columns import loose_name
+from sparkpool.corpus import CorpusFile, open_corpus
+from sparkpool.corpus.file_source import FileSource
+from sparkpool.corpus.source import Source
+from sparkpool.engine.interface import Engine, InlineEngine
+from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
+from sparkpool.output.changes import find_changes
 from sparkpool.output.computation import Computation
-from sparkpool.output.destination import Whole
+from sparkpool.output.destination import Destination, Whole
 from sparkpool.output.partitioned import Partitions
 from sparkpool.output.pipeline import SAMPLE_ROWS, write_output
 from sparkpool.output.plan import ColumnChoice, plan_output
+from sparkpool.output.removal import reaching
 from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
-from sparkpool.steps.settings import OutputSettings
+from sparkpool.steps.settings import OutputSettings, SinkSettings
 from sparkpool.steps.wording import describe_counts, warn_of_coverage
-from sparkpool.store.formats import Kind, OutputManifest
+from sparkpool.store.formats import Kind, OutputManifest, Recipe, Stamp
 from sparkpool.store.publish import Publisher
 from sparkpool.tokens.texts import TextJoin, small_slices
 
 SAMPLE_BYTES = 1 << 18
 
 
-def write_corpus(
-    settings: OutputSettings,
-    context: Context,
-    *,
-    kind: Kind,
-    encoder: Encoder,
-    compute: Callable[[TextJoin], Computation],
-    label: str,
-    recipe: dict[str, Any],
-    pair_text: str | None = None,
-    numbers: Sequence[str] = (),
-) -> Summary:
-    """`compute` is called only if there is work to do. `recipe` holds what else decides the result."""
+@dataclass(frozen=True)
+class Work:
+    """What is made of each row. `compute` is called only if there are rows; `recipe` holds what decides the
+    result, besides the model and the corpus."""
+
+    kind: Kind
+    label: str
+    encoder: Encoder
+    compute: Callable[[Engine, TextJoin], Computation]
+    recipe: Recipe
+    pair_text: str | None = None
+    numbers: Sequence[str] = ()
+
+    def columns(self, settings: SinkSettings) -> ColumnChoice:
+        return ColumnChoice(settings.text, settings.id, settings.keep, self.pair_text, self.numbers)
+
+    def recipe_with(self, settings: SinkSettings, inputs: list[Stamp], **more_settings: Any) -> Recipe:
+        return {
+            "model": {"fingerprint": self.encoder.fingerprint},
+            "inputs": inputs,
+            "settings": {**settings.corpus_recipe(), "keep": settings.keep, **more_settings},
+            **self.recipe,
+            "pair_text": self.pair_text,
+        }
+
+
+def knowing_formats(files: Sequence[CorpusFile], earlier_names: Iterable[str]) -> list[CorpusFile]:
+    """Notes that arrive alone must not pass for rows, any more than beside the tables that came before."""
+    if all(file.named_format != "text" for file in files):
+        return list(files)
+    earlier = {replace(files[0], name=name).named_format for name in earlier_names} - {None}
+    return [replace(file, among_tables=bool(earlier) and "text" not in earlier) for file in files]
+
+
+def open_for(destination: Destination, corpus: Input, wanted: Sequence[str]) -> Source:
+    """With the columns that the folder has pinned, and those that may join them."""
+    pinned = destination.pinned_columns()
+    if pinned is not None and destination.adds_columns:
+        known = set(map(loose_name, pinned.names))
+        for field in (
+            field
+            for field in _columns_of(corpus, corpus.files, wanted)
+            if loose_name(field.name) not in known
+        ):
+            pinned = pinned.append(field)
+            known.add(loose_name(field.name))
+    return corpus.open(wanted, pinned)
+
+
+def _columns_of(corpus: Input, files: Sequence[CorpusFile], wanted: Sequence[str]) -> list[pa.Field]:
+    """Files that disagree are looked at one by one. What is wrong with them comes out when they are read."""
+    try:
+        return list(_opened(corpus, InlineEngine(), wanted, files).file_schema)
+    except SparkpoolError:
+        return (
+            [field for file in files for field in _columns_of(corpus, [file], wanted)]
+            if len(files) > 1
+            else []
+        )
+
+
+def _opened(
+    corpus: Input,
+    engine: Engine,
+    wanted: Sequence[str],
+    files: Sequence[CorpusFile],
+    pinned: pa.Schema | None = None,
+) -> FileSource:
+    return FileSource(open_corpus(files, corpus.options, wanted, engine, pinned), engine)
+
+
+def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summary:
     started, gates, by = time.monotonic(), settings.gates(), settings.partition_by
-    columns = ColumnChoice(settings.text, settings.id, settings.keep, pair_text, numbers)
-    corpus, publisher = Input(settings, context), Publisher[OutputManifest](settings.output, kind)
+    columns, encoder = work.columns(settings), work.encoder
+    if settings.changed_only and (settings.overwrite or settings.table or not by):
+        raise SparkpoolError(
+            "--changed-only needs --input and --partition-by, and takes the place of --overwrite."
+        )
+    corpus, publisher = Input(settings, context), Publisher[OutputManifest](settings.output, work.kind)
     corpus.check_apart_from(publisher.folder)
-    recipe = {
-        "model": {"fingerprint": encoder.fingerprint},
-        "inputs": corpus.stamps(),
-        "settings": {**settings.corpus_recipe(), "keep": settings.keep, "partition_by": by},
-        **recipe,
-        "pair_text": pair_text,
-    }
+    recipe = work.recipe_with(settings, corpus.stamps(), partition_by=by)
     with publisher:
-        place = publisher, recipe, settings.overwrite
-        destination = Partitions(*place, context.engine) if by else Whole(*place)
-        if destination.is_up_to_date() and publisher.existing:
+        place, wanted = (publisher, recipe, settings.overwrite), [*columns.needed, *([by] if by else [])]
+        destination = Partitions(*place, context.engine, settings.add_columns) if by else Whole(*place)
+        runs = earlier["runs"] if (earlier := destination.earlier()) else []
+        corpus.files = knowing_formats(
+            corpus.files, (s.get("path", "") for run in runs for s in run["inputs"])
+        )
+        if isinstance(destination, Partitions) and by and settings.changed_only:
+            opening = partial(
+                _opened,
+                corpus,
+                reaching(context.engine, corpus.files[0].stored.location),
+                wanted,
+                pinned=destination.pinned_columns(),
+            )
+            destination.take_only(
+                changes := find_changes(corpus.files, by, earlier, destination.erased, opening)
+            )
+            corpus.files = changes.files
+        is_idle = not corpus.files if settings.changed_only else destination.is_up_to_date()
+        if is_idle and publisher.existing:
             return _summary(publisher, publisher.existing, "up to date", started)
-        source = corpus.open([*columns.needed, *([by] if by else [])], destination.pinned_columns())
+        source = open_for(destination, corpus, wanted)
         delivery = write_output(
             source,
-            plan_output(source, columns, compute(corpus.join), encoder, destination),
+            plan_output(source, columns, work.compute(context.engine, corpus.join), encoder, destination),
             destination,
             context.writer(settings.writer, publisher.staging),
             gates,
-            label=label,
+            label=work.label,
             input_files=len(corpus.files),
             unknown_words=partial(_unknown_words, encoder, corpus.join),
         )
@@ -88,7 +171,7 @@ def _summary(publisher: Publisher, manifest: OutputManifest, status: str, starte
         "width": FeatureColumn.of(manifest).width,
         "writer": manifest["writer"],
         **manifest["counts"],
-        "unknown_words": manifest["unknown_words"],
+        "unknown_words": manifest.get("unknown_words", []),
         "seconds": round(time.monotonic() - started, 2),
     }
 

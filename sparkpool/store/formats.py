@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Kind = Literal["model", "features", "predictor", "predictions", "report"]
 # Raise a version only together with code that still reads the older ones.
-FORMAT_VERSIONS: dict[str, int] = {"model": 2, "features": 1, "predictor": 2, "predictions": 1, "report": 1}
+FORMAT_VERSIONS: dict[str, int] = {"model": 2, "features": 2, "predictor": 2, "predictions": 2, "report": 1}
 
 # What a result was made from: the keys of its manifest that a rerun compares.
 Recipe = dict[str, Any]
@@ -33,6 +33,7 @@ class Counts(TypedDict):
     quarantined_rows: int
     quarantined_files: int
     blank_rows: NotRequired[int]
+    erased_rows: NotRequired[int]
     rows_in: int
     known_share: float | None
 
@@ -47,14 +48,22 @@ def total_counts(parts: Iterable[Mapping[str, Any]]) -> Counts:
         "quarantined_rows",
         "quarantined_files",
         "blank_rows",
+        "erased_rows",
     )
     counts: Any = dict.fromkeys(names, 0)
     for part in parts:
         for name in names:
             counts[name] += part.get(name, 0)
-    counts["rows_in"] = counts["rows"] + counts["quarantined_rows"] + counts["blank_rows"]
+    counts["rows_in"] = sum(
+        counts[name] for name in ("rows", "quarantined_rows", "blank_rows", "erased_rows")
+    )
     counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
     return counts
+
+
+def left_out(counts: Counts) -> dict[str, int]:
+    """The counts that belong to no file."""
+    return {"blank_rows": counts.get("blank_rows", 0), "erased_rows": counts.get("erased_rows", 0)}
 
 
 class Manifest(TypedDict, total=False):
@@ -105,6 +114,13 @@ class RunRecord(TypedDict):
     partitions: int
     partly_replaced: bool
     blank_rows: NotRequired[int]
+    erased_rows: NotRequired[int]
+
+
+class InputNote(TypedDict):
+    size: int
+    modified_ns: int
+    values: list[str | None]  # the partitions that the file has rows of
 
 
 class StreamState(TypedDict):
@@ -112,6 +128,7 @@ class StreamState(TypedDict):
     batches: int
     compacted: int
     history: str | None
+    withdrawn: NotRequired[dict[str, int]]
 
 
 class OutputManifest(Manifest):
@@ -127,11 +144,16 @@ class OutputManifest(Manifest):
     unknown_words: NotRequired[list[UnknownWord]]
     pairs: NotRequired[dict[str, Any] | None]
     pair_text: NotRequired[str | None]
+    bits: NotRequired[int | None]
+    levels: NotRequired[list[float]]
     predictor: NotRequired[dict[str, Any]]
     input_schema: NotRequired[str]
     partition_by: NotRequired[str]
     runs: NotRequired[list[RunRecord]]
+    input_partitions: NotRequired[dict[str, InputNote]]
     stream: NotRequired[StreamState]
+    erased: NotRequired[str]  # this and the next need version 2
+    added_schema: NotRequired[str]
 
 
 class BatchRecord(TypedDict):
@@ -178,3 +200,8 @@ MANIFESTS: dict[str, type] = {
     "predictor": PredictorManifest,
     "report": ReportManifest,
 }
+
+
+def with_version(manifest: OutputManifest) -> OutputManifest:
+    """The lowest that is right, so that earlier releases read what they can."""
+    return {**manifest, "format_version": 2 if "erased" in manifest or "added_schema" in manifest else 1}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from sparkpool.store.formats import BatchRecord, OutputManifest, StreamState, total_counts
+from sparkpool.store.formats import BatchRecord, OutputManifest, StreamState, total_counts, with_version
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import (
     BATCH_RECORD,
@@ -24,7 +24,7 @@ _DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 def first_manifest(header: OutputManifest, source: Literal["files", "dataframe"]) -> OutputManifest:
     """Of a stream with no batches yet."""
     stream = StreamState(source=source, batches=0, compacted=0, history=None)
-    return {**header, "counts": total_counts([]), "stream": stream}
+    return with_version({**header, "counts": total_counts([]), "stream": stream})
 
 
 def append_batch(

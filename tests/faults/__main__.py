@@ -1,4 +1,4 @@
-"""`make faults`; docs/streaming.md says what it does."""
+"""`make faults`; docs/testing.md says what it does."""
 
 import argparse
 import shutil
@@ -12,7 +12,9 @@ from tests.faults.run import FULL, NOT_KILLS, run_faults
 
 parser = argparse.ArgumentParser(description="Kill jobs at random moments, rerun them and compare every id.")
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--only", choices=list(FULL), action="append", help="a kind of Spark; default: all")
+parser.add_argument(
+    "--only", choices=list(FULL), action="append", help="an engine, or a kind of Spark; default: all"
+)
 options = parser.parse_args()
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the servers are stopped

@@ -33,31 +33,42 @@ def words_of(ids):
 class Jobs:
     """Makes new input for each job. Ids never repeat, so old rows cannot pass for new ones."""
 
-    def __init__(self, folder, outputs):
+    def __init__(self, folder, outputs, file_rows=FILE_ROWS):
         self.folder, self.outputs, self._numbers = folder, outputs, itertools.count()
         self.table = np.random.default_rng(0).normal(size=(WORDS, WIDTH)).round(3)
         folder.mkdir()
         lines = (f"w{word} {' '.join(map(str, row))}\n" for word, row in enumerate(self.table))
         (folder / "vectors.txt").write_text("".join(lines))
-        fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), InlineEngine()).save(folder / "model")
-        self._held, self._days = {}, {}
+        self.encoder = fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), InlineEngine())
+        self.encoder.save(folder / "model")
+        self._held, self._days, self.file_rows = {}, {}, file_rows
 
     def _file(self, place):
         number = next(self._numbers)
-        ids = np.arange(FILE_ROWS) + number * FILE_ROWS
+        ids = np.arange(self.file_rows) + number * self.file_rows
         rows = (f"{id},{f'w{a} w{b} w{c} ' * 12}\n" for id, a, b, c in zip(ids, *words_of(ids), strict=True))
         place.mkdir(parents=True, exist_ok=True)
         (place / f"{number:05}.csv").write_text("id,text\n" + "".join(rows))
         return set(ids.tolist())
 
     def make(self, kind, writer):
-        name, model = "stream" if kind == "compact" else kind, self.folder / "model"
+        name, model = "stream" if kind in ("compact", "delete") else kind, self.folder / "model"
         name += f"-{next(self._numbers)}" * (kind == "encode")
         output, old = self.outputs / name, self._held.get(name)
         source = self.folder / (name if "stream" in name else f"input-{next(self._numbers)}")
         flags = ["--model", model, "--input", source, "--output", output, "--id", "id", "--writer", writer]
         if kind == "compact":
             job = Job(kind, ["compact", output], output, [old], steps=12)
+        elif kind == "delete":
+            gone = sorted(old)[next(self._numbers) % 50 :: 97]
+            (values := self.folder / "values.txt").write_text("".join(f"{id}\n" for id in gone))
+            job = Job(
+                kind,
+                [kind, output, "--column", "id", "--values", values],
+                output,
+                [old, old - set(gone)],
+                steps=12,
+            )
         elif "stream" in kind:
             views = [None, set()] if old is None else [old]
             first, second = self._file(source), self._file(source)

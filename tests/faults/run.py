@@ -13,16 +13,24 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tests.faults.embedded import run_embedded
 from tests.faults.jobs import KINDS, Jobs
 from tests.faults.processes import DAEMON, Driver, Family, is_a
 
-# For each kind of Spark, how often each fault is made. Those in NOT_KILLS are on top of the kills.
+# For each engine, how often each fault is made. Those in NOT_KILLS are on top of the kills.
 FULL = {
+    "embedded": {
+        "driver at a step": 500,
+        "driver by the clock": 440,
+        "driver with workers": 30,
+        "worker": 30,
+    },
     "standalone": {"straggler": 3, "worker": 14, "executor": 6, "driver": 1},
     "local": {"worker": 6, "compact": 10, "driver": 8, "full disk": 8},
     "connect": {"driver": 10},
 }
 SHORT = {
+    "embedded": {"driver at a step": 14, "driver by the clock": 8, "driver with workers": 1, "worker": 1},
     "standalone": {"straggler": 1, "worker": 2, "executor": 1},
     "local": {"full disk": 2, "worker": 1, "compact": 2, "driver": 2},
 }
@@ -35,6 +43,9 @@ def run_faults(folder, plan, seed, report=print):
     made = Counter()
     for kind, faults in plan.items():
         (folder / kind).mkdir(parents=True)
+        if kind == "embedded":
+            made += run_embedded(folder / kind, faults, seed, report)
+            continue
         family = Family(folder / kind)
         try:
             with _outputs(folder / kind / "outputs") as (outputs, can_fill):

@@ -52,7 +52,7 @@ def test_each_file_is_encoded_once_and_every_reader_sees_it(stream, cli, spark, 
 
     os.utime(drop(inbox / "late.csv", [50]), (86400, 86400))
     (inbox / "filled later.csv").write_text(f"batch,text,id,extra\nmine,{text_of(51)},51,x\n")
-    drop(inbox / "a.csv", [*range(10), 998])
+    drop(inbox / "a.csv", [998])
     second = stream("--writer", writer)
     assert (second.summary["rows"], second.summary["changed_files"]) == (2, ["a.csv"])
     assert "a.csv has changed" in second.err
@@ -112,7 +112,7 @@ def test_a_refused_batch_changes_nothing_and_is_tried_again(stream, toy, inbox, 
     before = contents(out)
 
     save("b.parquet", 2, "five")
-    assert stream().refused("'stars'", "b.parquet", "int64")
+    assert stream("--bad-rows", "fail").refused("'stars'", "b.parquet", "int64")
     assert contents(out) == before
     save("b.parquet", 2, 4)
     assert stream().summary["changed_files"] == []

@@ -1,0 +1,126 @@
+"""What a night's work costs in a folder with a history, beside the work that it should resemble."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from benchmarks.measure import hardware, seconds_of, time_command
+from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
+from sparkpool.corpus import list_files
+
+
+def typical(work: Callable[[], object], runs: int = 3) -> float:
+    return round(median(seconds_of(work) for _ in range(runs)), 3)
+
+
+def idle_stream(work: Workspace, model: Path) -> None:
+    """Nothing is new among 5,000 files."""
+    inbox, rows = work.folder / "inbox", pq.read_table(work.corpus("short", 100_000))
+    inbox.mkdir(exist_ok=True)
+    for number in range(5000):
+        pyarrow.csv.write_csv(rows.slice(20 * number, 20), inbox / f"{number}.csv")
+    stream = "stream", "--model", model, "--input", inbox, "--output", work.output, "--once"
+    first = seconds_of(lambda: command(*stream))
+    listing, idle = typical(lambda: list_files(str(inbox))), typical(lambda: command(*stream))
+    work.record({"5,000 files": {"encoding": round(first, 2), "listing": listing, "nothing new": idle}})
+    shutil.rmtree(inbox)
+
+
+def interleaved(work: Workspace, model: Path) -> None:
+    """200,000 rows in 2,000 partitions."""
+    rows = pq.read_table(work.corpus("short", 200_000)).append_column(
+        "day", pa.array(np.arange(200_000) % 2000)
+    )
+    encode = (
+        "encode",
+        "--model",
+        model,
+        "--input",
+        work.made("days.parquet", lambda path: pq.write_table(rows, path)),
+    )
+
+    def anew(*flags: str) -> float:
+        shutil.rmtree(work.output, ignore_errors=True)
+        return time_command([*COMMAND, *encode, "--output", work.output, *flags])
+
+    plain, by_day = (
+        round(median(anew(*flags) for _ in range(3)), 2) for flags in ((), ("--partition-by", "day"))
+    )
+    work.record(
+        {
+            "2,000 partitions": {
+                "plain": plain,
+                "by day": by_day,
+                "files": len(list(work.output.rglob("*.parquet"))),
+            }
+        }
+    )
+
+
+def kill_and_erase(work: Workspace, model: Path, rows: int = 1_400_000) -> None:
+    """A kill once 80% of the output's bytes are written; then one row is erased."""
+    encode = [
+        *COMMAND,
+        "encode",
+        "--model",
+        model,
+        "--input",
+        work.corpus("long", rows),
+        "--output",
+        work.output,
+    ]
+    whole, size = time_command(encode), _bytes_in(work.output)
+    shutil.rmtree(work.output)
+    with subprocess.Popen(list(map(str, encode))) as process:
+        while sum(map(_bytes_in, work.folder.glob(".output.staging-*"))) < 0.8 * size:
+            time.sleep(0.02)
+        process.kill()
+    summary = json.loads(subprocess.check_output([*map(str, encode), "--json"]))
+    values, erasing = work.folder / "values.txt", []
+    for row in (1, rows // 2, rows):
+        values.write_text(f"{row}\n")
+        erasing.append(
+            time_command([*COMMAND, "delete", work.output, "--column", "source_row", "--values", values])
+        )
+    redone = round(1 - summary["resumed_rows"] / rows, 3)
+    work.record(
+        {
+            "1.4M rows": {
+                "encoding": round(whole, 2),
+                "redone": redone,
+                "erasing one": round(median(erasing), 2),
+            }
+        }
+    )
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob("*.parquet"))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (idle_stream, interleaved, kill_and_erase)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_flags(parser)
+    parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
+    flags = parser.parse_args()
+    work = Workspace(flags)
+    print(hardware())
+    for name in flags.only:
+        shutil.rmtree(work.output, ignore_errors=True)
+        parts[name](work, work.model("mean", name="minilm", vectors=MINILM))
+    shutil.rmtree(work.output)
+
+
+if __name__ == "__main__":
+    main()

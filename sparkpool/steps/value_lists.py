@@ -1,0 +1,61 @@
+"""A file that lists values of one column: a value on each line, or a table that has the column."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.columns import loose_name
+from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location, storage_errors
+
+_LISTS = (".txt", ".text", ".csv", ".tsv", ".lst", ".list")
+
+
+def read_values(path: str, column: pa.Field) -> pa.Array:
+    """Distinct, and of the column's type. Messages quote none of them: they are to be forgotten."""
+    file = Location.of(path)
+    values = _lines(file, column.name) if file.name.lower().endswith(_LISTS) or "." not in file.name else None
+    values = (_column(path, column.name) if values is None else values).drop_null()
+    if values.type == pa.string():
+        values = pc.utf8_trim_whitespace(values)
+        values = values.filter(pc.not_equal(values, ""))
+    if not len(values):
+        raise SparkpoolError(f"{file} lists no value. Give one on each line.")
+    try:
+        return values.cast(column.type).unique()
+    except pa.ArrowException:
+        raise SparkpoolError(
+            f"The column {column.name!r} holds {column.type}, and not every value in {file} is one. "
+            f"Give a value on each line, under no heading or the heading {column.name}."
+        ) from None
+
+
+def _lines(file: Location, column: str) -> pa.Array | None:
+    """None for a table with a header."""
+    try:
+        with storage_errors(f"read {file}"):
+            lines = file.read_bytes().decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise SparkpoolError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    cells = (line.translate(str.maketrans(';\t|"', ",,, ")).split(",") for line in lines[:30])
+    if any(loose_name(column) in map(loose_name, row) and len(row) > 1 for row in cells):
+        return None
+    lines = [
+        line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
+        for line in filter(None, map(str.strip, lines))
+    ]
+    return pa.array(lines[1:] if lines and loose_name(lines[0]) == loose_name(column) else lines, pa.string())
+
+
+def _column(path: str, column: str) -> pa.Array:
+    from sparkpool.corpus import ReadOptions, list_files, open_corpus
+    from sparkpool.corpus.file_source import FileSource
+    from sparkpool.corpus.source import column_named
+    from sparkpool.engine.interface import InlineEngine
+
+    options = ReadOptions("csv" if path.lower().endswith((".txt", ".text")) else None)
+    source = FileSource(open_corpus(list_files(path), options, [column], InlineEngine()), InlineEngine())
+    name = column_named(column, source, "--column")
+    found = source.map([name], lambda _, batches: [batch[0] for batch in batches])  # type: ignore[index]
+    return pa.chunked_array(
+        [each for part in found for each in part], source.schema.field(name).type
+    ).combine_chunks()
