@@ -11,6 +11,7 @@ from sparkpool.corpus.listing import InputFolder
 from sparkpool.corpus.source import Source
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
+from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.output.arrivals import Arrival, Arrivals
 from sparkpool.output.batches import StreamBatches
 from sparkpool.output.growth import Growth
@@ -22,7 +23,6 @@ from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import SinkSettings
-from sparkpool.steps.wording import warn_of_coverage
 from sparkpool.steps.writing import Work, knowing_formats, open_for
 from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, storage_errors
@@ -140,7 +140,14 @@ class FileStream:
             *(delivery.facts["batch"], f"{counts['rows']:,}", f"{len(names):,}", time.monotonic() - started),
             f"; {bad:,} rows or files quarantined" if bad else "",
         )
-        warn_of_coverage(counts["known_tokens"], counts["tokens"])
+        model, join = self.work.encoder.model, self._corpus.join
+
+        def unknown() -> list[str]:
+            return [
+                w for rows in source.head(plan.texts, 256) for w in model.unknown_words(join(rows.columns))
+            ]
+
+        warn_of_coverage(counts["known_tokens"], counts["tokens"], model.tokenizer, unknown)
 
     @property
     def inputs(self) -> Sequence[str]:

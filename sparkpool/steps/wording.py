@@ -1,6 +1,5 @@
 """Words for what several commands report."""
 
-from sparkpool.model.coverage import warn_of_coverage as warn_of_coverage
 from sparkpool.steps.context import Summary
 
 

@@ -15,6 +15,7 @@ from sparkpool.corpus.source import Source
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
+from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.model.encoder import Encoder
 from sparkpool.output.changes import find_changes
 from sparkpool.output.computation import Computation
@@ -27,7 +28,7 @@ from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import OutputSettings, SinkSettings
-from sparkpool.steps.wording import describe_counts, warn_of_coverage
+from sparkpool.steps.wording import describe_counts
 from sparkpool.store.formats import Kind, OutputManifest, Recipe, Stamp
 from sparkpool.store.publish import Publisher
 from sparkpool.tokens.texts import TextJoin, small_slices
@@ -150,7 +151,8 @@ def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summ
             unknown_words=partial(_unknown_words, encoder, corpus.join),
         )
     counts = delivery.content["counts"]
-    warn_of_coverage(counts["known_tokens"], counts["tokens"])
+    unknown = [each["word"] for each in delivery.content["unknown_words"]]
+    warn_of_coverage(counts["known_tokens"], counts["tokens"], encoder.model.tokenizer, lambda: unknown)
     if not counts["rows"]:
         log.warning("The output has no rows. Check the input and --where.")
     rate = {"rows_per_second": round(counts["rows"] / delivery.seconds)}
@@ -161,7 +163,7 @@ def _unknown_words(encoder: Encoder, join: TextJoin, columns: list[pa.Array]) ->
     sample = next(small_slices(join(columns), SAMPLE_ROWS, SAMPLE_BYTES), None)
     if sample is None or sample.nbytes >= 4 * SAMPLE_BYTES:  # one huge text
         return []
-    return encoder.model.tokenizer.unknown_words(sample)
+    return encoder.model.unknown_words(sample)
 
 
 def _summary(publisher: Publisher, manifest: OutputManifest, status: str, started: float) -> Summary:
