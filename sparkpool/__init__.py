@@ -7,6 +7,7 @@ from sparkpool.errors import SparkpoolError
 
 if TYPE_CHECKING:
     from sparkpool.features.reading import iter_features, read_features
+    from sparkpool.learning.estimator import TextClassifier
     from sparkpool.learning.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
     from sparkpool.model.encoder import Encoder
@@ -19,6 +20,7 @@ __all__ = [
     "PoolingVectorizer",
     "Predictor",
     "SparkpoolError",
+    "TextClassifier",
     "iter_features",
     "read_features",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "KClustersForest": "sparkpool.learning.forest",
     "PoolingVectorizer": "sparkpool.model.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
+    "TextClassifier": "sparkpool.learning.estimator",
     "iter_features": "sparkpool.features.reading",
     "read_features": "sparkpool.features.reading",
 }

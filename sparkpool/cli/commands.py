@@ -53,13 +53,13 @@ COMMANDS = {
         Command("delete", "erase rows, or drop whole days", "features --column user --values leavers.txt"),
         Command(
             "train",
-            "train a classifier or a regression on features",
-            "--features features --label topic --predictor predictor",
+            "train a classifier from text, or any learner on features",
+            "--input posts.csv --text body --label topic --predictor predictor",
         ),
         Command(
             "evaluate",
-            "score a predictor on labelled features, and write a report",
-            "--predictor predictor --features test-features --report report",
+            "score a predictor on labelled texts or features, and write a report",
+            "--predictor predictor --input test.csv --text body --report report",
         ),
         Command(
             "predict",

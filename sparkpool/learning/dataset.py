@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.learning.labels import as_text, label_texts
-from sparkpool.learning.row_inputs import RowInputs, blend_numbers
-from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, Rows, unit_rows
+from sparkpool.learning.row_inputs import RowInputs, blend_numbers, row_weights
+from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, WEIGHT, Rows, unit_rows
 from sparkpool.progress import log
 from sparkpool.store.location import storage_errors
 
@@ -65,7 +65,10 @@ class LabelledFile:
         with storage_errors(f"read {self.stored.location}"):
             for batch in self.stored.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
                 matrix = self.column.unpack(batch[FEATURES]) if features else np.empty((len(batch), 0))
-                columns = {role: _column(batch, role, self.sources[role], self.row_inputs) for role in roles}
+                columns = {
+                    role: role_column(role, batch.select(self.sources[role]), self.row_inputs)
+                    for role in roles
+                }
                 kept = mask[start : start + len(batch)]
                 if LABEL in columns:
                     kept = kept & columns[LABEL].is_valid().to_numpy(zero_copy_only=False)
@@ -76,17 +79,19 @@ class LabelledFile:
                     yield Rows(unit_rows(rows.features), rows.columns) if self.unit_length else rows
 
 
-def _column(batch: pa.RecordBatch, role: str, names: list[str], row_inputs: RowInputs) -> pa.Array:
-    """Labels, keys and texts become strings."""
+def role_column(role: str, own: pa.RecordBatch, row_inputs: RowInputs) -> pa.Array:
+    """From the columns that make it. Labels, keys and texts become strings."""
     if role == NUMBERS:
-        return blend_numbers(names, [batch[name] for name in names])
+        return blend_numbers(own.schema.names, own.columns)
+    if role == WEIGHT:
+        return row_weights(str(row_inputs.weight), own[0])
     if role not in (LABEL, KEY, TEXT, GROUP):
-        return batch[names[0]]
-    if not names:
-        return pa.nulls(len(batch), pa.large_string())
+        return own[0]
+    if not own.num_columns:
+        return pa.nulls(len(own), pa.large_string())
     if role == LABEL:
-        return label_texts(batch[names[0]], row_inputs.exact_labels)
-    texts = [as_text(batch[name]) for name in names]
+        return label_texts(own[0], row_inputs.exact_labels, row_inputs.label_separator)
+    texts = [as_text(column) for column in own.columns]
     if role in (TEXT, GROUP):
         texts = [text.fill_null("") for text in texts]
     return pc.binary_join_element_wise(*texts, pa.scalar(":" if role == KEY else " ", pa.large_string()))
@@ -173,11 +178,6 @@ class Dataset:
         )
         return InlineEngine() if stays or size <= budget.memory else budget.start()
 
-    def count_unlabelled(self, labelled_rows: int) -> int:
-        if unlabelled := self.rows - labelled_rows:
-            log.warning("%s of %s rows have no label, and are left out.", f"{unlabelled:,}", f"{self.rows:,}")
-        return unlabelled
-
     def fold(
         self,
         engine: Engine,
@@ -187,20 +187,14 @@ class Dataset:
         features: bool = True,
     ) -> State:
         """The merged states of all blocks of labelled rows."""
-        roles = [LABEL, *roles, *(self._read_roles if features else ())]
+        roles = [LABEL, *roles, *(role for role in self._read_roles if features or role == WEIGHT)]
         if features and len(self.groups) > 1:
             return merge_all(task(block) for block in self.load(roles).blocks(_BLOCK_ROWS))
         size = self.size(self.rows) if features else 0
         state = engine.fold(self.files, partial(_fold_file, roles, features, task), label, size).state
         if state is None:
-            raise self._no_labels()
+            raise no_labels(self.rows, str(self), self.label)
         return state
-
-    def _no_labels(self) -> SparkpoolError:
-        return SparkpoolError(
-            f"None of the {self.rows:,} rows of {self} has a label in {self.label!r}. "
-            "Check --label and --where."
-        )
 
     def load(self, roles: Sequence[str] = (), labelled_rows: int | None = None) -> Rows:
         """All labelled rows, with their keys, in this process."""
@@ -215,7 +209,7 @@ class Dataset:
         blocks = (block for file in self.files for block in file.blocks(roles))
         first = Rows.join(blocks, capacity, self.widths[0])
         if not len(first):
-            raise self._no_labels()
+            raise no_labels(self.rows, str(self), self.label)
         if len(self.groups) == 1:
             return first
         features = np.empty((len(first), sum(self.widths)), np.float32)
@@ -241,6 +235,18 @@ class Dataset:
         _check_keys(keys, found > 1, f"is repeated in {others}")
 
 
+def no_labels(rows: int, place: str, label: str) -> SparkpoolError:
+    return SparkpoolError(
+        f"None of the {rows:,} rows of {place} has a label in {label!r}. Check --label and --where."
+    )
+
+
+def count_unlabelled(rows: int, labelled_rows: int) -> int:
+    if unlabelled := rows - labelled_rows:
+        log.warning("%s of %s rows have no label.", f"{unlabelled:,}", f"{rows:,}")
+    return unlabelled
+
+
 def _check_keys(keys: pa.Array, faulty: np.ndarray, fault: str) -> None:
     if faulty.any():
         raise SparkpoolError(
@@ -257,24 +263,21 @@ def _label_field(folder: FeatureFolder, label: str) -> pa.Field:
 
 
 @dataclass(frozen=True)
-class _Maybe:
-    """The state of a file, which may have no rows."""
+class Maybe:
+    """The state of a part, which may have no labelled rows."""
 
     state: Any = None
+    rows: int = 0  # with a label or not, where the reader counts them
 
-    def merge(self, other: "_Maybe") -> "_Maybe":
-        if self.state is None or other.state is None:
-            return other if self.state is None else self
-        return _Maybe(self.state.merge(other.state))
+    def merge(self, other: "Maybe") -> "Maybe":
+        states = [each.state for each in (self, other) if each.state is not None]
+        return Maybe(merge_all(iter(states)) if states else None, self.rows + other.rows)
 
 
 def _fold_file(
     roles: Sequence[str], features: bool, task: Callable[[Rows], State], file: LabelledFile
-) -> _Maybe:
-    merged = _Maybe()
-    for block in file.blocks(roles, features):
-        merged = merged.merge(_Maybe(task(block)))
-    return merged
+) -> Maybe:
+    return reduce(Maybe.merge, (Maybe(task(block)) for block in file.blocks(roles, features)), Maybe())
 
 
 def _check_same_files(groups: Sequence[Sequence[FeatureFolder]]) -> None:

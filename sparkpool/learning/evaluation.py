@@ -1,98 +1,154 @@
-"""Scoring a predictor on labelled features. Only counts, and a few mistakes, come back from the rows."""
+"""Scoring a predictor on labelled rows. Only counts, a few mistakes and a few texts come back from them."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.dataset import Budget, Chooser, Dataset, group_by_model
-from sparkpool.learning.metrics import classification_metrics, regression_metrics
-from sparkpool.learning.predictor import Predictor, SharedLearner
+from sparkpool.learning.confidence import Calibration
+from sparkpool.learning.dataset import Budget, Chooser, Dataset, count_unlabelled, group_by_model
+from sparkpool.learning.labels import JOINER, class_numbers, each_label
+from sparkpool.learning.metrics import (
+    calibration_error,
+    classification_metrics,
+    regression_metrics,
+    several_label_metrics,
+)
+from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows
+from sparkpool.learning.scoring import PREDICTION, SCORES, Predicting, SharedLearner
 from sparkpool.learning.targets import MAX_CLASSES, Classes, Ranks, Target
+from sparkpool.learning.text_rows import LabelledTexts
 from sparkpool.progress import log
 
 MISTAKES = 25
-_TEXT_LENGTH = 400
+_TEXTS, _TEXT_LENGTH = 5000, 400
+_BINS, _GROUPS = 1000, 200
 
 
 @dataclass(frozen=True)
 class Mistake:
-    size: float  # how far the predicted class's score is above the true one's, or a regression's error
+    size: float  # the confidence or, with none, the margin over the true class; or a regression's error
     label: str
     prediction: str
     source: str
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Scored:
-    coverage: Counter[str]
-    mistakes: list[Mistake]
-    confusion: Counter[tuple[str, str]]  # by label and prediction
-    numbers: list[
-        np.ndarray
-    ]  # of a regression: (rows, 2), the truth and the answer; of a ranking, the group too
+    counts: Counter[str]
+    texts: list[str]  # a sample
+    mistakes: list[Mistake] = field(default_factory=list)
+    # By label and prediction; with several labels, each missed one counts with each that was wrongly given.
+    confusion: Counter[tuple[str, str]] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    numbers: list[np.ndarray] = field(default_factory=list)  # (rows, 2 or 3): truth, answer and group
+    bins: Any = 0  # by confidence, as `calibration_error` takes them
+    groups: Any = 0  # as `several_label_metrics` takes them
 
     def merge(self, other: "_Scored") -> "_Scored":
-        mistakes = sorted(self.mistakes + other.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
-        confusion = self.confusion + other.confusion
-        _check_label_count(confusion)
-        return _Scored(self.coverage + other.coverage, mistakes, confusion, self.numbers + other.numbers)
+        merged = _Scored(
+            *(own + others for own, others in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+        merged.mistakes = sorted(merged.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
+        merged.texts = sorted(merged.texts, key=lambda text: zlib.crc32(text.encode()))[:_TEXTS]
+        _check_label_count(merged)
+        return merged
 
 
-def _check_label_count(confusion: Counter[tuple[str, str]]) -> None:
-    if len({label for label, _ in confusion}) > 2 * MAX_CLASSES:
-        raise SparkpoolError(f"The rows have more than {2 * MAX_CLASSES:,} different labels. Check --label.")
+def _check_label_count(tally: _Scored) -> None:
+    if len(tally.unseen) > MAX_CLASSES:
+        raise SparkpoolError(
+            f"The rows have more than {MAX_CLASSES:,} labels that training never saw. Check --label."
+        )
 
 
-def _tally(learner: SharedLearner, target: Target, rows: Rows) -> _Scored:
-    scores, truths = learner.open().scores(rows), target.examples(rows).targets
-    labels = rows.columns[LABEL].to_pylist()
-    confusion: Counter[tuple[str, str]] = Counter()
-    numbers = []
-    if isinstance(target, Classes):
+def tally_scores(target: Target, calibration: Calibration | None, rows: Rows, scores: np.ndarray) -> _Scored:
+    truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
+    tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
+    texts = pc.utf8_slice_codeunits(rows.columns[TEXT].fill_null(""), 0, _TEXT_LENGTH + 1).to_pylist()
+    counts = Counter(
+        rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()), blank=int((known == 0).sum())
+    )
+    tally = _Scored(counts, [text for text in texts if text])
+    if isinstance(target, Classes) and calibration and calibration.thresholds:
+        predictions, sizes, wrong = _tally_several(tally, target, calibration, rows, truths, scores)
+    elif isinstance(target, Classes):
         best = scores.argmax(axis=1)
-        predictions = [target.names[number] for number in best]
+        predictions, wrong = [target.names[number] for number in best], best != truths
         labels = [target.names[n] if n >= 0 else label for n, label in zip(truths, labels, strict=True)]
-        confusion.update(zip(labels, predictions, strict=True))
-        # An unseen label has no score, so the runner-up's stands in.
-        true_scores = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
-        sizes, wrong = scores.max(axis=1) - true_scores, best != truths
+        tally.confusion.update(zip(labels, predictions, strict=True))
+        tally.unseen.update(labels[row] for row in np.flatnonzero(truths < 0))
+        if calibration:
+            sizes = calibration.confidence(scores)
+            tally.bins, answered = _binned(sizes, ~wrong), sizes >= (calibration.unsure_below or 0)
+            counts.update(answered=int(answered.sum()), answered_right=int((answered & ~wrong).sum()))
+        else:  # An unseen label has no score, so the runner-up's stands in.
+            own = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
+            sizes = scores.max(axis=1) - own
     elif isinstance(target, Ranks):
         predictions = [f"{score:.4g}" for score in scores[:, -1]]
         groups = rows.draws() >> np.uint64(11)  # as many bits as a float64 holds
-        numbers.append(np.column_stack([truths, scores[:, -1], groups]))
+        tally.numbers.append(np.column_stack([truths, scores[:, -1], groups]))
         sizes, wrong = scores[:, -1], truths == 0
     else:
         predictions = [f"{answer:.4g}" for answer in scores[:, 0]]
-        numbers.append(np.column_stack([truths, scores[:, 0]]))
+        tally.numbers.append(np.column_stack([truths, scores[:, 0]]))
         sizes = np.abs(scores[:, 0] - truths)
         wrong = sizes > 0
-    mistakes = []
     for row in np.flatnonzero(wrong)[np.argsort(-sizes[wrong], kind="stable")[:MISTAKES]].tolist():
-        source, text = (rows.columns[role][row].as_py() or "" for role in (KEY, TEXT))
-        shown = text if len(text) <= _TEXT_LENGTH else text[:_TEXT_LENGTH] + "…"
-        mistakes.append(Mistake(float(sizes[row]), labels[row], predictions[row], source, shown))
-    tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
-    coverage = Counter(
-        rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()), blank=int((known == 0).sum())
+        shown = texts[row] if len(texts[row]) <= _TEXT_LENGTH else texts[row][:_TEXT_LENGTH] + "…"
+        label, source = labels[row].replace(JOINER, ", "), rows.columns[KEY][row].as_py() or ""
+        tally.mistakes.append(Mistake(float(sizes[row]), label, predictions[row], source, shown))
+    return tally
+
+
+def _binned(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    places = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+    return np.array([np.bincount(places, each, _BINS) for each in (None, right, confidence)])
+
+
+def _tally_several(
+    tally: _Scored,
+    target: Classes,
+    calibration: Calibration,
+    rows: Rows,
+    truths: np.ndarray,
+    scores: np.ndarray,
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Returns each row's answer, the confidence of its worst label, and whether it has a wrong one."""
+    chances, names = calibration.confidence(scores), np.array(target.names, object)
+    given, labels = chances >= calibration.thresholds, each_label(rows.columns[LABEL])[1]
+    tally.unseen.update(labels.filter(class_numbers(labels, target.names, target.exact) < 0).to_pylist())
+    tally.groups = np.zeros((_GROUPS, 3, len(names)), np.int64)
+    keyed = replace(rows, columns={KEY: pc.coalesce(rows.columns[KEY], rows.columns[TEXT])})
+    np.add.at(
+        tally.groups, keyed.draws() % np.uint64(_GROUPS), np.stack([truths & given, truths, given], axis=1)
     )
-    return _Scored(coverage, mistakes, confusion, numbers)
+    pairs = (truths & ~given).T.astype(np.float32) @ (given & ~truths) + np.diag((truths & given).sum(axis=0))
+    tally.confusion.update({(names[a], names[b]): int(pairs[a, b]) for a, b in np.argwhere(pairs)})
+    sizes = (chances * (given & ~truths)).max(axis=1)
+    return [", ".join(names[own]) for own in given], sizes, sizes > 0
 
 
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]  # JSON
     mistakes: list[Mistake]
+    texts: list[str]
     confusion: np.ndarray | None = None  # in the order of metrics["classes"]
+    bins: np.ndarray | None = None
 
 
 def data_for_models(
@@ -121,37 +177,90 @@ def data_for_models(
 
 
 def evaluate_predictor(predictor: Predictor, data: Dataset, budget: Budget) -> Evaluation:
-    target = predictor.target
     engine = data.engine(budget, data.size(data.rows))
-    task = partial(_tally, predictor.learner(engine), target)
+    task = partial(_tally_features, predictor.learner(engine), predictor.target, predictor.calibration)
     tally = data.fold(engine, [KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
-    coverage = tally.coverage
-    counts = {
-        "rows": coverage["rows"],
-        "unlabelled_rows": data.count_unlabelled(coverage["rows"]),
-        "known_share": coverage["known"] / max(coverage["tokens"], 1),
-        "rows_with_no_known_word": coverage["blank"],
-    }
-    if isinstance(target, Ranks):
+    return evaluation_of(predictor.target, predictor.calibration, tally, data.rows)
+
+
+def _tally_features(
+    learner: SharedLearner, target: Target, calibration: Calibration | None, rows: Rows
+) -> _Scored:
+    return tally_scores(target, calibration, rows, learner.open().scores(rows))
+
+
+def evaluate_on_texts(predictor: Predictor, data: LabelledTexts) -> Evaluation:
+    """It scores what `predict` would write."""
+    engine = data.source.engine
+    task = partial(_tally_texts, predictor.computation(engine, data.join), data.input_roles, predictor.target)
+    tally = data.fold(engine, [KEY, TEXT, *data.input_roles], task, "Evaluating")
+    return evaluation_of(predictor.target, predictor.calibration, tally, data.rows)
+
+
+def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: Rows) -> _Scored:
+    added = dict(
+        zip(computation.fields.names, computation([rows.columns[role] for role in inputs]), strict=True)
+    )
+    scores: pa.Array = added[SCORES].flatten() if SCORES in added else added[PREDICTION]
+    rows = replace(rows, columns=rows.columns | {name: added[name] for name in (N_TOKENS, N_KNOWN)})
+    return tally_scores(
+        target, computation.answering.calibration, rows, scores.to_numpy().reshape(len(rows), -1)
+    )
+
+
+def evaluation_of(
+    target: Target, calibration: Calibration | None, tally: _Scored, rows: int = 0
+) -> Evaluation:
+    """`rows` counts those with no label too."""
+    counts, confusion = tally.counts, None
+    if isinstance(target, Classes):
+        metrics, confusion = _class_metrics(target, tally)
+    elif isinstance(target, Ranks):
         from sparkpool.learning.ranking import ranking_metrics
 
         relevant, scores, groups = np.concatenate(tally.numbers).T
-        return Evaluation({**ranking_metrics(groups, relevant, scores), **counts}, tally.mistakes)
-    if not isinstance(target, Classes):
+        metrics = ranking_metrics(groups, relevant, scores)
+    else:
         truths, answers = np.concatenate(tally.numbers).T
-        return Evaluation({**regression_metrics(truths, answers, target.mean), **counts}, tally.mistakes)
+        metrics = regression_metrics(truths, answers, target.mean)
+    if (bins := tally.bins if np.ndim(tally.bins) else None) is not None:
+        metrics["calibration_error"] = calibration_error(bins)
+    if calibration and calibration.precision:
+        metrics["wanted_precision"], metrics["answered_share"] = (
+            calibration.precision,
+            counts["answered"] / counts["rows"],
+        )
+        metrics["answered_precision"] = (
+            counts["answered_right"] / counts["answered"] if counts["answered"] else None
+        )
+    metrics |= {
+        "rows": counts["rows"],
+        "unlabelled_rows": count_unlabelled(rows or counts["rows"], counts["rows"]),
+        "known_share": counts["known"] / max(counts["tokens"], 1),
+        "rows_with_no_known_word": counts["blank"],
+    }
+    return Evaluation(metrics, tally.mistakes, tally.texts, confusion, bins)
 
-    _check_label_count(tally.confusion)
-    unseen = sorted({label for label, _ in tally.confusion} - set(target.names))
+
+def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.ndarray]:
+    _check_label_count(tally)
+    unseen = dict(sorted(tally.unseen.items()))
     numbers = {name: number for number, name in enumerate([*target.names, *unseen])}
     confusion = np.zeros((len(numbers), len(numbers)), np.int64)
     for (label, prediction), count in tally.confusion.items():
         confusion[numbers[label], numbers[prediction]] = count
-    missed = {label: int(confusion[numbers[label]].sum()) for label in unseen}
-    if missed:
-        named = ", ".join(repr(label[:60]) for label in unseen[:20]) + (", ..." if len(unseen) > 20 else "")
-        log.warning(
-            "%d rows count as misses, as training never saw their label: %s.", sum(missed.values()), named
+    if unseen:
+        named = ", ".join(repr(label[:60]) for label in list(unseen)[:20]) + (
+            ", ..." if len(unseen) > 20 else ""
         )
-    metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.counts)))
-    return Evaluation({**metrics, "unseen_labels": missed, **counts}, tally.mistakes, confusion)
+        log.warning(
+            "%d rows count as misses, as training never saw their label: %s.", tally.unseen.total(), named
+        )
+    if target.several:
+        groups = np.pad(tally.groups, ((0, 0), (0, 0), (0, len(unseen))))
+        for place, count in enumerate(unseen.values(), len(target.names)):
+            groups[:, 1, place] = np.bincount((place + np.arange(count)) % _GROUPS, minlength=_GROUPS)
+        metrics = several_label_metrics(groups, list(numbers), tally.counts["rows"])
+    else:
+        metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.counts)))
+    return metrics | {"unseen_labels": unseen}, confusion

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 _WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0*)?")  # 007 is an id
 _NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a gap
+JOINER = "\x1f"  # between the labels of a row that has several
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -19,11 +20,53 @@ def as_text(values: pa.Array) -> pa.Array:
         return pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.large_string())
 
 
-def label_texts(values: pa.Array, exact: bool) -> pa.Array:
-    """Strings, so that 7 in a Parquet file is the "7" of a CSV file; null where a row has no label."""
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def label_texts(values: pa.Array, exact: bool, separator: str | None = None) -> pa.Array:
+    """Strings, so that 7 in a Parquet file is the "7" of a CSV file; null where a row has no label.
+
+    Several labels are joined by JOINER. An empty list, or separators alone, says that none applies: "".
+    """
+    if is_list(values.type) or separator:
+        lists = values if is_list(values.type) else pc.split_pattern(label_texts(values, exact), separator)
+        each = label_texts(lists.flatten(), exact)
+        each = each if is_list(values.type) else pc.utf8_trim_whitespace(each)
+        owners = _owners(lists)[each.is_valid().to_numpy(zero_copy_only=False)]
+        offsets = np.searchsorted(owners, np.arange(len(lists) + 1))
+        kept = pa.LargeListArray.from_arrays(offsets, each.drop_null(), mask=lists.is_null())
+        return pc.binary_join(kept, pa.scalar(JOINER, pa.large_string()))
     texts, gaps = as_text(values), pa.array(["", *([] if exact else _NOT_A_NUMBER)], pa.large_string())
     missing = pc.or_(pc.is_in(pc.utf8_trim_whitespace(texts), gaps), values.is_null(nan_is_null=True))
     return pc.if_else(missing, None, texts)
+
+
+def _owners(lists: pa.Array) -> np.ndarray:
+    return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
+
+
+def each_label(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The single labels in what `label_texts` gives, after the number of the row that has each."""
+    lists = pc.split_pattern(labels, JOINER)
+    present = pc.not_equal(lists.flatten(), "")
+    return _owners(lists)[present.to_numpy(zero_copy_only=False)], lists.flatten().filter(present)
+
+
+def joined_lists(counts: Counter[str]) -> tuple[str, str] | None:
+    """A label that is plainly a list of other labels, and its separator.
+
+    Nearly all labels with that separator must be such lists, since a name may well hold a comma.
+    """
+    known = set(map(meaning_of, counts))
+    for separator in ",;|+/ ":
+        lists = {label: [*map(meaning_of, label.strip().split(separator))] for label in counts}
+        lists = {label: parts for label, parts in lists.items() if len(parts) > 1}
+        plain = [label for label, parts in lists.items() if known.issuperset(parts) and len(set(parts)) > 1]
+        # "Hip hop" may stand beside "hip" and "hop", so the looser separators need several cases.
+        if len(plain) >= max(0.7 * len(lists), 1 if separator in ",;|" else 3):
+            return min(plain, key=lambda label: (-counts[label], label)), separator
+    return None
 
 
 def meaning_of(label: str) -> str:

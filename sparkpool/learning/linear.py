@@ -58,7 +58,8 @@ class LinearLearner(ScalableLearner):
     def estimator(self, c: float) -> Any: ...
 
     def fit(self, train: Examples, value: float) -> Linear:
-        if TERMS in train.rows.columns:  # scikit-learn would need the dense features as sparse ones too
+        # scikit-learn would need the dense features as sparse ones too, and a fit for each of several labels.
+        if TERMS in train.rows.columns or train.targets.ndim == 2:
             solver = Solver(self.loss, train)
             return self._linear(solver.on_sample(value), solver.terms)
         fitted = self.estimator(value).fit(train.rows.features, train.targets, sample_weight=train.weights)

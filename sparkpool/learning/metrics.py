@@ -49,18 +49,53 @@ def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority
         "macro_f1": float(macro_f1),
         "macro_f1_interval": interval(resampled[:, 1]),
         "majority_class": names[majority],
-        "majority_accuracy": int(confusion[majority].sum()) / rows,
-        "classes": [
-            {
-                "label": name,
-                "precision": float(precision),
-                "recall": float(recall),
-                "f1": float(f1),
-                "rows": int(true),
-            }
-            for name, precision, recall, f1, true in zip(names, *by_class, strict=True)
-        ],
+        "majority_accuracy": (share := int(confusion[majority].sum()) / rows),
+        "majority_macro_f1": 2 * share / (1 + share) / int(np.count_nonzero(by_class[-1])),
+        "classes": _by_class(names, *by_class),
     }
+
+
+def several_label_metrics(groups: np.ndarray, names: Sequence[str], rows: int) -> dict[str, Any]:
+    """`groups` is (random groups of rows, 3, labels): how often each was right, was true and was given."""
+
+    def f1s(hits: np.ndarray, true: np.ndarray, given: np.ndarray) -> tuple[float, float]:
+        each = _ratio(2 * hits, true + given)[true + given > 0]
+        return float(2 * hits.sum() / max(true.sum() + given.sum(), 1)), float(each.sum() / max(len(each), 1))
+
+    groups = groups[groups.any(axis=(1, 2)) | (not groups.any())].astype(np.float64)
+    draws = np.random.default_rng(0).multinomial(
+        len(groups), np.full(len(groups), 1 / len(groups)), RESAMPLES
+    )
+    resampled = np.array([f1s(*sums) for sums in np.tensordot(draws, groups, 1)])
+    hits, true, given = groups.sum(axis=0)
+    metrics: dict[str, Any] = {}
+    for place, name in enumerate(["micro_f1", "macro_f1"]):
+        metrics[name], metrics[f"{name}_interval"] = (
+            f1s(hits, true, given)[place],
+            interval(resampled[:, place]),
+        )
+        metrics[f"baseline_{name}"] = f1s(true, true, rows * (true > 0))[place]
+    by_class = _ratio(hits, given), _ratio(hits, true), _ratio(2 * hits, true + given), true
+    return metrics | {"classes": _by_class(names, *by_class)}
+
+
+def calibration_error(bins: np.ndarray) -> float:
+    """Over ten ranges of confidence. `bins` count the rows and the right ones, and sum their confidence."""
+    rows, right, confidence = bins.reshape(3, 10, -1).sum(axis=2)
+    return float(np.abs(right - confidence).sum() / rows.sum())
+
+
+def _by_class(names: Sequence[str], *figures: np.ndarray) -> list[dict[str, Any]]:
+    return [
+        {
+            "label": name,
+            "precision": float(precision),
+            "recall": float(recall),
+            "f1": float(f1),
+            "rows": int(true),
+        }
+        for name, precision, recall, f1, true in zip(names, *figures, strict=True)
+    ]
 
 
 def bootstrap(statistic: Callable[..., float], *columns: np.ndarray) -> list[float]:

@@ -13,10 +13,12 @@ from safetensors.numpy import save_file
 
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.registry import describe
 from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.scoring import Predicting, SharedLearner, TextScorer, answers_of
+from sparkpool.learning.scoring import PREDICTION, Answering, Predicting, SharedLearner, TextScorer
 from sparkpool.learning.targets import TARGETS, Classes, Target
+from sparkpool.learning.text_linear import TextLinear
 from sparkpool.learning.training import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
@@ -31,11 +33,14 @@ from sparkpool.tokens.texts import TextJoin, as_texts
 class Predictor:
     """Turns texts into labels, or numbers. Get one from `Predictor.load`.
 
-    Public: `load`, `predict`, `scores` and `classes`.
+    Public: `load`, `save`, `predict`, `answers`, `scores` and `classes`. It can be pickled.
     """
 
-    def __init__(self, location: Location, manifest: PredictorManifest) -> None:
-        self.location, self.manifest = location, manifest
+    def __init__(
+        self, location: Location, manifest: PredictorManifest, scratch: Scratch | None = None
+    ) -> None:
+        """A predictor that is not saved lives in `scratch`."""
+        self.location, self.manifest, self._home = location, manifest, scratch
         self._checked: dict[str, Path] = {}
         try:
             own = dict(manifest["target"])
@@ -44,7 +49,9 @@ class Predictor:
             self.models: list[ModelCopy] = manifest["models"]
             self.label: str = manifest["label"]
             self.unit_length: bool = manifest["unit_length"]
-            self.row_inputs = RowInputs.restore(manifest.get("reading", {}))
+            self.row_inputs = replace(RowInputs.restore(manifest.get("reading", {})), weight=None)
+            stored = manifest.get("calibration")
+            self.calibration = Calibration(**stored) if stored else None
             self._described, self._arrays = manifest["fitted"], manifest["arrays"]
         except (KeyError, TypeError) as error:
             raise damaged(location, f"its manifest is incomplete ({error})") from error
@@ -62,13 +69,69 @@ class Predictor:
         folder = Location.of(path)
         return cls(folder, open_manifest(folder, "predictor"))
 
+    @classmethod
+    def of(cls, trained: Trained, encoders: Sequence[Encoder], label: str, unit_length: bool) -> "Predictor":
+        """The learner's arrays, a copy of each model's table and the JSON that joins them."""
+        arrays: dict[str, np.ndarray] = {}
+        described, scratch = describe(trained.fitted, arrays), Scratch()
+
+        def keep(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
+            name = name.format(fingerprint[:16])
+            Location.of(file).link_to(Location.of(scratch.path / name))
+            return {"file": name, "fingerprint": fingerprint}
+
+        with storage_errors(f"build the predictor in {scratch.path.parent} (TMPDIR)"):
+            save_file(arrays, file := scratch.path / "arrays")
+            own = keep(file, fingerprint_of(file), "learner-{}.safetensors")
+            models = [
+                keep(each.file, each.fingerprint, "table-{}.arrow") | {"settings": each.manifest["settings"]}
+                for each in encoders
+            ]
+        deciding = {
+            "unit_length": unit_length,
+            "reading": asdict(trained.row_inputs),
+            "target": {"kind": trained.target.kind, **asdict(trained.target)},
+            "calibration": trained.calibration and asdict(trained.calibration),
+            "models": models,
+            "fitted": described,
+            "arrays": own,
+        }
+        fingerprint = hashlib.sha256(repr(deciding).encode()).hexdigest()
+        manifest: Any = {"fingerprint": fingerprint, "label": label, **deciding, "training": trained.facts}
+        predictor = cls(Location.of(scratch.path), manifest | {"inputs": [], "settings": {}}, scratch)
+        predictor._checked = {entry["file"]: scratch.path / entry["file"] for entry in (own, *models)}
+        return predictor
+
+    def save(self, path: PathLike | Location, *, overwrite: bool = False) -> None:
+        """Write a predictor folder. Another predictor there is replaced only with `overwrite`."""
+        with Publisher[PredictorManifest](path, "predictor") as publisher:
+            if not publisher.is_up_to_date({"fingerprint": self.fingerprint}, overwrite):
+                self.publish(publisher, {})
+
+    def publish(self, publisher: Publisher[PredictorManifest], recipe: Recipe) -> PredictorManifest:
+        with storage_errors(f"write to {publisher.folder}"):
+            for name, file in (files := self._files()).items():
+                Location.of(file).copy_to(publisher.staging / name)
+        return publisher.publish(cast(Any, self.manifest) | recipe, [{"name": name} for name in files])
+
     def predict(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """For each text a label, of the type it had in training, or a number. Texts are as for `Encoder`.
 
         A predictor of pairs needs `pair_texts`. A blend needs the user's `columns`, as a dict or a DataFrame.
         """
-        answers = answers_of(self.scores(texts, pair_texts, columns=columns), self.target.labels)
-        return answers.to_numpy(zero_copy_only=False, writable=True)
+        answers = self.answering()(self.scores(texts, pair_texts, columns=columns))
+        return answers[PREDICTION].to_numpy(zero_copy_only=False, writable=True)
+
+    def answers(
+        self, texts: Any, pair_texts: Any = None, *, columns: Any = None, top: int | None = None
+    ) -> Any:
+        """A pandas DataFrame with the columns of `sparkpool predict`, such as `confidence`."""
+        return pa.table(self.answering(top)(self.scores(texts, pair_texts, columns=columns))).to_pandas()
+
+    def answering(self, top: int | None = None) -> Answering:
+        if top is not None and (top < 1 or not self.classes):
+            raise SparkpoolError("--top needs a classifier, and a number of labels from 1 up. Leave it out.")
+        return Answering(self.target.labels, self.calibration, top)
 
     def scores(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """float64 (len(texts), len(classes)); one column for a regression."""
@@ -79,9 +142,12 @@ class Predictor:
             raise SparkpoolError(f"The texts and columns must have one length, and have {sorted(lengths)}.")
         return self._scorer(*inputs)[0]
 
-    def match_labels_exactly(self) -> None:
-        self.row_inputs = replace(self.row_inputs, exact_labels=True)
-        if isinstance(self.target, Classes):
+    def read_labels_with(self, exact_labels: bool, label_separator: str | None) -> None:
+        """For an evaluation. What is not given stays as it was in training."""
+        own = self.row_inputs
+        exact, separator = exact_labels or own.exact_labels, label_separator or own.label_separator
+        self.row_inputs = replace(own, exact_labels=exact, label_separator=separator)
+        if exact and isinstance(self.target, Classes):
             self.target = replace(self.target, exact=True)
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
@@ -107,6 +173,15 @@ class Predictor:
         """The labels, in the order of the scores; none for a regression."""
         return [] if self.target.labels is None else self.target.labels.to_pylist()
 
+    @property
+    def several(self) -> bool:
+        return isinstance(self.target, Classes) and bool(self.target.several)
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether a folder of features is not enough for it."""
+        return self._described["kind"] == TextLinear.kind
+
     @cached_property
     def encoders(self) -> list[Encoder]:
         return [
@@ -121,15 +196,18 @@ class Predictor:
     def learner(self, engine: Engine) -> SharedLearner:
         return SharedLearner(self._described, engine.share(self._file(self._arrays)))
 
-    def computation(self, engine: Engine, join: TextJoin) -> Predicting:
+    def computation(self, engine: Engine, join: TextJoin, top: int | None = None) -> Predicting:
         tables = [engine.share(encoder.file) for encoder in self.encoders]
         return Predicting(
-            self.learner(engine), tables, self.unit_length, self.target.labels, join, self.row_inputs
+            self.learner(engine), tables, self.unit_length, self.answering(top), join, self.row_inputs
         )
 
     @cached_property
     def _scratch(self) -> Scratch:
         return Scratch()
+
+    def _files(self) -> dict[str, Path]:
+        return {entry["file"]: self._file(entry) for entry in (self._arrays, *self.models)}
 
     def _file(self, entry: CheckedFile) -> Path:
         """A file on the local disk, once its checksum is found right."""
@@ -145,46 +223,17 @@ class Predictor:
     def __repr__(self) -> str:
         return f"<Predictor of {self.label!r}, {self.fingerprint[:12]}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, so that it works on another machine."""
+        with storage_errors(f"read {self.location}"):
+            return _unpickled, (
+                {name: file.read_bytes() for name, file in self._files().items()},
+                self.manifest,
+            )
 
-def publish_predictor(
-    publisher: Publisher[PredictorManifest],
-    trained: Trained,
-    encoders: Sequence[Encoder],
-    label: str,
-    unit_length: bool,
-    recipe: Recipe,
-) -> PredictorManifest:
-    """Write the learner's arrays, a copy of each model's table and the JSON that joins them."""
-    arrays: dict[str, np.ndarray] = {}
-    described = describe(trained.fitted, arrays)
+
+def _unpickled(files: dict[str, bytes], manifest: PredictorManifest) -> Predictor:
     scratch = Scratch()
-    with storage_errors(f"write to {publisher.folder}"):
-
-        def stage(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
-            name = name.format(fingerprint[:16])
-            Location.of(file).copy_to(publisher.staging / name)
-            return {"file": name, "fingerprint": fingerprint}
-
-        save_file(arrays, file := scratch.path / "arrays")
-        own = stage(file, fingerprint_of(file), "learner-{}.safetensors")
-        models = [
-            stage(each.file, each.fingerprint, "table-{}.arrow") | {"settings": each.manifest["settings"]}
-            for each in encoders
-        ]
-    deciding = {
-        "unit_length": unit_length,
-        "reading": asdict(trained.row_inputs),
-        "target": {"kind": trained.target.kind, **asdict(trained.target)},
-        "models": models,
-        "fitted": described,
-        "arrays": own,
-    }
-    fingerprint = hashlib.sha256(repr(deciding).encode()).hexdigest()
-    manifest: Any = {
-        "fingerprint": fingerprint,
-        "label": label,
-        **deciding,
-        "training": trained.facts,
-        **recipe,
-    }
-    return publisher.publish(manifest, [{"name": entry["file"]} for entry in (own, *models)])
+    for name, content in files.items():
+        (scratch.path / Path(name).name).write_bytes(content)
+    return Predictor(Location.of(scratch.path), manifest, scratch)

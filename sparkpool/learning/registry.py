@@ -12,6 +12,7 @@ from sparkpool.learning.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.neighbours import Knn, Neighbours
 from sparkpool.learning.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
 from sparkpool.learning.stacking import Stack
+from sparkpool.learning.text_linear import TextLinear
 
 LEARNERS: dict[str, type[Learner]] = {
     "svm": Svm,
@@ -26,7 +27,7 @@ LEARNERS: dict[str, type[Learner]] = {
 
 # A stored predictor can name only these, so that loading one runs no other code.
 _KINDS: dict[str, Any] = {
-    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network)
+    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear)
 }
 
 

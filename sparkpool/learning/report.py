@@ -1,78 +1,135 @@
 """An evaluation as one HTML page that needs no other file."""
 
+from collections import Counter
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
+import regex
 from jinja2 import Environment, StrictUndefined
 
 from sparkpool.learning.evaluation import Evaluation
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.targets import Classes
 
-_COMMON_WORDS = 10_000  # rarer words have the most extreme vectors, and would crowd out the telling ones
-_WORDS_PER_CLASS = 15
-_MATRIX_CLASSES = 30
+_COMMON_WORDS, _WORDS_PER_CLASS = 10_000, 10
+_WORST = 10  # classes, and pairs of them
+_NAMED_CLASSES, _MAX_CELLS = 30, 5000  # in a picture
+# Where no space tells a word's end, a change of script does.
+_WORD = regex.compile(
+    r"(?V1)\p{Han}+|\p{Hiragana}+|[\p{Katakana}ー]+|\p{Emoji_Presentation}"
+    r"|(?:[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]|\b['’]\b){2,}"
+)
 
 
-def render_report(predictor: Predictor, evaluation: Evaluation, features: list[str]) -> str:
+def render_report(predictor: Predictor, evaluation: Evaluation, inputs: list[str]) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"score": lambda x: "n/a" if x is None else f"{x:.3f}", "count": "{:,}".format}
+    environment.filters |= {
+        "score": lambda x: "n/a" if x is None else f"{x:.3f}",
+        "count": "{:,}".format,
+        "share": "{:.1%}".format,
+    }
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     tuning = predictor.manifest["training"]["tuning"]
     methods = [encoder.method for encoder in predictor.encoders]
-    tunings = [("", tuning)]
+    tunings = [("", tuning)] if "curve" in tuning else []
     if "members" in tuning:
         tunings = [
             *zip(methods, tuning["members"], strict=True),
             ("the blend" if predictor.row_inputs.blend else "the stack", tuning),
         ]
+    classes = evaluation.metrics.get("classes", [])
     return template.render(
         predictor=predictor,
         methods=methods,
-        features=features,
+        inputs=inputs,
         metrics=evaluation.metrics,
         mistakes=evaluation.mistakes,
-        matrix=_matrix(evaluation),
+        classes=classes,
+        worst=sorted((each for each in classes if each["rows"]), key=lambda each: each["f1"])[:_WORST],
+        **_confusions(evaluation.confusion, classes),
+        answering=None if evaluation.bins is None else _answering(evaluation.bins),
+        tuning=tuning,
         tunings=[{**each, "name": name, "points": _points(each["curve"])} for name, each in tunings],
-        words=telling_words(predictor),
+        words=telling_words(predictor, evaluation.texts),
     )
 
 
-def telling_words(predictor: Predictor) -> dict[str, list[str]]:
-    """For each class, the common words that, as a text of one word, put it furthest ahead of the others."""
+def telling_words(predictor: Predictor, texts: Sequence[str]) -> dict[str, list[str]]:
+    """For each class, the words of `texts` that, each alone, put it furthest ahead of the others."""
     if predictor.row_inputs.pairing or predictor.row_inputs.blend or predictor.row_inputs.group:
         return {}  # one word is not a whole row
-    spellings, rows = predictor.encoders[0].word_rows()
-    firsts = np.unique(rows, return_index=True)[1][:_COMMON_WORDS]  # a table lists its commonest words first
-    words = [spellings[first] for first in firsts if spellings[first].isalpha()]
+    counts = Counter(word for text in texts for word in dict.fromkeys(_WORD.findall(text.lower())))
+    if not (words := [word for word, count in counts.most_common(_COMMON_WORDS) if count > 1]):
+        return {}
     scores = predictor.scores(words)
     if isinstance(predictor.target, Classes):
         names = predictor.target.names
     else:
         names, scores = ["high values", "low values"], (scores - predictor.target.mean) * [1, -1]
     ranked, winners = np.sort(scores), scores.argmax(axis=1)
-    order = np.argsort(ranked[:, -2] - ranked[:, -1], kind="stable")
+    leads = (ranked[:, -1] - ranked[:, -2]) * np.log(np.minimum([counts[word] for word in words], 8))
+    order = np.argsort(-leads, kind="stable")
     return {
         name: [words[row] for row in order[winners[order] == number][:_WORDS_PER_CLASS]]
         for number, name in enumerate(names)
     }
 
 
-def _matrix(evaluation: Evaluation) -> dict[str, Any] | None:
-    """The confusion of the commonest classes, each cell with its share of the true label's rows."""
-    if evaluation.confusion is None:
-        return None
-    totals = evaluation.confusion.sum(axis=1)
-    shown = np.sort(np.argsort(-totals, kind="stable")[:_MATRIX_CLASSES])
-    counts = evaluation.confusion[np.ix_(shown, shown)]
-    return {
-        "labels": [evaluation.metrics["classes"][number]["label"] for number in shown],
-        "counts": counts.tolist(),
-        "shares": (counts / np.maximum(totals[shown], 1)[:, None]).tolist(),
-    }
+def _confusions(confusion: np.ndarray | None, classes: list[dict[str, Any]]) -> dict[str, Any]:
+    if confusion is None:
+        return {"pairs": [], "pictures": []}
+    names, rows = [each["label"] for each in classes], np.maximum([each["rows"] for each in classes], 1)
+    wrong = confusion - np.diag(confusion.diagonal())
+    ranked = np.column_stack(np.unravel_index(np.argsort(-wrong, axis=None, kind="stable"), wrong.shape))
+    ranked = ranked[: min(np.count_nonzero(wrong), _MAX_CELLS)]
+
+    def cell(label: int, answer: int) -> dict[str, Any]:
+        count = int(confusion[label, answer])
+        return {"label": names[label], "answer": names[answer], "rows": count, "share": count / rows[label]}
+
+    def picture(chosen: Sequence[int]) -> dict[str, Any]:
+        order = np.array(chosen)[confused_together((wrong / rows[:, None])[np.ix_(chosen, chosen)])].tolist()
+        places = {number: place for place, number in enumerate(order)}
+        shown = [(a, a) for a in order] + [(a, b) for a, b in ranked.tolist() if a in places and b in places]
+        cells = [cell(a, b) | {"x": places[b], "y": places[a]} for a, b in shown]
+        return {
+            "size": len(order),
+            "labels": [names[n] for n in order if len(order) <= _NAMED_CLASSES],
+            "cells": cells,
+        }
+
+    pictures = [picture(range(len(names)))]
+    if len(names) > _NAMED_CLASSES and len(ranked):
+        pictures.append(picture(list(dict.fromkeys(ranked.ravel().tolist()))[:_NAMED_CLASSES]))
+    return {"pairs": [cell(*pair) for pair in ranked[:_WORST]], "pictures": pictures}
+
+
+def confused_together(shares: np.ndarray) -> np.ndarray:
+    """An order of the classes in which those that are taken for each other are near."""
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    nearness = np.sqrt(shares + shares.T)[np.triu_indices(len(shares), 1)]
+    return leaves_list(linkage(nearness.max() - nearness, "average", optimal_ordering=len(shares) <= 300))
+
+
+def _answering(bins: np.ndarray) -> dict[str, Any]:
+    """Precision against the share answered, as the threshold falls."""
+    answered, right = np.cumsum(bins[:2, ::-1], axis=1)
+    shares, precisions = answered / answered[-1], right / np.maximum(answered, 1)
+    thresholds = 1 - np.arange(1, len(answered) + 1) / len(answered)
+
+    def points(wanted: Any) -> list[dict[str, Any]]:
+        places = np.unique(np.searchsorted(shares, wanted))
+        return [{"share": shares[p], "precision": precisions[p], "threshold": thresholds[p]} for p in places]
+
+    line = points(np.linspace(0.02, 1, 99))
+    lowest = min(point["precision"] for point in line)
+    step = next(step for step in (0.005, 0.01, 0.02, 0.05, 0.1, 0.2) if 1 - 5 * step <= lowest + 1e-9)
+    return {"line": line, "marks": points([0.25, 0.5, 0.7, 0.8, 0.9, 1]), "step": step}
 
 
 def _points(curve: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.arrays import as_list_array
+from sparkpool.arrays import as_list_array, as_number_array
 from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF, find_column
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.rows import GROUP, NUMBERS, TERMS
+from sparkpool.learning.rows import GROUP, NUMBERS, TERMS, WEIGHT
 from sparkpool.pairs.pairing import Pairing
 
 
@@ -25,6 +25,8 @@ class RowInputs:
     blend: tuple[str, ...] = ()
     group: str | None = None
     exact_labels: bool = False
+    label_separator: str | None = None
+    weight: str | None = None  # in training only
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "RowInputs":
@@ -45,6 +47,7 @@ class RowInputs:
         """For each role, the folder's columns that make it."""
         named = {
             GROUP: ("--group", [self.group] if self.group else []),
+            WEIGHT: ("--weight", [self.weight] if self.weight else []),
             NUMBERS: ("--blend", self.blend),
             TERMS: ("--features", [TFIDF] * self.tfidf),
         }
@@ -77,7 +80,12 @@ def blend_numbers(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Array
     return as_list_array(np.hstack([_as_numbers(*each) for each in zip(names, columns, strict=True)]))
 
 
-def _as_numbers(name: str, column: pa.Array) -> np.ndarray:
+def row_weights(name: str, column: pa.Array) -> pa.Array:
+    """NaN where one is missing, which only a row with no label may be."""
+    return as_number_array(np.ascontiguousarray(_as_numbers(name, column, "--weight")[:, 0]))
+
+
+def _as_numbers(name: str, column: pa.Array, user: str = "A blend") -> np.ndarray:
     try:
         if name == SIMILARITIES and pa.types.is_list(column.type):
             from sparkpool.pairs.overlaps import NAMES
@@ -89,8 +97,8 @@ def _as_numbers(name: str, column: pa.Array) -> np.ndarray:
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (ValueError, pa.ArrowNotImplementedError) as error:
         raise SparkpoolError(
-            f"A blend needs numbers in the column {name!r}. {error}. Mend it, or leave it out."
+            f"{user} needs numbers in the column {name!r}. {error}. Mend it, or leave it out."
         ) from error
     if np.isinf(numbers).any():
-        raise SparkpoolError(f"A blend needs finite numbers, and {name!r} holds an infinity. Make it null.")
+        raise SparkpoolError(f"{user} needs finite numbers, and {name!r} holds an infinity. Mend it.")
     return numbers[:, None]

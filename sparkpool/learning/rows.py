@@ -13,11 +13,20 @@ KEY = "key"
 TEXT = "text"
 GROUP = "group"  # the rows of a group are ranked against each other, and are held out together
 NUMBERS = "numbers"  # for a blend: lists of one length
+WEIGHT = "weight"
 TERMS = "terms"  # the sparse tf-idf
 
 _TERM_LENGTH = np.float32(
     2
 )  # beside dense features of length 1; better than 1 on held-out rows of three corpora
+
+
+@dataclass(frozen=True)
+class RowCount:
+    rows: int
+
+    def merge(self, other: "RowCount") -> "RowCount":
+        return RowCount(self.rows + other.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,9 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.features)
+
+    def count(self) -> "RowCount":
+        return RowCount(len(self))
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """The rows where the mask `chosen` is true."""
@@ -87,7 +99,8 @@ class Examples:
     """Rows with their answers."""
 
     rows: Rows
-    targets: np.ndarray  # class numbers (-1 for a label that is no class), or float64 values
+    # Class numbers (-1 for a label that is no class), booleans for each of several labels, or numbers.
+    targets: np.ndarray
     weights: np.ndarray  # float64 (rows,)
     outputs: int  # scores for each row: the number of classes, or 1 for regression
 

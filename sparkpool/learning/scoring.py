@@ -1,5 +1,6 @@
 """Texts to scores, in this process or in a task."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,17 +11,22 @@ import numpy as np
 import pyarrow as pa
 from safetensors.numpy import load_file
 
-from sparkpool.arrays import FLOAT_LIST, as_list_array, as_number_array
+from sparkpool.arrays import as_list_array, as_number_array, list_type
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.engine.interface import SharedFile
+from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.learner import Fitted
 from sparkpool.learning.registry import restore
 from sparkpool.learning.row_inputs import RowInputs, blend_numbers
-from sparkpool.learning.rows import NUMBERS, TERMS, Rows, unit_rows
+from sparkpool.learning.rows import NUMBERS, TERMS, TEXT, Rows, unit_rows
 from sparkpool.model.model import Model, Pooled, mapped_model
+from sparkpool.output.computation import COUNT_FIELDS
 from sparkpool.tokens.texts import TextJoin
 
 PREDICTION = "prediction"
+CONFIDENCE = "confidence"
+UNSURE = "unsure"
+TOP_LABELS = "top_labels"
 SCORES = "scores"
 _BLOCK_ROWS = 1024  # their features stay in the cache between pooling and scoring
 
@@ -47,7 +53,7 @@ class TextScorer:
     def _score_block(self, texts: pa.Array, *others: pa.Array) -> tuple[np.ndarray, ...]:
         row_inputs, (first, *rest) = self.row_inputs, self.models
         pooled: list[Pooled]
-        made, columns = {}, {}
+        made, columns = {}, {TEXT: texts}
         if row_inputs.pairing:
             plain = replace(row_inputs.pairing, similarities=False)
             pairs = (row_inputs.pairing if SIMILARITIES in row_inputs.blend else plain).pool(
@@ -71,9 +77,9 @@ class TextScorer:
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
 
 
-@lru_cache(maxsize=1)
-def _arrays_in(file: Path) -> dict[str, np.ndarray]:
-    return load_file(file)
+@lru_cache(maxsize=2)
+def _restored(described: str, file: Path) -> Fitted:
+    return restore(json.loads(described), load_file(file))
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,43 @@ class SharedLearner:
     arrays: SharedFile
 
     def open(self) -> Fitted:
-        return restore(self.described, _arrays_in(self.arrays.path()))
+        return _restored(json.dumps(self.described), self.arrays.path())
+
+
+@dataclass(frozen=True)
+class Answering:
+    """From scores to the columns that a user reads."""
+
+    labels: pa.Array | None  # None for a regression
+    calibration: Calibration | None  # None for a regression, and in the predictor format 1
+    top: int | None = None
+
+    def __call__(self, scores: np.ndarray) -> dict[str, pa.Array]:
+        labels, calibration = self.labels, self.calibration
+        if labels is None:
+            return {PREDICTION: as_number_array(scores[:, -1].astype(np.float64))}
+        merits, columns = scores, {PREDICTION: labels.take(as_number_array(scores.argmax(axis=1)))}
+        if calibration and calibration.thresholds:
+            merits = calibration.confidence(scores)
+            rows, given = np.nonzero(merits >= calibration.thresholds)
+            given = given[np.lexsort((-merits[rows, given], rows))]  # the likeliest first
+            offsets = np.searchsorted(rows, np.arange(len(scores) + 1)).astype(np.int32)
+            columns[PREDICTION] = _label_lists(labels, given, offsets)
+            columns[CONFIDENCE] = as_list_array(merits[rows, given], offsets)
+        elif calibration:
+            columns[CONFIDENCE] = as_number_array(confidence := calibration.confidence(scores))
+            if calibration.unsure_below is not None:
+                columns[UNSURE] = pa.array(confidence < calibration.unsure_below)
+        if self.top:
+            best = np.argsort(-merits, kind="stable")[:, : self.top]
+            offsets = np.arange(len(best) + 1, dtype=np.int32) * best.shape[1]
+            columns[TOP_LABELS] = _label_lists(labels, best.ravel(), offsets)
+        return columns | {SCORES: as_list_array(scores.astype(np.float32))}
+
+
+def _label_lists(labels: pa.Array, numbers: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    chosen = labels.take(as_number_array(np.ascontiguousarray(numbers)))
+    return pa.ListArray.from_arrays(as_number_array(offsets), chosen, list_type(labels.type))
 
 
 @dataclass(frozen=True)
@@ -94,20 +136,22 @@ class Predicting:
     learner: SharedLearner
     tables: list[SharedFile]
     unit_length: bool
-    labels: pa.Array | None  # None for a regression
+    answering: Answering
     join: TextJoin
     row_inputs: RowInputs
 
     @property
+    def _outputs(self) -> int:
+        return 1 if self.answering.labels is None else len(self.answering.labels)
+
+    @property
     def fields(self) -> pa.Schema:
-        answer = [(PREDICTION, pa.float64())]
-        if self.labels is not None:
-            answer = [(PREDICTION, self.labels.type), (SCORES, FLOAT_LIST)]
-        return pa.schema([*answer, (N_TOKENS, pa.int32()), (N_KNOWN, pa.int32())])
+        answers = self.answering(np.zeros((1, self._outputs)))
+        return pa.schema([*((name, values.type) for name, values in answers.items()), *COUNT_FIELDS])
 
     @property
     def row_bytes(self) -> int:
-        return 64 + (0 if self.labels is None else 16 * len(self.labels))
+        return 64 + 32 * self._outputs
 
     def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
         models = [mapped_model(table.path()) for table in self.tables]
@@ -119,11 +163,4 @@ class Predicting:
         )
         scorer = TextScorer(self.learner.open(), models, self.unit_length, self.row_inputs)
         scores, *counts = scorer(*map(self.join, groups), *columns[given:])
-        by_class = [] if self.labels is None else [as_list_array(scores.astype(np.float32))]
-        return [answers_of(scores, self.labels), *by_class, *map(as_number_array, counts)]
-
-
-def answers_of(scores: np.ndarray, labels: pa.Array | None) -> pa.Array:
-    if labels is None:
-        return as_number_array(scores[:, -1].astype(np.float64))
-    return labels.take(as_number_array(scores.argmax(axis=1)))
+        return [*self.answering(scores).values(), *map(as_number_array, counts)]

@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 
 from sparkpool.engine.interface import State
-from sparkpool.errors import SparkpoolError
 from sparkpool.learning.learner import Passes
 from sparkpool.learning.rows import TERMS, Examples
 from sparkpool.progress import log
@@ -26,7 +25,9 @@ Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def squared_hinge(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
     """Each class against the rest."""
-    signs = np.where(targets[:, None] == np.arange(scores.shape[1]), 1.0, -1.0)
+    signs = np.where(
+        targets if targets.ndim == 2 else targets[:, None] == np.arange(scores.shape[1]), 1.0, -1.0
+    )
     shortfall = np.maximum(1 - signs * scores, 0)
     return np.einsum("ij,ij->i", shortfall, shortfall), -2 * signs * shortfall, 2.0 * (shortfall > 0)
 
@@ -93,7 +94,8 @@ def gradient_of(loss: Loss, coefficients: np.ndarray, block: Examples) -> Gradie
 class Solver:
     """L-BFGS in coordinates that whiten the features of a `sample`, where the objective is nearly round.
 
-    Sparse features are only scaled. Their rarest, past the last that the sample holds, get no coefficient.
+    Sparse features are only scaled. Their rarest, past the last that the sample holds or past what
+    MAX_COEFFICIENTS allows, get no coefficient.
     """
 
     def __init__(self, loss: Loss, sample: Examples) -> None:
@@ -110,12 +112,8 @@ class Solver:
         squares = np.empty(0)
         if TERMS in sample.rows.columns:
             squares = sample.weights @ sample.rows.terms().power(2) / sample.weights.sum()
+        squares = squares[: MAX_COEFFICIENTS // sample.outputs]
         self.terms = len(squares)
-        if self.terms * sample.outputs > MAX_COEFFICIENTS:
-            raise SparkpoolError(
-                f"{self.terms:,} tf-idf terms for each of {sample.outputs:,} classes are more weights than "
-                f"the limit of {MAX_COEFFICIENTS:,}. Pass --dense-only."
-            )
         self._spreads = np.append(squares, np.maximum(spreads, 0))[:, None]
         self._penalised = np.append(np.ones(self.terms + width), float(loss.penalises_intercept))[:, None]
 

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +11,11 @@ import pyarrow.compute as pc
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Dataset
-from sparkpool.learning.labels import class_numbers, group_spellings
-from sparkpool.learning.rows import LABEL, Examples, Rows
+from sparkpool.learning.labels import class_numbers, each_label, group_spellings, is_list, joined_lists
+from sparkpool.learning.rows import LABEL, WEIGHT, Examples, Rows
+
+if TYPE_CHECKING:
+    from sparkpool.learning.text_rows import LabelledTexts
 
 MAX_CLASSES = 1000
 MAX_NUMBER = 1e15  # learners add up squares of these in float32
@@ -32,10 +34,12 @@ class Classes:
     balanced: bool = False
     exact: bool = False  # whether another spelling of a name is another label
     merged: dict[str, list[str]] = field(default_factory=dict)  # names' other spellings in training
+    several: int = 0  # if a row may have any number of labels, the number of training rows
+    mean_weight: float = 1.0  # weights are relative to it, so that one range of C serves all
 
     @property
     def rows(self) -> int:
-        return sum(self.counts)
+        return self.several or sum(self.counts)
 
     @property
     def labels(self) -> pa.Array:
@@ -43,18 +47,30 @@ class Classes:
 
     @property
     def measure(self) -> str:
-        return "balanced accuracy" if self.balanced else "accuracy"
+        return "macro F1" if self.several else "balanced accuracy" if self.balanced else "accuracy"
 
     def examples(self, rows: Rows) -> Examples:
+        weights, outputs = _weights_of(rows, self.mean_weight), len(self.names)
+        if self.several:
+            owners, labels = each_label(rows.columns[LABEL])
+            truths = np.zeros(
+                (len(rows), outputs + 1), bool
+            )  # the last column takes labels that are no class
+            truths[owners, class_numbers(labels, self.names, self.exact)] = True
+            return Examples(rows, truths[:, :-1], weights, outputs)
         numbers = class_numbers(rows.columns[LABEL], self.names, self.exact)
-        weights = (
-            self.rows / len(self.names) / np.array(self.counts) if self.balanced else np.ones(len(self.names))
-        )
-        return Examples(rows, numbers, np.append(weights, 1.0)[numbers], len(self.names))
+        if self.balanced:
+            weights = weights * np.append(self.rows / outputs / np.array(self.counts), 1.0)[numbers]
+        return Examples(rows, numbers, weights, outputs)
 
     def merit(self, held: Examples, scores: np.ndarray) -> float:
         """The `measure` that tuning raises."""
-        return float(np.average(scores.argmax(axis=1) == held.targets, weights=held.weights))
+        if self.several:  # each label is given to as many rows as have it
+            given = (-scores).argsort(axis=0).argsort(axis=0) < held.targets.sum(axis=0)
+            return float(np.mean((given & held.targets).sum(axis=0) / np.maximum(given.sum(axis=0), 1)))
+        return float(
+            np.average(scores.argmax(axis=1) == held.targets, weights=np.maximum(held.weights, 1e-12))
+        )
 
 
 @dataclass(frozen=True)
@@ -65,13 +81,15 @@ class Numbers:
 
     rows: int
     mean: float  # of the training rows
+    mean_weight: float = 1.0
 
     def merge(self, other: "Numbers") -> "Numbers":
         rows = self.rows + other.rows
-        return Numbers(rows, self.mean + (other.mean - self.mean) * other.rows / rows)
+        pairs = (self.mean, other.mean), (self.mean_weight, other.mean_weight)
+        return Numbers(rows, *(own + (others - own) * other.rows / rows for own, others in pairs))
 
     def examples(self, rows: Rows) -> Examples:
-        return Examples(rows, _numbers_of(rows), np.ones(len(rows)), 1)
+        return Examples(rows, _numbers_of(rows), _weights_of(rows, self.mean_weight), 1)
 
     def merit(self, held: Examples, scores: np.ndarray) -> float:
         return float(1 - np.mean((scores[:, 0] - held.targets) ** 2) / (held.targets.var() or 1.0))
@@ -89,10 +107,12 @@ class Ranks:
     mean: float  # the share of the training rows that are relevant
     outputs: int  # 2 for a classifier, 1 for a regression
     balanced: bool = False
+    mean_weight: float = 1.0
 
     def examples(self, rows: Rows) -> Examples:
-        relevant = _relevance_of(rows)
-        weights = 0.5 / np.where(relevant, self.mean, 1 - self.mean) if self.balanced else np.ones(len(rows))
+        relevant, weights = _relevance_of(rows), _weights_of(rows, self.mean_weight)
+        if self.balanced:
+            weights = weights * 0.5 / np.where(relevant, self.mean, 1 - self.mean)
         return Examples(
             rows, relevant.astype(np.int64 if self.outputs > 1 else np.float64), weights, self.outputs
         )
@@ -105,6 +125,20 @@ class Ranks:
 
 Target = Classes | Numbers | Ranks
 TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers, Ranks)}
+
+
+def _weights_of(rows: Rows, mean: float = 1.0) -> np.ndarray:
+    if WEIGHT not in rows.columns:
+        return np.ones(len(rows))
+    weights = rows.columns[WEIGHT].to_numpy()
+    if len(odd := weights[~((weights >= 0) & (weights <= MAX_NUMBER))]):
+        raise SparkpoolError(
+            f"--weight needs a number from 0 to {MAX_NUMBER:g} in each labelled row, and one is "
+            f"{'missing' if np.isnan(odd[0]) else odd[0]}. Mend it, or leave the row out with --where."
+        )
+    if not mean:
+        raise SparkpoolError("Every labelled row has the weight 0. Check --weight.")
+    return weights / mean
 
 
 def _numbers_of(rows: Rows) -> np.ndarray:
@@ -135,7 +169,7 @@ def _relevance_of(rows: Rows) -> np.ndarray:
 
 
 def _relevant_share(rows: Rows) -> Numbers:
-    return Numbers(len(rows), float(_relevance_of(rows).mean()))
+    return Numbers(len(rows), float(_relevance_of(rows).mean()), float(_weights_of(rows).mean()))
 
 
 def survey_ranks(data: Dataset, engine: Engine, outputs: int, balanced: bool) -> Ranks:
@@ -145,11 +179,11 @@ def survey_ranks(data: Dataset, engine: Engine, outputs: int, balanced: bool) ->
             f"{'Every' if found.mean else 'No'} row is relevant by {data.label!r}, "
             "and ranking needs both kinds. Check --label and --where."
         )
-    return Ranks(found.rows, found.mean, outputs, balanced)
+    return Ranks(found.rows, found.mean, outputs, balanced, found.mean_weight)
 
 
 def _mean_of(rows: Rows) -> Numbers:
-    return Numbers(len(rows), float(_numbers_of(rows).mean()))
+    return Numbers(len(rows), float(_numbers_of(rows).mean()), float(_weights_of(rows).mean()))
 
 
 def survey_numbers(data: Dataset, engine: Engine) -> Numbers:
@@ -158,39 +192,50 @@ def survey_numbers(data: Dataset, engine: Engine) -> Numbers:
 
 @dataclass(frozen=True)
 class _LabelCounts:
-    column: str
-    counts: Counter[str]
-
-    def __post_init__(self) -> None:
-        _check_count(self.column, len(self.counts), _MAX_SPELLINGS)
+    counts: Counter[str]  # no more are added once they are too many
+    rows: int
+    weight: float
+    several: bool
 
     def merge(self, other: "_LabelCounts") -> "_LabelCounts":
-        return _LabelCounts(self.column, self.counts + other.counts)
-
-
-def _check_count(column: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise SparkpoolError(
-            f"The column {column!r} has more labels than the limit of {MAX_CLASSES:,}. "
-            "Check --label; for numbers, use --learner ridge."
+        counts = self.counts if len(self.counts) > _MAX_SPELLINGS else self.counts + other.counts
+        return _LabelCounts(
+            counts, self.rows + other.rows, self.weight + other.weight, self.several | other.several
         )
 
 
-def _count_labels(column: str, rows: Rows) -> _LabelCounts:
-    found = pc.value_counts(rows.columns[LABEL]).to_pylist()
-    return _LabelCounts(column, Counter({each["values"]: each["counts"] for each in found}))
+def _count_labels(rows: Rows) -> _LabelCounts:
+    owners, labels = each_label(rows.columns[LABEL])
+    counts = Counter({each["values"]: each["counts"] for each in pc.value_counts(labels).to_pylist()})
+    several = not np.array_equal(owners, np.arange(len(rows)))
+    return _LabelCounts(counts, len(rows), float(_weights_of(rows).sum()), several)
 
 
-def survey_classes(data: Dataset, engine: Engine, balanced: bool) -> Classes:
+def survey_classes(data: "Dataset | LabelledTexts", engine: Engine, balanced: bool) -> Classes:
     kinds = {_label_type(kind, data.label) for kind in data.label_types}
-    label_type = kinds.pop() if len(kinds) == 1 else "string"
-    counts = data.fold(engine, [], partial(_count_labels, data.label), "Reading the labels", False).counts
-    groups = group_spellings(counts, exact := data.row_inputs.exact_labels)
-    counts = Counter({name: sum(counts[each] for each in spellings) for name, spellings in groups.items()})
-    _check_count(data.label, len(counts), MAX_CLASSES)
+    label_type, exact = kinds.pop() if len(kinds) == 1 else "string", data.row_inputs.exact_labels
+    found = data.fold(engine, [], _count_labels, "Reading the labels", False)
+    is_split = data.row_inputs.label_separator or any(map(is_list, data.label_types))
+    if not (exact or is_split) and (joined := joined_lists(found.counts)):
+        raise SparkpoolError(
+            f"The label {joined[0][:80]!r} in {data.label!r} looks like a list of other labels. "
+            f"For several labels a text, pass --label-separator {joined[1]!r}; "
+            "to take each list as one class, --exact-labels."
+        )
+    if found.several and balanced:
+        raise SparkpoolError(
+            "With several labels a text, each gets its own threshold. Leave out --class-weights."
+        )
+    groups = group_spellings(found.counts, exact)
+    counts = {name: sum(found.counts[each] for each in spellings) for name, spellings in groups.items()}
+    if len(counts) > MAX_CLASSES or len(found.counts) > _MAX_SPELLINGS:
+        raise SparkpoolError(
+            f"The column {data.label!r} has more labels than the limit of {MAX_CLASSES:,}. Check --label; "
+            "for several labels a text, pass --label-separator, and for numbers, use --learner ridge."
+        )
     if len(counts) < 2:
         raise SparkpoolError(
-            f"Every labelled row has the class {next(iter(counts))!r} in {data.label!r}, "
+            f"Every labelled row has the class {next(iter(counts), '')!r} in {data.label!r}, "
             "and a classifier needs two or more. Check --label and --where."
         )
     names = pa.array(list(counts), pa.string())
@@ -202,15 +247,24 @@ def survey_classes(data: Dataset, engine: Engine, balanced: bool) -> Classes:
             "Use --learner ridge, or another --label."
         ) from error
     merged = {name: groups[name][1:] for name in ordered if groups[name][1:]}
-    return Classes(ordered, label_type, [counts[name] for name in ordered], balanced, exact, merged)
+    sizes, several = [counts[name] for name in ordered], found.rows * found.several
+    return Classes(ordered, label_type, sizes, balanced, exact, merged, several, found.weight / found.rows)
+
+
+def check_precision(precision: float | None, target: Target) -> None:
+    if precision is not None and not 0 < precision < 1:
+        raise SparkpoolError(f"--precision is a share between 0 and 1, such as 0.97, not {precision:g}.")
+    if precision is not None and (not isinstance(target, Classes) or target.several):
+        raise SparkpoolError("--precision is for a classifier with one label a text. Leave it out.")
 
 
 def _label_type(kind: pa.DataType, column: str) -> str:
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind) or (is_list(kind) and not pa.types.is_nested(kind.value_type)):
         return _label_type(kind.value_type, column)
     if pa.types.is_nested(kind):
         raise SparkpoolError(
-            f"The column {column!r} holds {kind}. A label is one string, integer or boolean; check --label."
+            f"The column {column!r} holds {kind}. "
+            "A label is a string, an integer, a boolean or a list of them; check --label."
         )
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):  # pandas stores integers with gaps as floats
         return "integer"

@@ -8,13 +8,22 @@ from typing import Any
 from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.blend import fit_blend
-from sparkpool.learning.dataset import Budget, Dataset
+from sparkpool.learning.confidence import Calibration, calibrate
+from sparkpool.learning.dataset import Budget, Dataset, count_unlabelled
 from sparkpool.learning.learner import Fitted, Learner, ScalableLearner
+from sparkpool.learning.linear import Svm
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.rows import KEY, Examples, Rows
 from sparkpool.learning.stacking import fit_stack
-from sparkpool.learning.targets import Target, survey_classes, survey_numbers, survey_ranks
-from sparkpool.learning.tuning import Tuner
+from sparkpool.learning.targets import (
+    Classes,
+    Target,
+    check_precision,
+    survey_classes,
+    survey_numbers,
+    survey_ranks,
+)
+from sparkpool.learning.tuning import UNSEEN, Tuner
 from sparkpool.progress import advance
 
 SAMPLE_BYTES = 96 << 20
@@ -27,6 +36,7 @@ class Trained:
     target: Target
     row_inputs: RowInputs
     facts: dict[str, Any]  # JSON: row counts, the engine and the tuning
+    calibration: Calibration | None
 
 
 def train_learner(
@@ -38,6 +48,7 @@ def train_learner(
     dev: Dataset | None = None,
     balanced: bool = False,
     log_blend: bool = False,
+    precision: float | None = None,
 ) -> Trained:
     """Tune among `values`, or the learner's own, and then fit on all labelled rows of `data`."""
     if learner.regression and balanced:
@@ -50,14 +61,17 @@ def train_learner(
         target = (
             survey_numbers(data, surveyor) if learner.regression else survey_classes(data, surveyor, balanced)
         )
-    unlabelled = data.count_unlabelled(target.rows)
+    check_precision(precision, target)
+    if isinstance(target, Classes) and target.several and not isinstance(learner, Svm):
+        raise SparkpoolError("Several labels a text need the svm learner. Leave out --learner.")
+    unlabelled = count_unlabelled(data.rows, target.rows)
     # Beside the longer sparse features the best C is smaller, and a large one converges slowly.
     grid = learner.grid[:4] if data.row_inputs.tfidf else learner.grid
     tuner = Tuner(target, learner, sorted(set(values)) or grid)
     held = None
     if dev:
         surveyor = dev.engine(budget, dev.rows * _LABEL_BYTES)
-        rows = dev.fold(surveyor, [], _RowCount.of, features=False).rows
+        rows = dev.fold(surveyor, [], Rows.count, features=False).rows
         held = target.examples(_sample(dev, dev.engine(budget, dev.size(rows)), rows))
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": unlabelled, "engine": "memory"}
 
@@ -80,7 +94,9 @@ def train_learner(
         advance("Training", 0, 1)
         fitted = learner.fit(train, tuning["value"])
         advance("Training", 1, 1)
-    return Trained(fitted, target, data.row_inputs, {**facts, "tuning": tuning})
+    unseen = tuning.pop(UNSEEN, None)
+    calibration = calibrate(unseen[0], unseen[1], precision) if isinstance(target, Classes) else None
+    return Trained(fitted, target, data.row_inputs, {**facts, "tuning": tuning}, calibration)
 
 
 @dataclass
@@ -98,18 +114,6 @@ class _DatasetPasses:
 
 def _on_examples(target: Target, task: Callable[[Examples], State], rows: Rows) -> State:
     return task(target.examples(rows))
-
-
-@dataclass(frozen=True)
-class _RowCount:
-    rows: int
-
-    @classmethod
-    def of(cls, rows: Rows) -> "_RowCount":
-        return cls(len(rows))
-
-    def merge(self, other: "_RowCount") -> "_RowCount":
-        return _RowCount(self.rows + other.rows)
 
 
 @dataclass(frozen=True)

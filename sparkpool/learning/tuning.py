@@ -9,11 +9,12 @@ import numpy as np
 
 from sparkpool.learning.learner import Learner
 from sparkpool.learning.rows import Examples
-from sparkpool.learning.targets import Target
+from sparkpool.learning.targets import Classes, Target
 from sparkpool.progress import advance
 
 FOLDS = 5
 ENOUGH_HELD_OUT = 7500  # rows; they measure an accuracy to about .005
+UNSEEN = "unseen"  # a tuning's one key that is not JSON: the held-out rows' scores, and their targets
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,23 @@ class Tuner:
 
     def tune(self, train: Examples, dev: Examples | None) -> dict[str, Any]:
         """The chosen `value` and the `curve`, on `dev` or else on as many folds of `train` as it takes."""
-        if len(self.values) == 1:
+        if len(self.values) == 1 and not isinstance(self.target, Classes):
             return self._outcome(self.values[0], [], 0, None)
         if dev is not None:
-            scores = list(self.learner.try_values(train, dev.rows, self.values))
-            return self._choose(dev, scores, "dev")
-        held, scores = self._hold_out(train, self.values, ENOUGH_HELD_OUT)
-        return self._choose(train.take(held), [s[held] for s in scores], "held-out")
+            held, scores = dev, list(self.learner.try_values(train, dev.rows, self.values))
+        else:
+            chosen, scores = self._hold_out(train, self.values, ENOUGH_HELD_OUT)
+            held, scores = train.take(chosen), [each[chosen] for each in scores]
+        tuning = self._choose(held, scores, "held-out" if dev is None else "dev")
+        return tuning | {UNSEEN: (scores[list(self.values).index(tuning["value"])], held.targets)}
 
     def out_of_fold(self, train: Examples, dev: Examples | None) -> tuple[dict[str, Any], np.ndarray]:
         """As `tune`, and each training row's scores from a fit that did not see it."""
         if dev is not None or len(self.values) == 1:
-            tuning = self.tune(train, dev)
+            tuning = (
+                self.tune(train, dev) if len(self.values) > 1 else self._outcome(self.values[0], [], 0, None)
+            )
+            tuning.pop(UNSEEN, None)
             return tuning, self._hold_out(train, [tuning["value"]], len(train))[1][0]
         _, scores = self._hold_out(train, self.values, len(train))
         tuning = self._choose(train, scores, "held-out")
@@ -61,6 +67,8 @@ class Tuner:
         return done, scores
 
     def _choose(self, held: Examples, scores: Sequence[np.ndarray], source: str) -> dict[str, Any]:
+        if len(self.values) == 1:
+            return self._outcome(self.values[0], [], 0, None)
         merits = [self.target.merit(held, each) if len(held) else 0.0 for each in scores]
         curve = [{"value": value, "score": merit} for value, merit in zip(self.values, merits, strict=True)]
         best = max(curve, key=lambda p: (p["score"], -abs(logarithm(p["value"] / self.learner.default))))

@@ -1,5 +1,7 @@
 """`sparkpool predict`: a predictor and a corpus in, Parquet predictions out."""
 
+from functools import partial
+
 from sparkpool.learning.predictor import Predictor
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.settings import OutputSettings, setting
@@ -9,21 +11,21 @@ from sparkpool.steps.writing import Work, describe_written, write_corpus
 class PredictSettings(OutputSettings):
     predictor: str = setting(..., "DIR", "a predictor from `sparkpool train`")
     pair_text: str | None = setting(None, "COL", "the second text column, for a predictor of pairs")
+    top: int | None = setting(None, "K", "add top_labels: the K best labels, by name")
 
 
-def predicting_work(folder: str, pair_text: str | None) -> Work:
+def predicting_work(folder: str, pair_text: str | None, top: int | None = None) -> Work:
     """For `stream` too."""
     predictor = Predictor.open(folder)
     predictor.check_pairs(bool(pair_text), "--pair-text")
-    recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}}
-    numbers = predictor.row_inputs.given_columns
-    return Work(
-        "predictions", "Predicting", predictor.encoders[0], predictor.computation, recipe, pair_text, numbers
-    )
+    predictor.answering(top)  # checks it
+    recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}, "top": top}
+    compute, numbers = partial(predictor.computation, top=top), predictor.row_inputs.given_columns
+    return Work("predictions", "Predicting", predictor.encoders[0], compute, recipe, pair_text, numbers)
 
 
 def predict(settings: PredictSettings, context: Context) -> Summary:
-    work = predicting_work(settings.predictor, settings.pair_text)
+    work = predicting_work(settings.predictor, settings.pair_text, settings.top)
     return {**write_corpus(settings, context, work), "classes": work.recipe["predictor"]["classes"]}
 
 

@@ -78,7 +78,7 @@ class _Run:
 
     def values(self, step: str) -> dict[str, Any]:
         """As `--config` gives them, but a top-level `where` is for the corpus alone."""
-        own = _STEPS[step].model_fields.keys() - {"overwrite"}
+        own = _STEPS[step].model_fields.keys() - {"overwrite", *getattr(_STEPS[step], "for_texts", ())}
         shared = own - {"where", "dev"} if step in ("train", "evaluate") else own
         top = {key: value for key, value in self.content.items() if key in shared}
         table = {key: value for key, value in self._table(step).items() if key in own}
@@ -121,7 +121,7 @@ class _Run:
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
             given = RowInputs(own.pairing, blend=tuple(training.blend)).given_columns
-            needed = [training.label, *given, *([training.group] if training.group else [])]
+            needed = [training.label, *given, *filter(None, [training.group, training.weight])]
             if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
                 own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})
             encodings[name] = own
@@ -187,7 +187,7 @@ class _Run:
             name, "train", partial(train.train, among=trained_on), training
         )
         steps["evaluate"] = scores = evaluate.evaluate(evaluation, self.context, held_out)
-        measure = next(each for each in ("accuracy", "map", "rmse") if each in scores)
+        measure = next(each for each in ("accuracy", "macro_f1", "map", "rmse") if each in scores)
         return {
             "method": name,
             "width": sum(folder.column.width for folder in folders),

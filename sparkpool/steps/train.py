@@ -1,10 +1,10 @@
-"""`sparkpool train`: labelled features in, a predictor out."""
+"""`sparkpool train`: labelled texts or features in, a predictor out."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pyarrow as pa
 from pydantic import BeforeValidator
@@ -17,15 +17,18 @@ from sparkpool.learning.evaluation import data_for_models
 from sparkpool.learning.holdout import RowChoice
 from sparkpool.learning.learner import Learner
 from sparkpool.learning.linear import LinearLearner
-from sparkpool.learning.predictor import publish_predictor
+from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.registry import LEARNERS
 from sparkpool.learning.row_inputs import RowInputs, pairing_of
 from sparkpool.learning.rows import NUMBERS
 from sparkpool.learning.training import train_learner
 from sparkpool.model.encoder import Encoder
 from sparkpool.steps.context import Context, Summary
+from sparkpool.steps.evaluate import describe_scores
 from sparkpool.steps.labelled import LabelledSettings, row_choice, stamps_of
 from sparkpool.steps.settings import AnyCase, Names, setting
+from sparkpool.steps.train_text import train_on_corpus
+from sparkpool.steps.wording import describe_teaching
 from sparkpool.store.formats import PredictorManifest
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
@@ -35,8 +38,27 @@ _LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
 
 
 class TrainSettings(LabelledSettings):
+    for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {
+        "vectors",
+        "teacher",
+        "teacher_column",
+        "teacher_rows",
+    }
+
     label: str = setting(..., "COL", "the column to predict")
     predictor: str = setting(..., "DIR", "the predictor folder to write")
+    precision: float | None = setting(
+        None, "SHARE", "mark answers unsure until the rest are this often right"
+    )
+    weight: str | None = setting(None, "COL", "a column that says how much each row counts")
+    vectors: str | None = setting(
+        None, "SOURCE", "for --input: word vectors; default: a table taught by MiniLM"
+    )
+    teacher: str | None = setting(None, "SOURCE", "for --input: a sentence model to teach the table")
+    teacher_column: str | None = setting(None, "COL", "for --input: vectors to teach the table")
+    teacher_rows: int | None = setting(
+        None, "N", "how many texts to teach with; default: about 1.2 MB of them"
+    )
     learner: Annotated[_LearnerName, AnyCase] = setting(
         "svm", "", "ridge, krf and pair-score predict numbers, the others classes"
     )
@@ -55,20 +77,24 @@ class TrainSettings(LabelledSettings):
     )
     log_blend: bool = setting(False, "", "blend sign(x) log(1 + |x|) in place of each number x")
     dense_only: bool = setting(False, "", "do not use the tfidf column")
-    dev: Names = setting([], "DIR", "features to tune on, in place of held-out training rows", several=True)
+    dev: Names = setting(
+        [], "DIR", "a corpus or features to tune on, in place of held-out training rows", several=True
+    )
     class_weights: Annotated[Literal["none", "balanced"], AnyCase] = setting(
         "none", "", "balanced makes every class count the same, however few its rows"
     )
     keep_length: bool = setting(False, "", "do not scale each row's features to unit length")
     stack: bool = setting(False, "", "combine folders of several models over one corpus")
-    model: Names = setting([], "DIR", "the features' model, if it has moved since `encode`", several=True)
+    model: Names = setting([], "DIR", "a fitted model; for --features, theirs if it has moved", several=True)
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
 def train(settings: TrainSettings, context: Context, among: RowChoice | None = None) -> Summary:
     """`among` narrows the rows, as --where does."""
-    choice = row_choice(settings.where, context, among)
-    started, learner = time.monotonic(), LEARNERS[settings.learner]()
+    started = time.monotonic()
+    if not settings.features:
+        return _summary(*train_on_corpus(settings, context), started)
+    choice, learner = row_choice(settings.where, context, among), LEARNERS[settings.learner]()
     values = _values_to_try(settings, learner)
     folders, dev_folders = settings.folders(), [FeatureFolder.open(path) for path in settings.dev]
     groups = group_by_model(folders)
@@ -81,7 +107,7 @@ def train(settings: TrainSettings, context: Context, among: RowChoice | None = N
         "inputs": stamps_of(folders),
         "dev": stamps_of(dev_folders),
         "settings": settings.model_dump(
-            exclude={"features", "dev", "predictor", "model", "memory", "overwrite"}
+            exclude={"features", "dev", "predictor", "model", "memory", "overwrite", *settings.for_texts}
         )
         | {"where": choice and choice.condition},
     }
@@ -108,8 +134,9 @@ def train(settings: TrainSettings, context: Context, among: RowChoice | None = N
             dev=dev,
             balanced=balanced,
             log_blend=settings.log_blend,
+            precision=settings.precision,
         )
-        manifest = publish_predictor(publisher, trained, encoders, settings.label, unit_length, recipe)
+        manifest = Predictor.of(trained, encoders, settings.label, unit_length).publish(publisher, recipe)
     return _summary(publisher, manifest, "written", started)
 
 
@@ -136,13 +163,16 @@ def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder
         raise SparkpoolError("--log-blend is for the columns of --blend. Name some, or leave it out.")
     if loose_name(settings.label) in map(loose_name, [*settings.blend, settings.group or ""]):
         raise SparkpoolError(f"{settings.label!r} is the label, so it cannot be in --blend or --group too.")
+    if settings.weight and settings.learner == "krf":
+        raise SparkpoolError("The krf learner counts all rows alike. Leave out --weight.")
     has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)
     row_inputs = RowInputs(
         pairing,
         has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
         tuple(settings.blend),
         settings.group,
-        settings.exact_labels,
+        weight=settings.weight,
+        **settings.label_reading,
     )
     return replace(
         row_inputs, blend=tuple(dict.fromkeys(row_inputs.sources(folder).get(NUMBERS, ())))
@@ -198,6 +228,7 @@ def _summary(publisher: Publisher, manifest: PredictorManifest, status: str, sta
         "learner": manifest["settings"]["learner"],
         "classes": manifest["target"].get("names"),
         "merged_labels": manifest["target"].get("merged", {}),
+        "unsure_below": (manifest.get("calibration") or {}).get("unsure_below"),
         **manifest["training"],
         "seconds": round(time.monotonic() - started, 2),
     }
@@ -210,16 +241,35 @@ def describe(summary: Summary) -> list[str]:
         return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
     lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
     if summary["unlabelled_rows"]:
-        lines.append(f"Rows with no label, left out: {summary['unlabelled_rows']:,}.")
+        use = "which served the table and the terms" if "held_out" in summary else "left out"
+        lines.append(f"Rows with no label, {use}: {summary['unlabelled_rows']:,}.")
+    if summary.get("bad_rows"):
+        lines.append(f"Bad rows and files, left out: {summary['bad_rows']:,}.")
     if merged := list(summary["merged_labels"].items()):
         listed = "; ".join(f"{', '.join(map(repr, others))} into {name!r}" for name, others in merged[:10])
         lines.append(f"Merged {listed}{'; ...' if merged[10:] else ''}. --exact-labels keeps them apart.")
     members = summary["tuning"].get("members", [])
     lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
-    return [*lines, ("Combined: " if members else "") + _describe_tuning(summary["tuning"])]
+    lines += describe_teaching(summary.get("table", {}))
+    lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
+    if summary["unsure_below"] is not None:
+        lines.append(
+            f"Answers with a confidence below {min(summary['unsure_below'], 1):.3f} are marked unsure."
+        )
+    if summary.get("held_out"):
+        lines += [
+            "On rows that served neither tuning nor calibration:",
+            *describe_scores(summary["held_out"]),
+        ]
+    return lines
 
 
 def _describe_tuning(tuning: dict[str, Any]) -> str:
+    if "c" in tuning:
+        chosen = ", ".join(f"{part} {c:.2g}" for part, c in tuning["c"].items())
+        return (
+            f"C: {chosen}; the best of {tuning['trials']} trials on {tuning['rows']:,} {tuning['on']} rows."
+        )
     chosen = f"{tuning['parameter']} = {tuning['value']:g}"
     if not tuning["curve"]:
         return f"{chosen}, not tuned."

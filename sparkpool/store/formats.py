@@ -180,6 +180,7 @@ class PredictorManifest(Manifest):
     unit_length: bool
     reading: NotRequired[dict[str, Any]]
     target: dict[str, Any]
+    calibration: NotRequired[dict[str, Any] | None]
     models: list[ModelCopy]
     fitted: dict[str, Any]
     arrays: CheckedFile

@@ -2,10 +2,11 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import Predictor, SparkpoolError
-from sparkpool.learning.report import telling_words
+from sparkpool.learning.report import confused_together, telling_words
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 NAMES = dict(zip(TOPICS, ["<b>x</b>", "{{ 7 * 7 }}", '"><script>alert(1)</script>'], strict=True))
@@ -55,17 +56,37 @@ def test_the_report_stands_alone_and_shows_users_text_as_text(tmp_path, trained)
     assert not page.attributes & {"src", "href"}
     loaded = Predictor.load(predictor)
     scores, truths = loaded.scores(texts), [loaded.classes.index(x) for x in TEST["label"].to_pylist()]
-    worst = int(np.argmax(scores.max(axis=1) - scores[np.arange(len(texts)), truths]))
+    worst = int(np.argmax(loaded.answers(texts)["confidence"] * (scores.argmax(axis=1) != truths)))
     assert page.text.partition("Confident mistakes")[2].count("<i>!</i>") == 25
     assert f"{texts[worst]} 1-{worst}" in page.text.partition("Confident mistakes")[2][:400]
     assert f"{summary['accuracy']:.3f}" in page.text
 
 
 def test_telling_words_are_those_of_the_topic(trained):
-    words = telling_words(Predictor.load(trained[1]))
+    texts = [text.replace("cataa", "") for text in TEST["text"].to_pylist()]
+    words = telling_words(Predictor.load(trained[1]), texts)
+    assert "cataa" not in words[NAMES["cat"]]  # it is in the table, but not in the texts
     assert {topic: {word[:3] for word in words[name]} for topic, name in NAMES.items()} == {
         t: {t} for t in TOPICS
     }
+
+
+def test_classes_that_are_confused_lie_together():
+    shares = np.zeros((6, 6))
+    shares[0, 5] = shares[4, 1] = shares[2, 3] = 0.3
+    assert set(map(frozenset, confused_together(shares).reshape(3, 2).tolist())) == set(
+        map(frozenset, [(0, 5), (1, 4), (2, 3)])
+    )
+
+
+def test_texts_are_evaluated_like_their_features(tmp_path, trained, cli):
+    model, predictor = trained
+    pq.write_table(TEST, tmp_path / "test.parquet")
+    from_features = run_evaluate(write_features(tmp_path / "f", model, TEST), predictor)
+    from_texts = cli("evaluate", "--predictor", predictor, "--input", tmp_path / "test.parquet").summary
+    assert from_texts["classes"] == from_features["classes"]
+    assert from_texts["calibration_error"] == pytest.approx(from_features["calibration_error"], abs=1e-4)
+    assert from_texts["calibration_error"] < 0.04
 
 
 def test_an_unseen_label_is_a_miss_and_is_named(tmp_path, trained, caplog):

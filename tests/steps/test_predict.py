@@ -36,7 +36,10 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
     features, columns = read_features(tmp_path / "f")
     scores = Predictor.open(home / "svm").learner(InlineEngine()).open().scores(Rows(unit_rows(features), {}))
     found = pd.read_parquet(tmp_path / "out").set_index("id").loc[columns["id"]]
-    assert list(found.columns) == ["prediction", "scores", "n_tokens", "n_known"] and len(found) == 2502
+    assert (
+        list(found.columns) == ["prediction", "confidence", "scores", "n_tokens", "n_known"]
+        and len(found) == 2502
+    )
     assert np.array_equal(found["prediction"], 10 * scores.argmax(axis=1))
     assert np.array_equal(np.stack(found["scores"]), scores.astype(np.float32))
 

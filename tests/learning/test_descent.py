@@ -1,0 +1,63 @@
+import re
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from scipy.sparse import csr_array, hstack
+from sklearn.svm import LinearSVC
+
+from sparkpool.learning.descent import Block, Descent
+from sparkpool.learning.rows import unit_rows
+from sparkpool.tokens.grams import GramCounts, Grams
+from sparkpool.tokens.texts import as_texts
+from tests.topics import posts
+
+TEXT = st.text("ab1 A.!\té́日本😀ﬁ　", max_size=14)
+
+
+def terms_of(text):
+    """The rule, written out for the characters of TEXT."""
+    text = unicodedata.normalize("NFKC", text).lower()
+    words, padded = re.findall(r"[a-z0-9\xc0-\u1fff]+|\S", text), [f" {run} " for run in text.split()]
+    runs = (run[at : at + n] for run in padded for n in range(2, 6) for at in range(len(run) - n + 1))
+    return Counter([*words, *zip(words, words[1:], strict=False)]), Counter(runs)  # noqa: RUF007
+
+
+@settings(max_examples=25)
+@given(st.lists(TEXT, min_size=1, max_size=4))
+@example(["a " * 100, "b a", "\ufdfa" * 50])
+def test_terms_have_the_tf_idf_of_the_rule(texts):
+    counts = GramCounts.of([as_texts(texts[:1])]).merge(GramCounts.of([as_texts(texts[1:])]))
+    found, terms = Grams.of(counts, 10_000).encode(as_texts(texts)), list(map(terms_of, texts))
+    for place, own in enumerate(part for text in terms for part in text):
+        holders = np.array([sum(term in text[place % 2] for text in terms) for term in own])
+        values = (1 + np.log(list(own.values()))) * (1 + np.log((1 + len(texts)) / (1 + holders)))
+        expected = np.sort(values / np.linalg.norm(values))
+        np.testing.assert_allclose(
+            np.sort(found.values[slice(*found.bounds[place : place + 2])]), expected, 1e-5
+        )
+
+
+@pytest.mark.parametrize("classes", [2, 19])
+def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
+    random, texts = np.random.default_rng(0), as_texts(posts(200)["text"])
+    grams, dense = Grams.of(GramCounts.of([texts]), 500), unit_rows(random.normal(size=(200, 5)).astype("f4"))
+    terms, labels, weights = (
+        grams.encode(texts),
+        random.integers(classes, size=200),
+        random.uniform(0.5, 2, 200),
+    )
+    descent = Descent(Block(dense, terms, labels[:, None] == np.arange(classes), weights), 500)
+    descent.fit(np.arange(100), np.array([3, 0.1, 0.1]), 0.1)  # it must not matter where the fit starts
+    descent.fit(np.arange(200), cs := np.array([0.5, 0.2, 1.0]), 1e-5)
+
+    sparse = csr_array((terms.values, terms.columns.astype("i4"), terms.bounds[::2].astype("i4")), (200, 500))
+    scaled = hstack([dense * cs[0] ** 0.5, sparse * cs[1 + grams.parts] ** 0.5]).toarray()
+    svm = LinearSVC(intercept_scaling=0.1**0.5, tol=1e-7, dual=False)
+    expected = svm.fit(scaled, labels == classes - 1, weights).decision_function(scaled)
+    np.testing.assert_allclose(descent.scores(np.arange(200), cs)[:, -1], expected, atol=2e-3)
+    found = hstack([np.ones((200, 1)), dense, sparse]) @ descent.coefficients(cs, grams.parts)
+    np.testing.assert_allclose(found[:, -1], expected, atol=2e-3)
