@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sparkpool.progress import log
+from sparkpool.store.redaction import scrubbed
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 def _text(record: logging.LogRecord) -> str:
-    return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+    return ("Warning: " if record.levelno >= logging.WARNING else "") + scrubbed(record.getMessage())
 
 
 class _Lines(logging.Handler):

@@ -4,6 +4,7 @@ import io
 import json
 import signal
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.steps.config import check_keys, checked, layered, read_toml
 from sparkpool.steps.context import Context
 from sparkpool.steps.settings import EngineSettings
+from sparkpool.store.redaction import scrubbed
 
 
 def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> int:
@@ -31,11 +33,11 @@ def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> i
         return 128 + signal.SIGINT
     except Exception as error:
         if "--verbose" in arguments:
-            sys.excepthook(type(error), error, error.__traceback__)
+            print(scrubbed("".join(traceback.format_exception(error))), file=sys.stderr)
         if isinstance(error, SparkpoolError):
-            print(f"sparkpool: {error}", file=sys.stderr)
+            print(f"sparkpool: {scrubbed(str(error))}", file=sys.stderr)
             return error.exit_code
-        cause = "\n".join(line for line in str(error).splitlines() if line[:1].strip())[:600]
+        cause = "\n".join(line for line in scrubbed(str(error)).splitlines() if line[:1].strip())[:600]
         print(f"sparkpool failed: {type(error).__name__}: {cause}\n--verbose shows more.", file=sys.stderr)
         return FAILED
     return 0

@@ -11,6 +11,7 @@ from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import MANIFEST, now, write_json
+from sparkpool.store.redaction import scrubbed
 
 FORMAT_VERSION = 1
 FAILED = 1  # not by the user's mistake: a lost cluster, say, or a bug
@@ -54,7 +55,7 @@ def stored_summary(
             refused = {"status": "refused", **error.facts}
             if not context.so_far:  # else the counts at the top are those of a stream's published batches
                 refused |= error.facts.get("refused", {})
-        cause = str(error)[:2000] if isinstance(error, Exception) else "It was interrupted."
+        cause = scrubbed(str(error))[:2000] if isinstance(error, Exception) else "It was interrupted."
         try:
             store(
                 {

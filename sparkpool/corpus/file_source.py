@@ -1,6 +1,6 @@
 """Corpus files as a source. They are parsed inside the tasks that use them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -36,15 +36,26 @@ class FileSource:
         """The names of those that gave no rows."""
         return {bad.file for split in self.splits for bad in split.bad_files}
 
-    def map(self, columns: Sequence[str], task: RowTask[Result], label: str = "") -> list[Result]:
-        run, outcomes = partial(_run, task, self.reader, columns), dict[int, _Outcome]()
+    def map(
+        self,
+        columns: Sequence[str],
+        task: RowTask[Result],
+        label: str = "",
+        recall: Callable[[Split], tuple[Result, Tally] | None] = lambda _: None,
+        note: Callable[[Split, Result, Tally], None] | None = None,
+    ) -> list[Result]:
+        """Tasks `note` each split that they finish, and one that `recall` knows is not read again."""
+        run, outcomes = partial(_run, task, self.reader, columns, note=note), dict[int, _Outcome]()
         numbers = list(range(len(self.splits)))
         while numbers:
-            found = self.engine.map([(n, self.splits[n]) for n in numbers], run, label, self._size)
-            outcomes.update(zip(numbers, found, strict=True))
+            known = {n: _Outcome(*earlier) for n in numbers if (earlier := recall(self.splits[n]))}
+            work = {n: self.splits[n] for n in numbers if n not in known}
+            size = self._size * len(work) // len(self.splits)
+            found = self.engine.map(list(work.items()), run, label, size) if work else []
+            outcomes |= known | dict(zip(work, found, strict=True))
             numbers = self._set_aside({name: bad for each in found for name, bad in each.damaged.items()})
         self.tally = merge_all(outcome.tally for outcome in outcomes.values())
-        return [outcome.result for outcome in outcomes.values()]
+        return [outcomes[number].result for number in sorted(outcomes)]
 
     def fold(self, columns: Sequence[str], task: BatchTask[State], label: str = "") -> State:
         run = partial(_run, partial(_on_good_rows, task), self.reader, columns)
@@ -122,7 +133,11 @@ class _Outcome:
 
 
 def _run(
-    task: RowTask[Any], reader: SplitReader, columns: Sequence[str], numbered: tuple[int, Split]
+    task: RowTask[Any],
+    reader: SplitReader,
+    columns: Sequence[str],
+    numbered: tuple[int, Split],
+    note: Callable[[Split, Any, Tally], None] | None = None,
 ) -> _Outcome:
     (number, split), outcome = numbered, _Outcome()
 
@@ -133,4 +148,6 @@ def _run(
             yield item
 
     outcome.result = task(number, rows())
+    if note and not outcome.damaged:
+        note(split, outcome.result, outcome.tally)
     return outcome

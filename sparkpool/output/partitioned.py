@@ -1,5 +1,6 @@
 """`--partition-by`: a folder that later runs add partitions to, or replace partitions in."""
 
+import posixpath
 import uuid
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import OutOfDateError
-from sparkpool.features.partition_names import check_count
+from sparkpool.features.partition_names import check_count, folder_name
 from sparkpool.output.changes import Changes
 from sparkpool.output.destination import Whole, rows_in
 from sparkpool.output.erased import Erased
@@ -120,7 +121,13 @@ class Partitions(Whole):
         kept += [file for file in old_files if file["name"] == content.get("erased")]
         if index := self._changes.index if self._changes else earlier and earlier.get("input_partitions"):
             content["input_partitions"] = index
-        self._publisher.publish(with_version(content), staged, kept)
+        misnamed = [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]
+        for file in misnamed:  # version 1 escaped letters beyond ASCII, which Spark misreads
+            staged.append({**file, "name": (name := _name_of(file, column))})
+            (staging / name).parent.make_folder()
+            (self.folder / file["name"]).link_to(staging / name)
+        gone = {file["name"] for file in misnamed}
+        self._publisher.publish(with_version(content), staged, [f for f in kept if f["name"] not in gone])
         if None in values or "" in values:
             log.warning(
                 "Some rows have no %s. pandas.read_parquet cannot open a folder with such a partition; "
@@ -155,6 +162,10 @@ class Partitions(Whole):
             for run in runs
             if run["id"] in alive or (not run["partitions"] and _choice(run) != _choice(self._run))
         ]
+
+
+def _name_of(file: FileEntry, column: str) -> str:
+    return f"{folder_name(column, file['partition'])}/{posixpath.basename(file['name'])}"
 
 
 def _choice(run: RunRecord) -> tuple:

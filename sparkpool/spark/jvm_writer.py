@@ -21,7 +21,7 @@ from sparkpool.features.partition_names import MAX_PARTITIONS, check_count, fold
 from sparkpool.output.computation import Computation
 from sparkpool.output.parquet_file import MAX_FILE_BYTES, attempt_name
 from sparkpool.output.plan import Plan
-from sparkpool.output.writer import ArrowWriter, Writer, check_shared, write_rows
+from sparkpool.output.writer import DRIVER_MARK, ArrowWriter, Writer, check_shared, write_rows
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
@@ -30,6 +30,7 @@ from sparkpool.spark.session import session_setting
 from sparkpool.spark.udfs import with_computed
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.publish import keep_only
 
 _TAG = "sparkpool_partition"
 
@@ -73,6 +74,8 @@ class JvmWriter:
                 f"The input has bad rows, and tasks cannot write a quarantine to {staging.parent}. "
                 "Use --bad-rows fail to find them, or another output."
             )
+        with storage_errors(f"write to {staging.parent}"):
+            keep_only(staging, [{"name": DRIVER_MARK}])  # every file counts here, also those of a killed run
         frame, handed = rows.frame(plan.columns), Observation()
         files = _write_frame(rows.engine, frame, handed, plan, staging, label)
         if isinstance(source, FileSource):

@@ -25,6 +25,10 @@ def describe_counts(counts: Summary) -> list[str]:
             f"Rows: {counts['rows_in']:,} in = {counts['rows']:,} out + {counts['quarantined_rows']:,} "
             f"quarantined{files}; see _quarantine/."
         )
+    if erased := counts.get("erased_rows"):
+        lines.append(f"Rows left out because they were deleted from this folder before: {erased:,}.")
+    if blank := counts.get("blank_rows"):
+        lines.append(f"Blank rows skipped: {blank:,}.")
     if counts["tokens"]:
         lines.append(f"Known tokens: {counts['known_share']:.1%} of {counts['tokens']:,}.")
     if counts["empty_rows"]:

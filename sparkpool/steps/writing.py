@@ -24,12 +24,14 @@ from sparkpool.output.partitioned import Partitions
 from sparkpool.output.pipeline import SAMPLE_ROWS, write_output
 from sparkpool.output.plan import ColumnChoice, plan_output
 from sparkpool.output.removal import reaching
+from sparkpool.output.resume import ResumingWriter, resume_key
 from sparkpool.progress import log
 from sparkpool.steps.context import Context, Summary
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import OutputSettings, SinkSettings
 from sparkpool.steps.wording import describe_counts
 from sparkpool.store.formats import Kind, OutputManifest, Recipe, Stamp
+from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 from sparkpool.tokens.texts import TextJoin, small_slices
 
@@ -114,9 +116,10 @@ def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summ
         raise SparkpoolError(
             "--changed-only needs --input and --partition-by, and takes the place of --overwrite."
         )
-    corpus, publisher = Input(settings, context), Publisher[OutputManifest](settings.output, work.kind)
-    corpus.check_apart_from(publisher.folder)
+    corpus = Input(settings, context)
+    corpus.check_apart_from(Location.of(settings.output).resolved())
     recipe = work.recipe_with(settings, corpus.stamps(), partition_by=by)
+    publisher = Publisher[OutputManifest](settings.output, work.kind, resume_key(recipe))
     with publisher:
         place, wanted = (publisher, recipe, settings.overwrite), [*columns.needed, *([by] if by else [])]
         destination = Partitions(*place, context.engine, settings.add_columns) if by else Whole(*place)
@@ -140,11 +143,13 @@ def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summ
         if is_idle and publisher.existing:
             return _summary(publisher, publisher.existing, "up to date", started)
         source = open_for(destination, corpus, wanted)
+        writer = context.writer(settings.writer, publisher.staging)
+        resuming = ResumingWriter(publisher)
         delivery = write_output(
             source,
             plan_output(source, columns, work.compute(context.engine, corpus.join), encoder, destination),
             destination,
-            context.writer(settings.writer, publisher.staging),
+            resuming if writer.name == resuming.name and isinstance(source, FileSource) else writer,
             gates,
             label=work.label,
             input_files=len(corpus.files),
@@ -155,7 +160,8 @@ def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summ
     warn_of_coverage(counts["known_tokens"], counts["tokens"], encoder.model.tokenizer, lambda: unknown)
     if not counts["rows"]:
         log.warning("The output has no rows. Check the input and --where.")
-    rate = {"rows_per_second": round(counts["rows"] / delivery.seconds)}
+    fresh = max(counts["rows"] - resuming.resumed_rows, 0)
+    rate = {"rows_per_second": round(fresh / delivery.seconds), "resumed_rows": resuming.resumed_rows}
     return _summary(publisher, delivery.content, "written", started) | delivery.facts | rate
 
 
@@ -190,6 +196,8 @@ def describe_written(summary: Summary, verb: str) -> list[str]:
         f"{verb} {summary['rows']:,} rows to {summary['output']} in {summary['seconds']:.1f} s "
         f"({summary['rows_per_second']:,} rows a second {engine})."
     ]
+    if summary["resumed_rows"]:
+        lines.append(f"Resumed: {summary['resumed_rows']:,} rows were kept from a run that was stopped.")
     if partitions := summary.get("partitions"):
         lines.append(
             f"Partitions by {partitions['column']}: {len(partitions['added']):,} added, "

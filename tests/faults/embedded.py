@@ -36,7 +36,7 @@ def drive(command, log, steps, in_processes):
     def in_steps(change):
         return lambda *arguments: [step(), change(*arguments), step()][1]
 
-    for name in ("move_to", "exchange_with", "write_bytes", "delete"):
+    for name in ("move_to", "swap_with", "write_bytes", "delete"):
         setattr(Location, name, in_steps(getattr(Location, name)))
     splits.MIN_SPLIT_BYTES, splits.MAX_SPLIT_BYTES = 5000, 20_000
     embedded.PROCESS_BYTES = 0 if in_processes else embedded.PROCESS_BYTES

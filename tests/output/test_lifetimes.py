@@ -38,11 +38,7 @@ STEPS = 30
 # None lets a command run. Else its n-th change to the storage is its death, or its n-th access fails.
 FATES = st.none() | st.tuples(st.sampled_from(["crash", "fault"]), st.integers(0, 24))
 SHARES, PICKS = st.floats(0.3, 0.99), st.integers(0, 99)
-CHANGES = [
-    name
-    for name in ("move_to", "exchange_with", "write_bytes", "delete", "create")
-    if hasattr(Location, name)
-]
+CHANGES = ("move_to", "swap_with", "write_bytes", "delete", "create")
 
 
 class Killed(BaseException):

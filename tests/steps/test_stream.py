@@ -200,3 +200,20 @@ def test_a_running_stream_takes_new_files_and_stops_on_sigterm(stream, toy, inbo
         producer.join()
     assert (summary["status"], summary["batches"], summary["changed_files"]) == ("stopped", 3, [])
     check_folder(toy, out, range(3))
+
+
+def test_a_stream_of_pairs_holds_what_encode_writes(cli, toy, tmp_path):
+    drop(tmp_path / "in/a.csv", range(5), other="w3 w4")
+    flags = "--model", toy.model, "--input", tmp_path / "in", "--id", "id", "--pair-text", "other"
+    assert cli("stream", *flags, "--once", "--output", tmp_path / "stream").summary["rows"] == 5
+    assert cli("encode", *flags, "--output", tmp_path / "whole").code == 0
+    streamed, whole = (read_features(tmp_path / name) for name in ("stream", "whole"))
+    assert (streamed[0] == whole[0]).all() and list(streamed[1].cosine) == list(whole[1].cosine)
+
+
+def test_a_top_level_predictor_leaves_a_stream_of_features(cli, toy, save, tmp_path):
+    drop(tmp_path / "in/a.csv", range(5))
+    config = save("job.toml", f'model = "{toy.model}"\npredictor = "elsewhere"\nid = "id"')
+    places = "--input", tmp_path / "in", "--output", tmp_path / "out"
+    assert cli("stream", "--config", config, *places, "--once").code == 0
+    check_folder(toy, tmp_path / "out", range(5))
