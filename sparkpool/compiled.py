@@ -3,10 +3,12 @@
 import os
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
+
+from sparkpool.progress import log
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,9 +36,28 @@ def compiled(function: F, **options: Any) -> F:
     # This names the cache's files. Processors of two kinds that shared them could swap their machine code.
     function.__qualname__ += f"_{_processor()}"
     try:
-        return numba.njit(cache=is_on_disk, **_OPTIONS, **options)(function)
+        dispatcher = numba.njit(cache=is_on_disk, **_OPTIONS, **options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
-        return numba.njit(**_OPTIONS, **options)(function)
+        dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    if hasattr(stored := getattr(dispatcher, "_cache", None), "_load_overload"):
+        stored.load_overload = partial(_load, stored)  # type: ignore[union-attr]
+    return dispatcher
+
+
+def _load(stored: Any, signature: Any, context: Any) -> Any:
+    """numba's own way first imports all that compiling could need, SciPy too: half a second for nothing."""
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(context)
+    if (code := stored._load_overload(signature, context)) is None:
+        _announce()
+        context.refresh()
+    return code
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling for this processor. Later runs reuse the result.")
 
 
 def uncounted(function: F) -> F:

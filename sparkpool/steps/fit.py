@@ -78,8 +78,11 @@ def fit(
         )
         encoder.manifest.update(recipe)  # type: ignore[typeddict-item]
         if rows:
-            skipped = {name: getattr(rows.tally, name) for name in ("bad_rows", "bad_files", "blank_rows")}
-            encoder.manifest["fitted"]["skipped"] = skipped
+            encoder.manifest["fitted"]["skipped"] = {
+                "quarantined_rows": rows.tally.bad_rows,
+                "quarantined_files": rows.tally.bad_files,
+                "blank_rows": rows.tally.blank_rows,
+            }
         return _summary(publisher, encoder.publish(publisher), "written", started)
 
 
@@ -114,7 +117,10 @@ def _summary(publisher: Publisher, manifest: ModelManifest, status: str, started
         "width": manifest["width"],
         "table_rows": manifest["table_rows"],
         "fingerprint": manifest["fingerprint"],
-        "fitted": {key: value for key, value in manifest["fitted"].items() if key != "shapes"},
+        "fitted": {
+            key: value for key, value in manifest["fitted"].items() if key not in ("shapes", "skipped")
+        },
+        **manifest["fitted"].get("skipped", {}),
         "seconds": round(time.monotonic() - started, 2),
     }
 
@@ -127,7 +133,8 @@ def describe(summary: Summary) -> list[str]:
     if corpus := summary["fitted"].get("corpus"):
         share = corpus["known_tokens"] / corpus["tokens"]
         lines.append(f"Corpus: {corpus['texts']:,} texts, {corpus['tokens']:,} tokens, {share:.1%} known.")
-    skipped = summary["fitted"].get("skipped", {})
-    if counted := [f"{name.replace('_', ' ')}: {count:,}" for name, count in skipped.items() if count]:
-        lines.append(f"Left out of the fit, {', '.join(counted)}.")
+    if any(
+        skipped := [summary.get(name) for name in ("quarantined_rows", "quarantined_files", "blank_rows")]
+    ):
+        lines.append("Left out: {:,} bad rows, {:,} unreadable files and {:,} blank rows.".format(*skipped))
     return lines + describe_teaching(summary["fitted"])

@@ -122,7 +122,7 @@ class SubwordTokenizer(Tokenizer):
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         if self._cut is None:
-            return self._define(texts.fill_null("").to_pylist())
+            return self._define([text or "" for text in texts.to_pylist()])
         if self._wordpiece:
             return self._wordpiece.tokenize(texts)
         return self._memo.tokens_of(*self._cut(texts))
@@ -131,11 +131,9 @@ class SubwordTokenizer(Tokenizer):
         return self._tokenize_texts(words)
 
     def unknown_words(self, texts: pa.Array) -> list[str]:
-        strings = (texts.flatten() if is_word_list(texts.type) else texts).drop_null().to_pylist()
         unknown = []
-        for text, encoding in zip(
-            strings, self._library.encode_batch(strings, add_special_tokens=False), strict=True
-        ):
+        for text in self._with_unknown_tokens(texts.flatten() if is_word_list(texts.type) else texts):
+            encoding = self._library.encode(text, add_special_tokens=False)
             rows = self._rows_of(np.array(encoding.ids, np.int32))
             unknown += [text[start:stop] for start, stop in compress(encoding.offsets, rows == UNKNOWN)]
         return unknown

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html.entities import html5
 from typing import Any
@@ -11,9 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.arrays import integers
 from sparkpool.errors import SparkpoolError
 
 _ENTITY = re.compile(r"&(#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|\w{1,32});")
+
+
+def large_strings(values: Iterable[str]) -> pa.Array:
+    """This and `numbers_of` stand in for `pa.array` and `to_numpy`, which are slow to import pandas."""
+    encoded = [value.encode() for value in values]
+    offsets = pa.py_buffer(np.cumsum([0, *map(len, encoded)]))
+    return pa.LargeStringArray.from_buffers(len(encoded), offsets, pa.py_buffer(b"".join(encoded)))
+
+
+def numbers_of(array: pa.Array) -> np.ndarray:
+    """Of whole numbers or truth values. A null is 0."""
+    return pc.coalesce(array.cast(pa.int64()), integers(np.zeros(1))[0]).to_tensor().to_numpy()
 
 
 def _is_string(kind: pa.DataType) -> bool:
@@ -87,7 +100,7 @@ class TextJoin:
 
     def __call__(self, columns: Sequence[Any]) -> pa.Array:
         first, *rest = (as_texts(column) for column in columns)
-        space = pa.scalar(" ", pa.large_string())
+        space = large_strings([" "])[0]
         if any(column.null_count for column in (first, *rest)):
             for column in rest:
                 first = pc.coalesce(pc.binary_join_element_wise(first, column, space), first, column)
@@ -101,7 +114,7 @@ class TextJoin:
 def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """UTF-8 bytes, and int64 offsets into them, of large strings. A null is empty."""
     if strings.null_count:
-        strings = strings.fill_null("")  # a null may cover leftover bytes
+        strings = strings.fill_null(large_strings([""])[0])  # a null may cover leftover bytes
     _, offsets, data = strings.buffers()
     bounds = (
         np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
@@ -121,9 +134,9 @@ def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
 def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 20) -> Iterator[pa.Array]:
     """Runs of texts whose working arrays stay in the cache. A longer text comes alone."""
     if is_word_list(texts.type):
-        sizes = pc.list_value_length(texts).fill_null(0).to_numpy() * 8
+        sizes = numbers_of(pc.list_value_length(texts)) * 8
     else:
-        sizes = pc.binary_length(texts).fill_null(0).to_numpy()
+        sizes = numbers_of(pc.binary_length(texts))
     ends = np.cumsum(sizes)
     start = 0
     while start < len(texts):

@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.arrays import integers
 from sparkpool.errors import SparkpoolError
+from sparkpool.tokens.lexicon import UNKNOWN
 from sparkpool.tokens.memo import Tokens
 from sparkpool.tokens.texts import buffers_of, is_word_list, small_slices
 
@@ -57,6 +59,11 @@ class Tokenizer(ABC):
                 1, pa.py_buffer(np.array([start, stop])), pa.py_buffer(text)
             )
             start = stop
+
+    def _with_unknown_tokens(self, strings: pa.Array) -> list[str]:
+        tokens = self.tokenize(strings)
+        holders = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
+        return strings.take(integers(np.unique(holders))).to_pylist()
 
     @abstractmethod
     def _tokenize_texts(self, texts: pa.Array) -> Tokens: ...

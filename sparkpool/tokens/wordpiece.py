@@ -13,7 +13,7 @@ from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans, value_of
 from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_around_punctuation, is_alphanumeric
-from sparkpool.tokens.texts import buffers_of
+from sparkpool.tokens.texts import buffers_of, large_strings, numbers_of
 
 # Added tokens like [SEP] and <mask>, which no cut or change of case makes out of ordinary text.
 _MARKER = re.compile(r"[\[<][!-+\--~]+")
@@ -99,15 +99,15 @@ class AsciiWordPiece:
     ) -> None:
         model = definition["model"]
         longest, prefix = model["max_input_chars_per_word"], model["continuing_subword_prefix"]
-        spellings = pa.array(list(model["vocab"]), pa.large_string())
+        spellings = large_strings(model["vocab"])
         rows = rows_of(np.array(list(model["vocab"].values()), np.int32))
 
         def plain_tokens(lead: str) -> tuple[Spans, np.ndarray]:
             """The tokens that are `lead` and then a word or a mark, and their places in `rows`."""
             keys = pc.utf8_slice_codeunits(spellings, len(lead))
-            fits = pc.and_(pc.starts_with(spellings, lead), pc.less_equal(pc.binary_length(keys), longest))
+            fits = numbers_of(pc.binary_length(keys)) <= longest
             is_plain = pc.match_substring_regex(keys, "^([[:alnum:]]+|[[:punct:]])$")
-            places = np.flatnonzero(pc.and_(is_plain, fits).to_numpy(zero_copy_only=False))
+            places = np.flatnonzero(numbers_of(pc.and_(is_plain, pc.starts_with(spellings, lead))) & fits)
             return Spans.of(keys).take(places), places
 
         words, places = plain_tokens("")

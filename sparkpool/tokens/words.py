@@ -120,9 +120,7 @@ class WordTokenizer(Tokenizer):
             words = texts.flatten().drop_null()
             return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
         chunks = pc.ascii_split_whitespace(texts).flatten()  # no token holds a blank
-        tokens = self.tokenize(chunks)
-        holders = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
-        split, row_of = self._split(chunks.take(np.unique(holders)).to_pylist())
+        split, row_of = self._split(self._with_unknown_tokens(chunks))
         return [token for found in split for token in found if row_of(token) == UNKNOWN]
 
     def vocabulary(self) -> tuple[list[str], np.ndarray]:

@@ -134,7 +134,7 @@ def edit_table(folder, change):
         (lambda folder: next(folder.glob("*.arrow")).unlink(), "missing"),
         (lambda folder: edit_manifest(folder, files=[]), "damaged"),
         (lambda folder: edit_manifest(folder, settings=None), "damaged"),
-        (lambda folder: edit_manifest(folder, format_version=2), "Upgrade"),
+        (lambda folder: edit_manifest(folder, format_version=99), "Upgrade"),
         (lambda folder: (folder / "_manifest.json").write_text("{"), "damaged"),
         (shutil.rmtree, "no model folder"),
     ],

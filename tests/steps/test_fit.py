@@ -71,8 +71,8 @@ def test_bad_rows_are_counted_in_the_summary(fit, save):
     corpus = save("in.jsonl", '{"text": "w1"}\n{"text": \n{"text": "w2"}\nnonsense\n')
     flags = "--method", "idf", "--input", corpus, "--bad-rows", "quarantine"
     summary = fit(*flags).summary
-    assert (summary["fitted"]["corpus"]["texts"], summary["fitted"]["skipped"]["bad_rows"]) == (2, 2)
-    assert "bad rows: 2" in "".join(describe(summary))
+    assert (summary["fitted"]["corpus"]["texts"], summary["quarantined_rows"]) == (2, 2)
+    assert "2 bad rows" in "".join(describe(summary))
 
 
 def test_no_secret_of_a_uri_reaches_a_message_or_a_manifest(cli, toy, save, tmp_path, monkeypatch):
