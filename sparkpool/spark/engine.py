@@ -6,22 +6,32 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext, cloudpickle
-from pyspark.sql import DataFrame, SparkSession
+from pyspark import StorageLevel, TaskContext, cloudpickle
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
+from sparkpool.arrays import integers
 from sparkpool.engine.interface import BatchTask, Item, Result, SharedFile, State, merge_all
+from sparkpool.errors import WorkerError
 from sparkpool.progress import advance
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.session import is_one_process, spark_context
 
 # More states than this are first merged on the executors, into half as many.
 MAX_DRIVER_STATES = 16
-_RESULTS = "place long, pickled binary"
+# The most that one query brings to the driver: far below spark.driver.maxResultSize and a default heap.
+MAX_QUERY_BYTES = 128 << 20
+# A pickled result of `size` bytes, in small pieces, since Spark counts its batches in rows.
+_RESULTS = "place long, start long, size long, attempt long, piece binary"
+_PIECE_BYTES = 8 << 10
+_BATCH_BYTES = 16 << 20
 
 
 class SparkEngine:
@@ -98,15 +108,38 @@ class SparkEngine:
         self, states: DataFrame, count: int, label: str, if_none: Callable[[], State] | None = None
     ) -> State:
         if count > MAX_DRIVER_STATES:
-            grouped = states.repartition(MAX_DRIVER_STATES // 2, "place").sortWithinPartitions("place")
+            count = MAX_DRIVER_STATES // 2
+            grouped = states.repartition(count, "place").sortWithinPartitions("place", "start")
             states = grouped.mapInArrow(_merged_again, _RESULTS)
-        merged = self._collect(states, label)
-        return if_none() if if_none and not merged else merge_all(iter(merged))
+        states = states.persist(StorageLevel.DISK_ONLY)  # large ones take several queries
+        try:
+            small = (F.col("size") <= MAX_QUERY_BYTES // count) | (F.col("start") == 0)
+            found = self._collect_pieces(states.where(small), label)
+            if if_none and not found:
+                return if_none()
+            return merge_all(pickle.loads(self._completed(states, pieces)) for pieces in found)
+        finally:
+            with suppress(Exception):  # the pass itself reports a JVM that has died
+                states.unpersist()
+
+    def _completed(self, states: DataFrame, pieces: list[Row]) -> bytearray:
+        first, pickled = pieces[0], bytearray().join(row.piece for row in pieces)
+        own = states.where(f"place = {first.place} and attempt = {first.attempt}")
+        while len(pickled) < first.size:
+            part = own.where(F.col("start").between(len(pickled), len(pickled) + MAX_QUERY_BYTES))
+            if not (found := self._collect_pieces(part, "")):
+                raise WorkerError("An executor was lost together with its result. Run the command again.")
+            pickled += b"".join(row.piece for row in found[0])
+        return pickled
 
     def _collect(self, results: DataFrame, label: str) -> list[Any]:
+        found = self._collect_pieces(results, label)
+        return [pickle.loads(b"".join(row.piece for row in pieces)) for pieces in found]
+
+    def _collect_pieces(self, results: DataFrame, label: str) -> list[list[Row]]:
         with user_errors(), self.watch(label):
-            rows = results.collect()
-        return [pickle.loads(row.pickled) for row in sorted(rows, key=lambda row: row.place)]
+            rows = sorted(results.collect(), key=itemgetter(0, 1))
+        return [list(pieces) for _, pieces in groupby(rows, itemgetter(0))]
 
     @contextmanager
     def watch(self, label: str) -> Iterator[None]:
@@ -147,16 +180,18 @@ def _freeze_imports() -> None:
     gc.freeze()
 
 
-def _as_batch(result: Any) -> pa.RecordBatch:
-    # Built from buffers: `pa.array` would import pandas, which most tasks have no other use for.
-    pickled = cloudpickle.dumps(result)
-    place = pa.py_buffer(task_number().to_bytes(8, "little"))
-    bounds = pa.py_buffer(bytes(4) + len(pickled).to_bytes(4, "little"))
-    columns = [
-        pa.Array.from_buffers(pa.int64(), 1, [None, place]),
-        pa.Array.from_buffers(pa.binary(), 1, [None, bounds, pa.py_buffer(pickled)]),
-    ]
-    return pa.RecordBatch.from_arrays(columns, ["place", "pickled"])
+def _as_batches(result: Any) -> Iterator[pa.RecordBatch]:
+    pickled, context = pa.py_buffer(cloudpickle.dumps(result)), TaskContext.get()
+    constants = task_number(), len(pickled), context.taskAttemptId() if context else 0
+    for first in range(0, len(pickled), _BATCH_BYTES):
+        block = pickled[first : first + _BATCH_BYTES]
+        starts = np.arange(0, len(block), _PIECE_BYTES)
+        # Built from buffers: `pa.array` would import pandas, which most tasks have no other use for.
+        bounds = pa.py_buffer(np.append(starts, len(block)).astype(np.int32))
+        place, size, attempt = (integers(np.full(len(starts), value)) for value in constants)
+        piece = pa.Array.from_buffers(pa.binary(), len(starts), [None, bounds, block])
+        columns = [place, integers(first + starts), size, attempt, piece]
+        yield pa.RecordBatch.from_arrays(columns, ["place", "start", "size", "attempt", "piece"])
 
 
 def _own_items(
@@ -170,21 +205,24 @@ def _own_items(
 
 
 def _each_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    return (_as_batch(task(item)) for item in items)
+    return (batch for item in items for batch in _as_batches(task(item)))
 
 
 def _merged_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    yield _as_batch(merge_all(map(task, items)))
+    yield from _as_batches(merge_all(map(task, items)))
 
 
 def _partition_result(task: BatchTask[Any], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     _freeze_imports()
-    yield _as_batch(task(iter(batches)))
+    yield from _as_batches(task(iter(batches)))
 
 
 def _merged_again(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    merged = None
-    for state in (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch["pickled"]):
-        merged = state if merged is None else merged.merge(state)
-    if merged is not None:
-        yield _as_batch(merged)
+    rows = (
+        row
+        for batch in batches
+        for row in zip(batch["place"].to_pylist(), batch["piece"].to_pylist(), strict=True)
+    )
+    states = (pickle.loads(b"".join(map(itemgetter(1), own))) for _, own in groupby(rows, itemgetter(0)))
+    if (first := next(states, None)) is not None:
+        yield from _as_batches(merge_all(chain([first], states)))

@@ -7,24 +7,24 @@ from contextlib import contextmanager
 from pyspark import errors
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.redaction import scrubbed
 
-_RAISED_IN_TASK = re.compile(r"^sparkpool\.errors\.SparkpoolError: (.+)", re.M)
+_RAISED_IN_TASK = re.compile(r"^sparkpool\.[\w.]+\.(?:SparkpoolError|Unreachable): (.+)", re.M)
 _MISSING_IN_TASK = re.compile(r"^ModuleNotFoundError: No module named '([\w.]+)'", re.M)
 EXECUTOR_ADVICE = (
     "Set PYSPARK_PYTHON to a Python that has sparkpool's dependencies, or ship one with --archives."
 )
-_INPUT_ADVICE = "Mend the file, or check --format, --delimiter and --columns."
 _KNOWN_CAUSES = {
     r'Cannot run program "[^"]*python[^"]*"': EXECUTOR_ADVICE,
     r"Python in worker has different version[^,]*,[^,]*": EXECUTOR_ADVICE,
     r'No FileSystem for scheme "\w+"|Class org\.apache\.hadoop\.fs\.[\w.]+ not found': (
         "Add Hadoop's connector for that storage to Spark's jars or, on s3:// and gs://, use --writer arrow."
     ),
+    r"sun\.misc\.Unsafe or java\.nio\.DirectByteBuffer\S* ?\S* not available": (
+        "Spark 3.5 cannot use Arrow on Java 21 or later. Run it on Java 17, or use Spark 4."
+    ),
     r"Mkdirs failed to create \S+": "Choose an output that the driver and all executors share.",
-    r"Malformed records are detected in record parsing: .*": _INPUT_ADVICE,
-    r"CSV header does not conform to the schema\.(\n.*){0,4}": _INPUT_ADVICE,
-    r"Number of column in CSV header is not equal(.*\n){0,2}.*": _INPUT_ADVICE,
-    r"Unescaped quote character '\"' inside \w+ value of CSV field": _INPUT_ADVICE,
+    r"[Uu]nexpected end of (input )?stream|not a gzip file": "A file is cut off or damaged. Mend it.",
 }
 _FROM_USERS_SQL = (
     errors.AnalysisException,
@@ -44,7 +44,7 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
     except SparkpoolError:
         raise
     except Exception as error:
-        text = str(error)
+        text = scrubbed(str(error))
         if raised := _RAISED_IN_TASK.findall(text):
             raise SparkpoolError(raised[-1]) from error
         if missing := _MISSING_IN_TASK.search(text):
@@ -63,4 +63,4 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
 
 def first_line(error: BaseException) -> str:
     """Spark's messages go on with a query plan and a stack."""
-    return re.sub(r" SQLSTATE: .*", "", str(error).strip().partition("\n")[0])
+    return re.sub(r" SQLSTATE: .*", "", scrubbed(str(error)).strip().partition("\n")[0])

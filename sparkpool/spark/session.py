@@ -15,24 +15,29 @@ from urllib.parse import unquote, urlsplit
 from pyspark.sql import SparkSession
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.redaction import scrubbed
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-MIN_JAVA = 17
 CONNECT_SECONDS = 30
 _MASTER = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
-_JAVA_ADVICE = (
+JAVA_ADVICE = (
     "Install one, say with `conda install -c conda-forge openjdk=17` or "
     "`sudo apt install openjdk-17-jre-headless`, or point JAVA_HOME at it."
 )
 
 
-def active_session(verbose: bool) -> SparkSession | None:
+def mute_query_errors() -> None:
     """For a command, which words Spark's errors itself: PySpark would log a stack for each besides."""
-    if not verbose and (module := sys.modules.get("pyspark.logger")):
+    if module := sys.modules.get("pyspark.logger"):
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             module.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def active_session(verbose: bool) -> SparkSession | None:
+    if not verbose:
+        mute_query_errors()
     return SparkSession.getActiveSession()
 
 
@@ -43,7 +48,7 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
     """
     if master and not _MASTER.fullmatch(master):
         raise SparkpoolError(
-            f"--master is {master!r}. Give one like local[4], spark://HOST:7077, yarn or sc://HOST:15002."
+            f"--master is {scrubbed(master)!r}. Give one like local[4], spark://HOST:7077, yarn or sc://HOST:15002."
         )
     builder = SparkSession.builder
     if (
@@ -61,7 +66,8 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
     elif master:
         builder = builder.master(master)
     spark = builder.getOrCreate()
-    context = spark.sparkContext
+    if (context := spark_context(spark)) is None:  # spark.api.mode is connect
+        return spark
     if not verbose and not context.getConf().contains("spark.log.level"):
         context.setLogLevel("OFF")
     if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
@@ -116,29 +122,27 @@ def _prepare_launch(builder: SparkSession.Builder, verbose: bool) -> None:
 
 
 def _find_java() -> None:
-    beside = Path(sys.prefix) / "java" / "lib" / "jvm"  # where `make setup` puts one
-    if beside.is_dir():
-        os.environ["JAVA_HOME"] = str(beside)
-    home = os.getenv("JAVA_HOME")
-    java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
-    if java is None:
-        place = f"in JAVA_HOME ({home})" if home else "on PATH"
-        raise SparkpoolError(
-            f"Spark needs Java {MIN_JAVA} or later, and there is none {place}. {_JAVA_ADVICE}"
-        )
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', said)
-    if version is None or int(version[1]) < _oldest_java():
-        found = f"is version {version[1]}" if version else "does not run"
-        raise SparkpoolError(
-            f"Spark needs Java {_oldest_java()} or later, and {java} {found}. {_JAVA_ADVICE}"
-        )
+    """The user's own if it will do, else the one that `make setup` has put beside Python."""
+    if (fault := _fault_of_java(os.getenv("JAVA_HOME"))) is None:
+        return
+    if _fault_of_java(beside := str(Path(sys.prefix) / "java" / "lib" / "jvm")):
+        raise SparkpoolError(f"{fault}. {JAVA_ADVICE}")
+    os.environ["JAVA_HOME"] = beside
 
 
-def _oldest_java() -> int:
+def _fault_of_java(home: str | None) -> str | None:
     from pyspark import __version__
 
-    return 8 if __version__.startswith("3.") else MIN_JAVA
+    # The Arrow inside Spark 3.5 fails on later ones.
+    usable, need = (range(8, 21), "8, 11 or 17") if __version__ < "4" else (range(17, 1000), "17 or later")
+    java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
+    if java is None:
+        return f"Spark needs Java {need}, and there is none {f'in JAVA_HOME ({home})' if home else 'on PATH'}"
+    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if version and int(version[1]) in usable:
+        return None
+    return f"Spark needs Java {need}, and {java} {f'is version {version[1]}' if version else 'does not run'}"
 
 
 def spark_context(spark: SparkSession) -> "SparkContext | None":

@@ -3,7 +3,9 @@
 import hashlib
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -22,8 +24,8 @@ from sparkpool.store.location import Location
 from sparkpool.store.scratch import Scratch
 
 # Spark serves an added file from the driver's disk whenever an executor joins, so it must stay there.
-_OUTBOXES: "WeakKeyDictionary[SparkSession, Scratch]" = WeakKeyDictionary()
-_PREPARED: "WeakSet[SparkSession]" = WeakSet()
+_OUTBOXES: "WeakKeyDictionary[Any, Scratch]" = WeakKeyDictionary()
+_PREPARED: "WeakSet[Any]" = WeakSet()
 _TASKS_NEED = ("numba", "numpy", "pandas", "pyarrow")
 _SENDING = threading.RLock()  # CrossValidator fits in several threads
 
@@ -44,8 +46,7 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
     ensure_package(spark)
     status = file.stat()
     # Spark knows an added file by its base name alone.
-    identity = hashlib.sha256(repr((file.absolute(), status.st_size, status.st_mtime_ns)).encode())
-    name = f"sparkpool-{identity.hexdigest()[:24]}{file.suffix}"
+    name = f"sparkpool-{_digest(file.absolute(), status.st_size, status.st_mtime_ns)}{file.suffix}"
     with _SENDING:
         copy = _outbox(spark) / name
         if not copy.exists():
@@ -58,16 +59,30 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
     return ShippedFile(name)
 
 
+@lru_cache
+def _digest(file: Path, *_stamp: int) -> str:
+    """By content, so that a model that is fetched again for each batch of a stream is sent once."""
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+
+
+def _owner(spark: SparkSession) -> Any:
+    """Added files belong to the context. It outlives sessions, of which foreachBatch makes one a batch."""
+    return spark_context(spark) or spark
+
+
 def _outbox(spark: SparkSession) -> Path:
-    if spark not in _OUTBOXES:
-        _OUTBOXES[spark] = Scratch()
-    return _OUTBOXES[spark].path
+    if _owner(spark) not in _OUTBOXES:
+        _OUTBOXES[_owner(spark)] = Scratch()
+    return _OUTBOXES[_owner(spark)].path
 
 
 def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
-    context = spark_context(spark)
-    if context and spark.version.startswith("3."):
-        (context.addPyFile if is_code else context.addFile)(str(file))
+    if context := spark_context(spark):
+        with ThreadPoolExecutor(
+            1
+        ) as other:  # in a query's own thread, it would be added for that query alone
+            other.submit(context.addPyFile if is_code else context.addFile, str(file)).result()
     else:
         spark.addArtifacts(str(file), file=not is_code, pyfile=is_code)
 
@@ -75,7 +90,7 @@ def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
 def ensure_package(spark: SparkSession) -> None:
     """Send this package to executors that lack this version, and refuse those without its dependencies."""
     with _SENDING:
-        if is_one_process(spark) or spark in _PREPARED:
+        if is_one_process(spark) or _owner(spark) in _PREPARED:
             return
         with user_errors():
             missing = _missing_on_executors(spark)
@@ -83,7 +98,7 @@ def ensure_package(spark: SparkSession) -> None:
             raise SparkpoolError(f"The executors' Python lacks {', '.join(lacking)}. {EXECUTOR_ADVICE}")
         if missing:
             _add_file(spark, write_package(_outbox(spark) / "sparkpool-code.zip"), is_code=True)
-        _PREPARED.add(spark)
+        _PREPARED.add(_owner(spark))
 
 
 def _missing_on_executors(spark: SparkSession) -> list[str]:

@@ -52,7 +52,7 @@ class Site:
         }
 
     def all_jobs(self, config="job.toml", out=None, where=True):
-        jobs, file = self.main_jobs(config, out), config
+        jobs = self.main_jobs(config, out)
         config, out = ["--config", config], out or self.shared
         features = ["--features", f"{out}/arrow"]
         return jobs | {
@@ -62,8 +62,11 @@ class Site:
             "stream": ["stream", *config, "--output", f"{out}/stream", "--once", "--max-files", "1"],
             "compact": ["compact", f"{out}/stream"],
             "stream again": ["stream", *config, "--output", f"{out}/stream", "--once"],
-            "run": ["run", file, "--folder", f"{out}/run"],
         }
+
+    def run_job(self, config="job.toml", out=None):
+        """It only calls the other steps, so one kind of Spark is enough."""
+        return {"run": ["run", config, "--folder", f"{out or self.shared}/run"]}
 
     def unshared_jobs(self):
         encode = ["encode", "--config", "job.toml"]

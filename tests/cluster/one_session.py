@@ -1,13 +1,15 @@
 """Runs the commands in the JSON file `argv[1]` on one session, and writes how each ended to `argv[2]`."""
 
+import gc
 import io
 import json
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from sparkpool.cli.main import main
-from sparkpool.spark.session import start_session
+from sparkpool.spark.session import spark_context, start_session
 
 
 def through_the_api(spark, vectors, folder):
@@ -24,17 +26,40 @@ def through_the_api(spark, vectors, folder):
         "udf": frame.withColumn("features", encode_udf(model)("text")),
         "pipeline": PipelineModel.load(folder).transform(frame),
     }
-    return {name: [list(row.features) for row in sorted(each.collect())] for name, each in frames.items()}
+    found = {name: [list(row.features) for row in sorted(each.collect())] for name, each in frames.items()}
+    if spark_context(spark):  # a Connect server runs such a function itself
+        found["batches"] = in_batches(spark, fit(None, vectors, "mean"))
+    return found
+
+
+def in_batches(spark, model):
+    """Two micro-batches, each with a session of its own, and then the application's session again."""
+    from sparkpool.spark import encode
+
+    found = []
+
+    def encode_first(frame, _=None):
+        gc.collect()
+        found.append(list(encode(frame.selectExpr("'w1' as text"), model).first().features))
+
+    rows = spark.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1).load()
+    query = rows.writeStream.foreachBatch(lambda frame, number: number < 2 and encode_first(frame)).start()
+    while len(found) < 2:
+        query.awaitTermination(1)
+    query.stop()
+    encode_first(spark.range(0, 1, 1, 1))
+    return found
 
 
 if __name__ == "__main__":
     spark, outcomes = start_session(), {}
     for name, arguments in json.loads(Path(sys.argv[1]).read_text()).items():
+        started = time.monotonic()
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             if name == "api":
                 print(json.dumps({"spark": spark.version, **through_the_api(spark, *arguments)}))
             code = 0 if name == "api" else main([*arguments, "--json"], on_spark=True)
         outcomes[name] = [code, out.getvalue(), err.getvalue()]
-        print(name, outcomes[name], flush=True)
+        print(name, f"{time.monotonic() - started:.0f} s", outcomes[name], flush=True)
     Path(sys.argv[2]).write_text(json.dumps(outcomes))
     spark.stop()

@@ -5,10 +5,11 @@ Executors see neither the checkout nor the driver's folder, and nobody has a hom
 
 from contextlib import ExitStack
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from sparkpool import Predictor, SparkpoolError
+from sparkpool import Predictor, SparkpoolError, read_features
 from sparkpool.spark import session
 from tests.cluster.jobs import ROWS, UNSHARED, Site
 from tests.cluster.machines import (
@@ -58,7 +59,7 @@ def through_connect(site, jobs, request):
         wait_until(lambda: listens(port), server)
         client = confined([installed], [site.home, installed.parents[1]])
         env = environment(HOME=site.home, TMPDIR=site.driver / "tmp", SPARK_REMOTE=f"sc://127.0.0.1:{port}")
-        return site.run_in_one_session(client, jobs, env)
+        return site.run_in_one_session(client, jobs | site.run_job(), env)
 
 
 @pytest.fixture(scope="module", params=[on_standalone, through_connect])
@@ -73,6 +74,21 @@ def test_the_features_are_those_of_a_local_fit(ran, job):
     site, outcomes = ran
     assert outcomes["fit"].summary["status"] == outcomes[job].summary["status"] == "written"
     site.check_features(site.shared / job)
+
+
+@pytest.mark.slow
+def test_the_embedded_engine_gives_the_same_features(ran, cli, tmp_path, monkeypatch):
+    (site, outcomes), own = ran, ("--model", tmp_path / "model")
+    monkeypatch.chdir(site.driver)
+    embedded = [cli(*site.main_jobs(out=tmp_path)[job], *own).summary["ran_on"] for job in ("fit", "arrow")]
+    assert (embedded, [outcomes[job].summary["ran_on"] for job in ("fit", "arrow")]) == (
+        ["local"] * 2,
+        ["spark"] * 2,
+    )
+    (here, ids), (there, same_ids) = (read_features(folder / "arrow") for folder in (tmp_path, site.shared))
+    np.testing.assert_allclose(
+        there[same_ids.id.argsort()], here[ids.id.argsort()], atol=1e-6, equal_nan=False
+    )
 
 
 @pytest.mark.slow
@@ -91,7 +107,8 @@ def test_learning_gives_the_predictions_of_this_process(ran):
     assert list(predicted.prediction) == list(local)
     hits = (predicted.prediction == predicted.label)[:40]
     assert outcomes["evaluate"].summary["accuracy"] == pytest.approx(hits.mean())
-    assert outcomes["run"].summary["results"][0]["score"] > 0.6
+    if "run" in outcomes:
+        assert outcomes["run"].summary["results"][0]["score"] > 0.6
 
 
 @pytest.mark.slow

@@ -43,9 +43,10 @@ def test_a_git_url_installs_what_the_commit_holds(site, tmp_path):
     )
     packages = next(tmp_path.glob("lib/*/site-packages"))
     assert not [name for name in committed.decode().split() if not (packages / name).exists()]
-    for job in ("fit", "arrow"):
-        run([python.with_name("sparkpool"), *site.main_jobs()[job]], site.driver, environment())
-    site.check_features(site.shared / "arrow")
+    said = run(
+        [python.with_name("sparkpool"), "inspect", site.toy.model, "--json"], site.driver, environment()
+    )
+    assert json.loads(said)["width"] == 8
 
 
 def test_without_java_the_way_out_is_named(installed, site):

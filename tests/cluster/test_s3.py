@@ -94,7 +94,9 @@ def test_every_job_runs_there_and_leaves_nothing_beside_its_result(aws, site, cl
     for name in ("model", "predictor"):
         settings = settings.replace(f'"{name}"', f'"{BUCKET}/{name}"')
     Location.of(f"{BUCKET}/job.toml").write_bytes(settings.encode())
-    jobs = site.all_jobs(f"{BUCKET}/job.toml", BUCKET, where=False)
+    jobs = site.all_jobs(f"{BUCKET}/job.toml", BUCKET, where=False) | site.run_job(
+        f"{BUCKET}/job.toml", BUCKET
+    )
     jobs |= {"again": jobs["arrow"], "overwrite": [*jobs["arrow"], "--overwrite"]}
     done = {name: cli(*arguments).summary for name, arguments in jobs.items() if name != "spark"}
 

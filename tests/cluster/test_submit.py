@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.cluster.machines import ROOT, SPARK_BIN, environment, new_python, run
+from tests.cluster.machines import ROOT, SPARK_BIN, environment, free_ports, new_python, run
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +53,16 @@ def test_fit_with_py_files_and_encode_with_archives(site, dist, node_python):
         PYSPARK_DRIVER_PYTHON=sys.executable,
         PYSPARK_PYTHON="./environment/bin/python",
     )
-    assert encoded["writer"] == "arrow"
+    assert (encoded["writer"], encoded["ran_on"]) == ("arrow", "spark")
     site.check_features(site.shared / "features")
     shutil.rmtree(site.folder / "spark-encode/work")  # each executor has unpacked the environment there
+
+
+def test_a_job_runs_where_sparks_api_mode_is_connect(site, toy):
+    settings = ["api.mode=connect", "connect.grpc.binding.address=127.0.0.1"]
+    settings += [f"connect.grpc.binding.port={free_ports(1)[0]}"]
+    command = [SPARK_BIN / "spark-submit", "--master", "local[1]"]
+    command += [part for setting in settings for part in ("--conf", f"spark.{setting}")]
+    command += [ROOT / "jobs/encode.py", "--model", toy.model, "--input", site.shared / "corpus"]
+    said = run([*command, "--output", "connected"], site.driver, environment(PYTHONPATH=ROOT))
+    assert "240 rows" in said and "on Spark" in said
