@@ -33,10 +33,15 @@ def check_count(column: str, values: int) -> None:
         )
 
 
+def _escaped(text: str) -> str:
+    """Only ASCII is percent-encoded, since Spark takes each escape for a character of its own."""
+    return "".join(quote(letter, safe="") if letter.isascii() else letter for letter in text)
+
+
 def folder_name(column: str, value: str | None) -> str:
     """Spark refuses a folder with an empty value, so that shares the folder of the nulls."""
-    name = f"{quote(column, safe='')}={quote(value, safe='') if value else '__HIVE_DEFAULT_PARTITION__'}"
-    if len(name) > _MAX_NAME_BYTES:
+    name = f"{_escaped(column)}={_escaped(value) if value else '__HIVE_DEFAULT_PARTITION__'}"
+    if len(name.encode()) > _MAX_NAME_BYTES:
         raise SparkpoolError(
             f"The value {str(value)[:40]!r}... of column {column!r} is too long for a folder's name. "
             "Partition by another column."

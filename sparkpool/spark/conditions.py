@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, from_arrow_type
 
 from sparkpool.columns import N_TOKENS
@@ -14,7 +15,8 @@ from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.features.portable import as_batch, portable_type
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.quoting import escape_glob
+from sparkpool.spark.frames import with_file_columns
+from sparkpool.spark.quoting import escape_glob, quoted
 
 # Under the names that Spark's own reader gives.
 _PLACE = ("_metadata", pa.struct([("file_path", pa.string()), ("row_index", pa.int64())]))
@@ -35,15 +37,15 @@ def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> l
 
 
 def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
-    """The files that the manifest lists. A partition column keeps its type, which Spark would guess."""
+    """The files and the partition values that the manifest lists. Spark would guess those from names."""
     files = [file for file in folder.files if file.rows] or folder.files
-    paths, reader = [escape_glob(file.location.spark_uri) for file in files], spark.read
-    if partition := files[0].partition:
-        schema = spark.read.parquet(paths[0]).schema.add(
-            partition[1].name, from_arrow_type(partition[1].type)
-        )
-        reader = reader.schema(schema).option("basePath", folder.location.spark_uri)
-    return reader.parquet(*paths)
+    paths = [escape_glob(file.location.spark_uri) for file in files]
+    frame = spark.read.parquet(*paths, recursiveFileLookup=True, mergeSchema=bool(folder.added))
+    if not (partition := files[0].partition):
+        return frame
+    name, kind = partition[1].name, from_arrow_type(partition[1].type)
+    values = {file.location.path: file.partition[2:] for file in files if file.partition}
+    return with_file_columns(frame, [name], values).withColumn(name, F.col(quoted(name)).cast(kind))
 
 
 def _frame_from_tasks(engine: SparkEngine, folder: FeatureFolder, condition: str) -> DataFrame:

@@ -1,5 +1,6 @@
 """A DataFrame as a source, and files as a DataFrame."""
 
+import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,9 +9,10 @@ from inspect import signature
 from typing import Any, Self
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, StringType, StructField, StructType
 
 from sparkpool.corpus import BadRow, Split, SplitReader
 from sparkpool.corpus.file_source import FileSource, good_rows, read_split
@@ -54,8 +56,7 @@ class FrameSource:
         columns = list(dict.fromkeys(columns))
 
         def frame() -> DataFrame:
-            kinds = (portable_type(files.schema.field(name).type, for_jvm=True) for name in columns)
-            schema = pa.schema(zip(_numbered(columns), kinds, strict=True))
+            schema = for_jvm(pa.schema(map(files.schema.field, columns)))
             read = partial(_read_for_jvm, files.reader, columns, schema)
             known_as = from_arrow_schema(schema, prefer_timestamp_ntz=True)
             return (
@@ -67,14 +68,12 @@ class FrameSource:
         with user_errors():
             frame().schema  # noqa: B018  (a mistake in the condition should not wait for the pass)
             files.map(columns, _read_through, "Checking the input")
-            source = cls(frame(), engine)
-        source.schema, source.own_columns, source.file_schema = (
-            files.schema,
-            files.own_columns,
-            files.file_schema,
-        )
-        source._files = files
-        return source
+            return cls(frame(), engine).standing_for(files)
+
+    def standing_for(self, files: FileSource) -> Self:
+        self.schema, self.own_columns, self.file_schema = files.schema, files.own_columns, files.file_schema
+        self._files = files
+        return self
 
     @property
     def has_bad_rows(self) -> bool:
@@ -126,6 +125,31 @@ def _read_for_jvm(
 ) -> Iterator[pa.RecordBatch]:
     batches = (batch for split in splits for batch in good_rows(read_split(reader, columns, split)))
     return (as_batch(batch.columns, schema) for batch in batches)
+
+
+def for_jvm(schema: pa.Schema) -> pa.Schema:
+    kinds = (portable_type(kind, for_jvm=True) for kind in schema.types)
+    return pa.schema(zip(_numbered(schema.names), kinds, strict=True))
+
+
+def text_frame(spark: SparkSession, names: Sequence[str], rows: Sequence[tuple]) -> DataFrame:
+    schema = StructType([StructField(name, StringType()) for name in names])
+    # As one literal, since a list of rows would go through Python workers.
+    listed = F.lit(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
+    return spark.range(0, 1, 1, 1).select(F.inline(F.from_json(listed, ArrayType(schema))))
+
+
+def file_path() -> Column:
+    """Of the file that Spark has read a row from, as `Location.path` has it."""
+    encoded = F.regexp_replace("_metadata.file_path", "^[^:]+:(//[^/]*)?", "")
+    return F.url_decode(F.regexp_replace(encoded, r"\+", "%2B"))  # url_decode takes a plus for a space
+
+
+def with_file_columns(frame: DataFrame, names: Sequence[str], values: dict[str, tuple]) -> DataFrame:
+    """Adds `_metadata`, and columns of text whose `values` go by the path of a row's file."""
+    key = "__sparkpool_path"
+    added = text_frame(frame.sparkSession, [key, *names], [(path, *row) for path, row in values.items()])
+    return frame.select("*", "_metadata", file_path().alias(key)).join(F.broadcast(added), key).drop(key)
 
 
 def arrow_schema(schema: StructType) -> pa.Schema:

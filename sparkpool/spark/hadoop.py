@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyarrow import fs as arrow_fs
+from pyspark import SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
@@ -19,15 +21,22 @@ _CHUNK_BYTES = 1 << 22  # what one call to the JVM carries
 
 
 def active_filesystem(root: str) -> arrow_fs.FileSystem:
+    return _filesystem(root, SparkContext._active_spark_context)
+
+
+@lru_cache
+def _filesystem(root: str, _context: SparkContext | None) -> arrow_fs.FileSystem:
+    """Kept while the context is, since making one takes dozens of calls to the JVM."""
+    shown = Location("", root)
     try:
         spark = SparkSession.active()
     except RuntimeError:
         raise SparkpoolError(
-            f"Only Hadoop reaches {root}. Start a SparkSession first, or use a local path, s3:// or gs://."
+            f"Only Hadoop reaches {shown}. Start a SparkSession first, or use a local path, s3:// or gs://."
         ) from None
     if spark_context(spark) is None:
         raise SparkpoolError(
-            f"A Spark Connect client cannot reach {root}, which only Hadoop knows. "
+            f"A Spark Connect client cannot reach {shown}, which only Hadoop knows. "
             "Use spark-submit, or storage that is mounted, s3:// or gs://."
         )
     return arrow_fs.PyFileSystem(_Handler(spark, root))
@@ -67,6 +76,7 @@ class _Handler(arrow_fs.FileSystemHandler):
     def __init__(self, spark: SparkSession, root: str) -> None:
         self._root, self._apache = root, _java(spark).org.apache
         self._new_path = self._apache.hadoop.fs.Path
+        self._read_exactly = self._apache.commons.io.IOUtils.toByteArray
         with _os_errors():
             self._fs = self._path("/").getFileSystem(_configuration(spark))
 
@@ -83,11 +93,10 @@ class _Handler(arrow_fs.FileSystemHandler):
         return [self._info(path) for path in paths]
 
     def _info(self, path: str) -> arrow_fs.FileInfo:
-        try:
-            with _os_errors():
-                return _described(path, self._fs.getFileStatus(self._path(path)))
-        except FileNotFoundError:
-            return arrow_fs.FileInfo(path, arrow_fs.FileType.NotFound)
+        with suppress(FileNotFoundError), _os_errors():
+            if self._fs.exists(own := self._path(path)):  # an exception takes many calls to bring over
+                return _described(path, self._fs.getFileStatus(own))
+        return arrow_fs.FileInfo(path, arrow_fs.FileType.NotFound)
 
     def get_file_info_selector(self, selector: arrow_fs.FileSelector) -> list[arrow_fs.FileInfo]:
         found, folders = [], [selector.base_dir]
@@ -130,19 +139,30 @@ class _Handler(arrow_fs.FileSystemHandler):
             raise OSError(f"Hadoop did not rename {src} to {dest}")
 
     def _replace(self, source: Any, destination: Any) -> None:
-        """Only FileContext can; on HDFS it is one atomic step."""
-        from pyspark import SparkContext
-
+        """Only FileContext can, on HDFS in one atomic step. Not every scheme has one."""
         fs = self._apache.hadoop.fs
         rename = getattr(fs, "Options$Rename")
         options = SparkContext._gateway.new_array(rename, 1)  # type: ignore[union-attr]
         options[0] = rename.OVERWRITE
-        fs.FileContext.getFileContext(source.toUri(), self._fs.getConf()).rename(source, destination, options)
+        try:
+            context = fs.FileContext.getFileContext(source.toUri(), self._fs.getConf())
+        except Py4JJavaError as error:
+            if "UnsupportedFileSystemException" not in error.java_exception.toString():
+                raise
+            # Some of them rename onto a file. On the others it is briefly absent.
+            renamed = partial(self._fs.rename, source, destination)
+            with suppress(Py4JJavaError):
+                if renamed():
+                    return
+            if not (self._fs.exists(source) and self._fs.delete(destination, False) and renamed()):
+                raise OSError(f"Hadoop did not replace {destination.getName()}") from None
+        else:
+            context.rename(source, destination, options)
 
     @_os_errors()
     def open_input_file(self, path: str) -> pa.NativeFile:
         size = self._fs.getFileStatus(self._path(path)).getLen()
-        raw = _JvmInput(self._fs.open(self._path(path)), size, self._apache.commons.io.IOUtils.toByteArray)
+        raw = _JvmInput(self._fs.open(self._path(path)), size, self._read_exactly)
         return pa.PythonFile(io.BufferedReader(raw, 1 << 16), mode="r")
 
     open_input_stream = open_input_file

@@ -14,6 +14,7 @@ from sparkpool.steps.context import Context
 from sparkpool.steps.settings import CorpusSettings
 from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
+from sparkpool.store.publish import ChosenInputs
 from sparkpool.tokens.texts import TextJoin
 
 if TYPE_CHECKING:
@@ -31,8 +32,16 @@ class Input:
             raise SparkpoolError("Give the corpus with either --input PATH or --table NAME.")
         self._settings, self._context = settings, context
         self.options, self.join = settings.read_options(), TextJoin(settings.escaped_newlines)
-        self.files = list_files(settings.input) if settings.input and files is None else list(files or ())
-        self.read: FileSource | None = None  # once it is open, unless Spark's own readers are used
+        self.files, self._passed_over = list(files or ()), list[Location]()
+        notes_every_file = getattr(settings, "changed_only", False)
+        if settings.input and files is None and settings.where and not notes_every_file:
+            from sparkpool.spark.pruning import files_for
+
+            chosen = files_for(context.spark_engine, settings.input, self.options, settings.where)
+            self.files, self._passed_over = chosen
+        elif settings.input and files is None:
+            self.files = list_files(settings.input)
+        self.read: FileSource | None = None  # once it is open, unless Spark has to fetch the files
 
     @cached_property
     def _table(self) -> "CatalogTable":
@@ -42,7 +51,12 @@ class Input:
 
     def stamps(self) -> list[Stamp]:
         """What tells whether the input has changed since a manifest was written."""
-        return self._table.stamps() if self._settings.table else [file.stored.stamp() for file in self.files]
+        stamps = self._table.stamps() if self._settings.table else [f.stored.stamp() for f in self.files]
+        if self._settings.where:
+            from sparkpool.spark.tables import condition_stamps
+
+            stamps += condition_stamps(self._context.spark_engine, self._settings.where)
+        return ChosenInputs(stamps, self._passed_over)
 
     def check_apart_from(self, output: Location, folder: Location | None = None) -> None:
         """An output among the input, or in its `folder`, would be read as input by the next run."""
@@ -64,7 +78,7 @@ class Input:
         if not self.files[0].stored.location.storage.reached_by_tasks:
             from sparkpool.spark.readers import read_with_spark
 
-            return read_with_spark(context.spark_engine, self.files, self.options, wanted, where)
+            return read_with_spark(context.spark_engine, self.files, self.options, wanted, pinned, where)
         engine = context.spark_engine if where else context.engine
         self.read = files = FileSource(open_corpus(self.files, self.options, wanted, engine, pinned), engine)
         if not where:

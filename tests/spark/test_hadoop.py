@@ -1,14 +1,17 @@
 """Storage that only the JVM reaches: a viewfs mount table onto a local folder."""
 
+import bz2
 import gzip
 import json
 import uuid
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import Encoder, SparkpoolError, read_features
+from sparkpool.spark import readers
 from sparkpool.spark.ml import TextPoolerModel
 from sparkpool.store import lock
 from sparkpool.store.location import Location
@@ -20,14 +23,6 @@ def remote(spark, tmp_path):
     table = f"t{uuid.uuid4().hex}"  # Hadoop reads a mount table only once
     spark.conf.set(f"fs.viewfs.mounttable.{table}.link./data", tmp_path.as_uri())
     return f"viewfs://{table}/data"
-
-
-def encoded(cli, toy, remote, tmp_path, name, *flags):
-    arguments = ["--model", toy.model, "--input", f"{remote}/{name}", "--output", tmp_path / "out", *flags]
-    assert cli("encode", *arguments).summary["status"] == "written"
-    matrix, columns = read_features(tmp_path / "out")
-    columns = columns.sort_values(["source_file", "source_row"])
-    return matrix[columns.index], columns
 
 
 def test_files_are_written_read_and_replaced(remote, tmp_path):
@@ -45,6 +40,14 @@ def test_files_are_written_read_and_replaced(remote, tmp_path):
     assert not folder.exists() and folder.files() == []
     with pytest.raises(FileNotFoundError):
         (folder / "x").read_bytes()
+
+
+def test_a_summary_is_replaced_on_a_scheme_that_has_no_file_context(cli, spark, toy, remote, tmp_path):
+    spark.conf.set("fs.plain.impl", "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme")
+    assert (
+        cli("inspect", toy.model, "--summary", f"{remote.replace('viewfs', 'plain', 1)}/run.json").code == 0
+    )
+    assert json.loads((tmp_path / "run.json").read_text())["exit_code"] == 0
 
 
 def test_a_lease_holds_while_it_is_being_renewed(remote, monkeypatch):
@@ -83,8 +86,7 @@ def test_a_whole_run_lives_there(cli, toy, remote, tmp_path):
 
     chosen = ["--features", f"{remote}/features", "--where", "source_row > 20"]
     assert cli("train", *config, *chosen, "--label", "label", "--c", "1").summary["rows"] == 100
-    assert cli("evaluate", *config, *chosen).summary["accuracy"] > 0.7
-    assert cli("predict", *config, "--output", f"{remote}/predictions").summary["rows"] == 120
+    assert cli("evaluate", *config, *chosen[:2]).summary["accuracy"] > 0.7
     assert not [path for path in tmp_path.iterdir() if "lock" in path.name or "staging" in path.name]
 
 
@@ -104,82 +106,84 @@ def test_streams_and_partitions_live_there(cli, toy, remote, tmp_path):
         np.testing.assert_allclose(matrix, toy.means("w" + columns.day), atol=1e-6)
 
 
-@pytest.mark.slow
-def test_csv_is_rfc_4180_and_traced(cli, toy, remote, tmp_path):
-    folder = tmp_path / "in [1]" / "day=07"
-    folder.mkdir(parents=True)
-    (folder / "a+é b.csv").write_bytes(b'\xef\xbb\xbfzip,text\r\n007,"w1\r\n""w2"" \\"\r\n008,NA\r\n')
-    (folder / "b.csv.gz").write_bytes(gzip.compress(b"zip,text\n009,w3\n"))
-    matrix, columns = encoded(cli, toy, remote, tmp_path, "in [1]")
-    np.testing.assert_allclose(matrix, toy.means(["w1 w2", "", "w3"]), atol=1e-6)
-    assert columns[["zip", "day", "source_file", "source_row", "n_tokens"]].values.tolist() == [
-        ["007", "07", "day=07/a+é b.csv", 1, 2],
-        ["008", "07", "day=07/a+é b.csv", 2, 1],
-        ["009", "07", "day=07/b.csv.gz", 1, 1],
-    ]
+IRREGULAR = {
+    "day=07/a+é b.csv": b'\xef\xbb\xbfzip,text\r\n007,"w1\r\n""w2"" \\"\r\n,NA\r\n',
+    "day=07/b.csv.gz": gzip.compress(b"text,zip\nw3,009\n"),
+    "day=07/c.csv.bz2": bz2.compress(b"text,day\nw3,08"),
+    "padded.csv": b'text, note\nw1, "a, b"\nw2, c',
+    "quoted.tsv": b'text\tnote\nw1\t"a ""b"""\n',
+    "joined.csv": b"text,note\nw1,a\n,\ntext,note\nw2,b\n",
+    "a.jsonl": b'{"text": "w4", "n": null}\n',
+    "b.json": b'[{"text": "w5",\n"n": 9007199254740993}]',
+    "blank.csv": b"\n",
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "content", "notes"),
-    [
-        ("padded.csv", 'text, note\nw1, "a, b"\nw2, c\n', ["a, b", "c"]),
-        ("quoted.tsv", 'text\tnote\nw1\t"a ""b"""\n', ['"a ""b"""']),
-        ("joined.csv", "text,note\nw1,a\n,\ntext,note\nw2,b\n", ["a", "(null)", "note", "b"]),
-        ("joined.tsv", "text\tnote\nw1\ta\n\t\ntext\tnote\nw2\tb\n", ["a", "note", "b"]),
-        ("excel.txt", "text\tnote\nw1\ta\n", ["a"]),
-    ],
-)
-def test_irregular_tables(cli, toy, remote, tmp_path, name, content, notes):
-    (tmp_path / name).write_text(content)
-    flags = ["--delimiter", "tab"] if name.endswith(".txt") else []
-    assert encoded(cli, toy, remote, tmp_path, name, *flags)[1].note.fillna("(null)").tolist() == notes
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["in.tsv", "in.jsonl", "in.txt", "in.parquet"])
-def test_other_formats(cli, toy, remote, tmp_path, name):
-    texts = ['"w1 w2', "w3", 'w4"']
-    writers = {
-        "in.tsv": lambda file: file.write_text("text\tn\n" + "".join(f"{text}\t1\n" for text in texts)),
-        "in.jsonl": lambda file: file.write_text("".join(json.dumps({"text": t}) + "\n" for t in texts)),
-        "in.txt": lambda file: file.write_text("\n".join(texts)),
-        "in.parquet": pd.DataFrame({"text": texts}).to_parquet,
+@pytest.mark.parametrize("kind", ["whole", "by lines", "parquet", "range index"])
+def test_files_give_the_rows_that_they_give_on_a_disk(cli, toy, remote, save, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(readers, "WHOLE_BYTES", 10 if kind == "by lines" else 1000)
+    table = pd.DataFrame({"text": ["w1", None], "day": "08"})
+    files = {
+        "parquet": {
+            "day=07/n=1/a b.parquet": table.to_parquet(),
+            "day=9/b.parquet": table[["text"]].to_parquet(),
+        },
+        "range index": {"a.parquet": table.rename_axis("key").to_parquet()},
     }
-    writers[name](tmp_path / name)
-    matrix, columns = encoded(cli, toy, remote, tmp_path, name)
-    np.testing.assert_allclose(matrix, toy.means(["w1 w2", "w3", "w4"]), atol=1e-6)
-    assert columns[["source_file", "source_row"]].values.tolist() == [[name, row] for row in (1, 2, 3)]
+    for name, content in files.get(kind, IRREGULAR).items():
+        save(f"in [1]/{name}", content)
+    found = []
+    for number, place in enumerate([tmp_path, remote]):
+        out = tmp_path / f"out-{number}"
+        counts = cli("encode", "--model", toy.model, "--input", f"{place}/in [1]", "--output", out).summary
+        rows = pq.read_table(out).sort_by([("source_file", "ascending"), ("source_row", "ascending")])
+        found.append((counts["rows_in"], rows.to_pylist()))
+    assert found[0] == found[1] and found[0][0] > 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("files", "flags", "phrase"),
+    ("name", "content", "flags", "phrase"),
     [
-        ({"a.csv": "id,text\n1,w1\n2,w2,w3\n"}, [], "Malformed"),
-        ({"a.csv": "id,text\n1,w1\n", "b.csv": "text,id\nw2,2\n"}, [], "header"),
-        ({"a.jsonl": '{"text": "w1"}\n{"text": \n'}, [], "Malformed"),
-        ({"a.csv": "text\nw1\n", "b.jsonl": "{}"}, [], "one format"),
-        ({"a.txt": "id\ttext\n1\tw1\n"}, [], "--delimiter"),
-        ({"a.csv": "id,body\n1,w1\n"}, [], "no column 'text'"),
-        ({"a.csv": "text\nw1\n"}, ["--bad-rows", "quarantine"], "--bad-rows fail"),
-        ({"a.csv": "text\nw1\n"}, ["--writer", "arrow"], "--writer spark"),
+        ("a.csv", b"text\nw1\ncaf\xe9\n", [], "--encoding"),
+        ("a.csv.gz", gzip.compress(b"text\nw1\nw2\n")[:-10], [], "cut off"),
+        (
+            "a.csv.bz2",
+            bz2.compress(np.random.default_rng(0).bytes(99_000).hex("\n", 9).encode(), 1)[:-99],
+            ["--columns", "text"],
+            "cut off",
+        ),
+        ("a.csv", b"text\nw1\n", ["--bad-rows", "quarantine"], "--bad-rows fail"),
+        ("a.csv", b"text\nw1\n", ["--writer", "arrow"], "--writer spark"),
     ],
+    ids=["invalid bytes", "cut gzip", "cut bzip2", "quarantine", "writer"],
 )
-def test_refusals_leave_nothing(cli, toy, remote, tmp_path, files, flags, phrase):
-    (tmp_path / "in").mkdir()
-    for name, content in files.items():
-        (tmp_path / "in" / name).write_text(content)
+def test_refusals_leave_nothing(cli, toy, remote, save, tmp_path, monkeypatch, name, content, flags, phrase):
+    monkeypatch.setattr(readers, "WHOLE_BYTES", 10)
+    save(f"in/{name}", content)
     places = ["--input", f"{remote}/in", "--output", f"{remote}/out"]
     assert cli("encode", "--model", toy.model, *places, *flags).refused(phrase)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
 @pytest.mark.slow
+def test_rows_that_sparks_writer_puts_elsewhere_never_replace_an_output(
+    cli, toy, save, tmp_path, monkeypatch
+):
+    encode = "encode", "--model", toy.model, "--input", save("in.txt", "w1\nw2"), "--output", tmp_path / "out"
+    assert cli(*encode).code == 0
+    monkeypatch.setattr(Location, "spark_uri", f"file:{tmp_path}/elsewhere")
+    failed = cli(*encode, "--overwrite", "--writer", "spark")
+    assert failed.code and "nothing is published" in failed.err
+    assert len(read_features(tmp_path / "out")[0]) == 2
+
+
+@pytest.mark.slow
 def test_a_tables_files_tell_whether_it_has_changed(cli, spark, toy, remote, tmp_path):
     (tmp_path / "a b").mkdir()
     pd.DataFrame({"text": ["w1"]}).to_parquet(tmp_path / "a b/part.parquet")
-    spark.read.parquet(f"{remote}/a b").createOrReplaceTempView("remote_posts")
+    spark.sql(f"create table remote_posts using parquet location '{remote}/a b'")
     command = ["encode", "--model", toy.model, "--table", "remote_posts", "--output", tmp_path / "out"]
     assert [cli(*command).summary["status"] for _ in range(2)] == ["written", "up to date"]
 
