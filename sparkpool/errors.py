@@ -31,6 +31,13 @@ class GateError(SparkpoolError):
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the nearest choice; empty if none is near."""
-    nearest = difflib.get_close_matches(name, list(choices), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    """A sentence, with a leading space, that names a choice a slip of the finger away; else empty."""
+    plain = {_plain(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(_plain(name), plain, n=1, cutoff=0.65)
+    # A slip drops, adds, changes or swaps a letter or two: `context` is no misspelt `text`.
+    is_near = nearest and sum(line[0] != " " for line in difflib.ndiff(_plain(name), nearest[0])) <= 2
+    return f" Did you mean {plain[nearest[0]]!r}?" if is_near else ""
+
+
+def _plain(name: str) -> str:
+    return name.casefold().replace("_", "-").strip("- ")

@@ -23,11 +23,11 @@ def cast_column(column: Column, kind: pa.DataType, encoding: str, unfit: dict[in
         if column.null_count == len(column):
             return pa.nulls(len(column), kind)
         with suppress(pa.ArrowException):
-            if (own := plain_type(column.type)) == kind:
-                return column.cast(kind)
-            is_wider = common_type(kind, own, pa.null()) == kind
-            if is_wider and (cast := column.cast(kind)).cast(own).equals(column.cast(own)):
-                return cast
+            own = plain_type(column.type)
+            if common_type(kind, own, pa.null()) == kind:
+                (cast := column.cast(kind)).validate()  # pyarrow miscasts list views
+                if own == kind or cast.cast(own).equals(column.cast(own)):
+                    return cast
     values = []
     for place, value in enumerate(column):
         try:

@@ -2,36 +2,29 @@
 
 import codecs
 import io
+import lzma
+import sys
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
-from sparkpool.corpus.listing import CorpusFile
-from sparkpool.corpus.read_options import ENCODING_ADVICE, BadFile, Unreachable
+from sparkpool.corpus.conversions import json_as_lines, sheet_as_csv
+from sparkpool.corpus.listing import CorpusFile, is_temporary
+from sparkpool.corpus.read_options import ENCODING_ADVICE, BadFile, ReadOptions, Unreachable
 
-HEAD_BYTES = 120_000  # below the csv module's limit on a field
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
-_NOT_TEXT = {
-    b"\x1f\x8b\x08": "It is compressed with gzip. Make its name end in .gz.",
-    b"\x28\xb5\x2f\xfd": "It is compressed with Zstandard. Make its name end in .zst.",
-    **{
-        b"BZh%d1AY" % level: "It is compressed with bzip2. Make its name end in .bz2."
-        for level in range(1, 10)
-    },
-    b"\xfd7zXZ": "It is compressed with xz. Decompress it first.",
-    b"PK\x03\x04": "It is a zip archive or a spreadsheet. Unpack it, or save it as CSV.",
-    b"PAR1\x15": "It is Parquet. Give --format parquet.",
-}
-_MARKS = {
-    "utf-8": (codecs.BOM_UTF8,),
-    "utf-32": (
-        codecs.BOM_UTF32_LE,
-        codecs.BOM_UTF32_BE,
-    ),  # before UTF-16, whose mark is the start of this one
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+HEAD_BYTES = 120_000
+_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
+_DAMAGE += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 @contextmanager
@@ -101,7 +94,7 @@ def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
         raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
     except MemoryError:
         raise
-    except (OSError, pa.ArrowException) as error:
+    except _DAMAGE as error:
         detail = str(error).strip().rstrip(".")[:300]
         raise BadFile(f"It is cut off, damaged or not what its name says: {detail}.") from error
     finally:
@@ -112,69 +105,59 @@ def _is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-def _transcoder(encoding: str) -> Callable[[pa.Buffer], bytes]:
-    """To UTF-8. Invalid bytes stay invalid, so that they spoil their own row and not the rest of the file."""
-    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    return lambda block: decoder.decode(block.to_pybytes(), not len(block)).encode(errors="surrogatepass")
-
-
-def can_seek(file: CorpusFile, encoding: str) -> bool:
+def can_seek(file: CorpusFile, options: ReadOptions) -> bool:
     """Whether offsets in the text are offsets in the file."""
-    return file.codec is None and _is_utf8(encoding)
+    return not (file.codec or options.conversion) and _is_utf8(options.encoding)
+
+
+def _only_member(stored: Any) -> Any:
+    try:
+        archive = zipfile.ZipFile(stored)
+        names = [name for name in archive.namelist() if not (name.endswith("/") or is_temporary(name))]
+        if len(names) != 1:
+            raise BadFile(f"It is a zip archive of {len(names):,} files, not of one. Unpack it.")
+        return archive.open(names[0])
+    except RuntimeError as error:  # encrypted, or packed by a rare method
+        raise BadFile(f"Its zip archive cannot be opened: {error}. Unpack it.") from error
+
+
+_DECOMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
+    None: lambda stored: stored,
+    "gzip": igzip.open,
+    "bz2": lambda stored: pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), "bz2"),
+    "zstd": lambda stored: zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31}),
+    "xz": lzma.open,
+    "zip": _only_member,
+}
 
 
 @contextmanager
-def open_content(file: CorpusFile) -> Iterator[pa.NativeFile]:
+def open_content(file: CorpusFile) -> Iterator[Any]:
     """Its bytes, decompressed."""
     with open_stored(file) as stored:
-        stream = pa.PythonFile(stored, mode="r")
-        yield (
-            pa.CompressedInputStream(pa.BufferedInputStream(stream, 1 << 18), file.codec)
-            if file.codec
-            else stream
-        )
+        yield _DECOMPRESSORS[file.codec](io.BufferedReader(stored, 1 << 18) if file.codec else stored)
 
 
 @contextmanager
-def open_text(file: CorpusFile, encoding: str, start: int = 0) -> Iterator[pa.NativeFile]:
-    """The text from byte `start` on. It is yet to be checked, row by row."""
-    if can_seek(file, encoding):
-        with open_stored(file) as stored:
-            stored.seek(start)
-            yield stored
-        return
+def open_text(file: CorpusFile, options: ReadOptions, start: int = 0) -> Iterator[Any]:
+    """UTF-8 from byte `start` on. Invalid bytes stay invalid, so that they spoil only their own row."""
     with open_content(file) as stream:
-        if not _is_utf8(encoding):
-            stream = pa.TransformInputStream(stream, _transcoder(encoding))
-        stream.read(start)
+        if options.conversion == "xlsx":
+            stream = io.BytesIO(sheet_as_csv(stream, options.rows_at))
+        elif not _is_utf8(options.encoding):
+            decode = codecs.getincrementaldecoder(options.encoding)("surrogateescape").decode
+            stream = pa.TransformInputStream(
+                pa.PythonFile(stream, mode="r"),
+                lambda block: decode(block.to_pybytes(), not len(block)).encode(errors="surrogatepass"),
+            )
+        if options.conversion == "json":
+            stream = io.BytesIO(json_as_lines(stream, options.rows_at))
+        (stream.seek if can_seek(file, options) else stream.read)(start)
         yield stream
 
 
-def _check_mark(file: CorpusFile, encoding: str) -> None:
-    """Any bytes pass for cp1252 and its like, so only the mark can tell that they are something else."""
-    with open_text(file, "utf-8") as stream:
-        start = stream.read(4)
-    for name, marks in _MARKS.items():
-        if start.startswith(marks):
-            if not codecs.lookup(encoding).name.startswith(name):
-                raise BadFile(
-                    f"Its byte-order mark says {name}, but --encoding says {encoding}. "
-                    f"Give --encoding {name}, or save all files in one encoding."
-                )
-            return
-
-
-def read_head(file: CorpusFile, encoding: str) -> tuple[bytes, int]:
+def read_head(file: CorpusFile, options: ReadOptions) -> tuple[bytes, int]:
     """The first bytes of the text, and the offset at which they start: after a byte-order mark."""
-    if not _is_utf8(encoding):
-        _check_mark(file, encoding)
-    with open_text(file, encoding) as stream:
+    with open_text(file, options) as stream:
         marked = stream.read(HEAD_BYTES)
-    head = marked.removeprefix(codecs.BOM_UTF8)
-    for start, reason in _NOT_TEXT.items():
-        if head.startswith(start):
-            raise BadFile(reason)
-    # ASCII saved as UTF-16 is valid UTF-8, so no later check would stop it.
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head.count(0) > max(1, len(head) // 10):
-        raise BadFile(f"It is not {encoding} text. {ENCODING_ADVICE}")
-    return head, len(marked) - len(head)
+    return (head := marked.removeprefix(codecs.BOM_UTF8)), len(marked) - len(head)

@@ -1,102 +1,55 @@
 """Finds the separator and the header of a CSV or TSV file, from its first lines."""
 
-import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
-from typing import Any
+from dataclasses import replace
+
+import numpy as np
 
 from sparkpool.columns import loose_name
 from sparkpool.corpus.content import HEAD_BYTES, read_head
-from sparkpool.corpus.delimited import DelimitedLayout
+from sparkpool.corpus.delimited import FASTTEXT_LABEL, DelimitedLayout, FastTextLayout
 from sparkpool.corpus.listing import CorpusFile
-from sparkpool.corpus.read_options import (
-    ENCODING_ADVICE,
-    MAX_COLUMNS,
-    BadFile,
-    MissingColumn,
-    ReadOptions,
-)
+from sparkpool.corpus.read_options import ENCODING_ADVICE, MAX_COLUMNS, BadFile, ReadOptions
 from sparkpool.progress import log
 
 _DELIMITERS = ",;\t|"
-_MAX_TITLE_LINES = 30
-_SAMPLE_ROWS = 20
-HEADER_ADVICE = (
-    " If the file has no header, name its columns with --columns; if they ran together, give --delimiter."
-)
+_TITLE_ROWS, _SAMPLE_ROWS = 30, 40
 
 
-@dataclass(frozen=True)
-class _Row:
-    """The row that starts on some line, if fields are divided by some delimiter."""
+class _Sample:
+    """A file's first rows, if its fields are divided by some delimiter."""
 
-    lines: Sequence[str]
-    line: int
-    delimiter: str
+    def __init__(self, layout: DelimitedLayout, head: bytes, most: int) -> None:
+        self.layout, self.data = layout, np.frombuffer(bytearray(head), np.uint8)
+        self.rows, self.starts = list[list[str]](), [0]
+        padded, filled = replace(layout, is_padded=layout.delimiter not in ("\t", " ")), 0
+        while self.starts[-1] < len(head) and filled < most and len(self.rows) < 1000:
+            cells, start = padded.cells_at(self.data, self.starts[-1])
+            self.rows.append(cells or padded.cells_at(self.data, self.starts[-1], quoting=False)[0] or [])
+            self.starts.append(start)
+            filled += bool(_filled(self.rows[-1]))
+        self.first = next((place for place, row in enumerate(self.rows) if _filled(row)), 0)
 
-    @property
-    def is_padded(self) -> bool:
+    def is_padded(self, place: int) -> bool:
         """Whether a space follows every delimiter, as in a file typed by hand."""
-        line = "".join(self.lines[self.line : self.line + 1])
-        return self.delimiter not in "\t " and 0 < line.count(self.delimiter) == line.count(
-            f"{self.delimiter} "
-        )
+        line, mark = str(bytes(self.data[self.starts[place] : self.starts[place + 1]])), self.layout.delimiter
+        return mark not in ("\t", " ") and 0 < line.count(f"{mark}") == line.count(f"{mark} ")
 
-    def _reader(self, **dialect: Any) -> Any:
-        lines = islice(self.lines, self.line, None)
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.is_padded, **dialect)
-
-    @cached_property
-    def _parsed(self) -> tuple[list[str], int]:
-        reader = self._reader()
-        cells: list[str] = next(reader, [])
-        end = self.line + reader.line_num
-        if self.delimiter == "\t" and _has_break(cells):  # the scanner's rule for stray quotes
-            first_tabs, last_tabs = (self.lines[line].count("\t") for line in (self.line, end - 1))
-            if self.has_broken_quote() or first_tabs == last_tabs >= len(cells) - 1:
-                return next(self._reader(quoting=csv.QUOTE_NONE)), self.line + 1
-        return cells, end
-
-    def has_broken_quote(self) -> bool:
-        try:
-            next(self._reader(strict=True), None)
-        except csv.Error:
-            return True
-        return False
-
-    @property
-    def cells(self) -> list[str]:
-        return self._parsed[0]
-
-    @property
-    def next_line(self) -> int:
-        return self._parsed[1]
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
-
-    def holds(self, names: Sequence[str]) -> bool:
-        return bool(self.filled) and set(map(loose_name, names)) <= set(map(loose_name, self.cells))
-
-    def agreement(self, width: int) -> float:
+    def agreement(self, place: int, width: int) -> float:
         """The share of the rows from here on that have `width` fields."""
-        widths = [len(row) for row in islice(filter(None, self._reader()), _SAMPLE_ROWS)]
+        widths = [len(row) for row in self.rows[place:] if _filled(row)]
         return widths.count(width) / max(len(widths), 1)
 
-    def follows_data(self) -> bool:
-        """Whether the line above is a full row, so that this one is data that happens to hold a name."""
-        if not self.line or len(self.cells) == 1:
-            return False
-        above = _Row(self.lines, self.line - 1, self.delimiter)
-        return len(above.cells) == len(self.cells) and 2 * above.filled > len(self.cells)
+    def is_below_title(self, place: int) -> bool:
+        """Rows above that are as full as this one make it data that happens to hold a name."""
+        width = len(self.rows[place])
+        full = [len(row) == width < 2 * _filled(row) for row in self.rows[:place]]
+        return width > 1 and not any(full[-1:]) and sum(full) < 2 and self.agreement(place + 1, width) >= 0.5
 
 
-def _has_break(cells: Sequence[str]) -> bool:
-    return any("\n" in cell or "\r" in cell for cell in cells)
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def plain_layout(file: CorpusFile, options: ReadOptions) -> DelimitedLayout:
@@ -104,114 +57,100 @@ def plain_layout(file: CorpusFile, options: ReadOptions) -> DelimitedLayout:
     names = options.columns or ("text",)
     if len(names) > 1:
         raise BadFile("It is plain text, with one column, but --columns names more. Give --format.")
-    head, start = read_head(file, options.encoding)
+    head, start = read_head(file, options)
+    newline = "\r" if b"\r" in head.rstrip(b"\r") and b"\n" not in head else "\n"
     first = b"".join(head.lstrip().splitlines()[:1]).decode(errors="replace")
+    if options.format == "fasttext" or (not options.format and FASTTEXT_LABEL.search(first)):
+        return FastTextLayout(start, options, names, None, newline)
     cells = [cell.strip('"').casefold() for cell in re.split(f"[{_DELIMITERS}]", first)]
     if not options.format and len(cells) > 1 and loose_name(names[0]) in cells:
         raise BadFile(
             f"Its first line looks like a table's header: {first[:60]!r}. "
             "Give --delimiter if it is a table, or --format text if each line is a text."
         )
-    return DelimitedLayout(start, options.encoding, names, None)
+    return DelimitedLayout(start, options, names, None, newline)
 
 
 def find_layout(
     file: CorpusFile, usual: str, options: ReadOptions, wanted: Sequence[str]
 ) -> DelimitedLayout | None:
     """None for a blank file. `usual` is the delimiter that the format suggests."""
-    head, offset = read_head(file, options.encoding)
+    head, offset = read_head(file, options)
     delimiters = options.delimiter or usual + _DELIMITERS.replace(usual, "")
     is_whole = offset + len(head) < HEAD_BYTES
     if is_whole and not head.strip(b" \t\r\n" + delimiters.encode()):
         return None
-    raw = head.splitlines(keepends=True)[: None if is_whole else -1][:1000]
-    lines = [line.decode(errors="replace") for line in raw]
-
+    newline = "\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) else "\n"
+    marks = [mark for mark in delimiters if mark == delimiters[0] or mark.encode() in head]
+    layouts = [DelimitedLayout(offset, options, options.columns or (), mark, newline) for mark in marks]
     if options.columns:
-        delimiter = _delimiter_for(len(options.columns), lines, delimiters)
-        header = _first_filled(lines, delimiter)
-        given = {loose_name(name): name for name in options.columns}
-        if sorted(map(loose_name, header.cells)) != sorted(given):
-            if set(map(loose_name, header.cells)) & set(given):
-                log.warning(
-                    "The first row of %s looks like a header, but --columns makes it data.", file.name
-                )
-            elif header.filled == 1 and len(header.cells) > 2:
-                log.warning("The first row of %s looks like a title, but --columns makes it data.", file.name)
-            return DelimitedLayout(offset, options.encoding, options.columns, delimiter)
-        names = tuple(given[loose_name(cell)] for cell in header.cells)  # it has a header after all
+        sample = _sample_for(len(options.columns), [_Sample(each, head, _SAMPLE_ROWS) for each in layouts])
+        given, place = {loose_name(name): name for name in options.columns}, sample.first
+        own = list(map(loose_name, sample.rows[place]))
+        if sorted(own) != sorted(given):
+            if set(own) & set(given) or _filled(own) == 1 < len(own) - 1:
+                log.warning("%s starts like a header or title, which --columns makes a row.", file.name)
+            return sample.layout
     else:
-        header = _find_header(lines, delimiters, wanted)
-        if _has_break(header.cells) and header.has_broken_quote():
-            raise BadFile(
-                f"Its header, on line {header.line + 1}, opens a quote that is not properly closed. "
-                "Close or remove that quote."
-            )
-        names = _unique_names(header.cells, wanted)
-    written = b"".join(raw[header.line : header.next_line])
-    try:
-        written.decode()
-    except UnicodeDecodeError:
-        raise BadFile(f"Its header is not valid {options.encoding}. {ENCODING_ADVICE}") from None
-    if any(line.strip(" \t\r\n" + header.delimiter) for line in lines[: header.line]):
-        log.warning(
-            "The header of %s is on line %d; the lines above are skipped.", file.name, header.line + 1
-        )
-    start = offset + sum(map(len, raw[: header.next_line]))
-    written = written.rstrip(b"\r\n")
-    return DelimitedLayout(start, options.encoding, names, header.delimiter, written, header.is_padded)
+        sample, place = _find_header(layouts, head, wanted)
+    layout = replace(sample.layout, is_padded=sample.is_padded(place))
+    cells, end = layout.cells_at(sample.data, sample.starts[place])
+    if end > len(head) and not is_whole:
+        raise BadFile(f"It has no header in its first {HEAD_BYTES:,} bytes. If it has none, give --columns.")
+    if cells is None:
+        raise BadFile(f"Its header, on line {place + 1}, has an open quote. If it is data, give --columns.")
+    if re.search("[\0\udc80-\udcff]", "".join(cells)):
+        raise BadFile(f"Its header is not valid {options.encoding}. {ENCODING_ADVICE}")
+    if place > sample.first:
+        log.warning("The header of %s is on line %d; the lines above are skipped.", file.name, place + 1)
+    names = tuple(given[name] for name in own) if options.columns else _unique_names(cells, wanted)
+    return replace(layout, start=offset + min(end, len(head)), names=names, header=tuple(cells))
 
 
-def _first_filled(lines: Sequence[str], delimiter: str) -> _Row:
-    rows = (_Row(lines, line, delimiter) for line in range(len(lines)))
-    return next((row for row in rows if row.filled), _Row(lines, 0, delimiter))
-
-
-def _delimiter_for(width: int, lines: Sequence[str], delimiters: str) -> str:
-    """The delimiter that gives most rows `width` fields."""
-    shares = {delimiter: _Row(lines, 0, delimiter).agreement(width) for delimiter in delimiters}
-    best = [delimiter for delimiter, share in shares.items() if share == max(shares.values())]
-    if width == 1 or not shares[best[0]]:
-        return delimiters[0]
-    if len(best) > 1 and best[0] != "\t":  # a tab in every row of a TSV file is no accident
-        raise BadFile(
-            f"Both {best[0]!r} and {best[1]!r} divide its rows into {width} fields. Choose with --delimiter."
-        )
+def _sample_for(width: int, samples: Sequence[_Sample]) -> _Sample:
+    """The one in which most rows have `width` fields."""
+    shares = [sample.agreement(0, width) for sample in samples]
+    best = [sample for sample, share in zip(samples, shares, strict=True) if share == max(shares)]
+    if width == 1 or not max(shares):
+        return samples[0]
+    if len(best) > 1 and best[0].layout.delimiter != "\t":  # a tab in every row of a TSV file is no accident
+        one, other = (sample.layout.delimiter for sample in best[:2])
+        raise BadFile(f"Both {one!r} and {other!r} give its rows {width} fields. Choose with --delimiter.")
     return best[0]
 
 
-def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -> _Row:
-    """The first row that holds the wanted names and fits the rows below it; else the likeliest first row."""
-    if not lines:
-        raise MissingColumn(f"It has no header within its first {HEAD_BYTES:,} bytes.{HEADER_ADVICE}")
-    best, best_share = None, -1.0
-    for line in range(min(len(lines), _MAX_TITLE_LINES) if wanted else 0):
-        rows = [_Row(lines, line, delimiter) for delimiter in delimiters]
-        holding = [row for row in rows if row.holds(wanted) and not row.follows_data()]
-        if best and rows[0].filled and all(row.is_padded for row in holding):
-            return best  # what follows the lone name is prose, not a header
-        if not holding:
-            continue
-        row = max(holding, key=lambda row: len(row.cells))
-        share = row.agreement(len(row.cells))
-        if len(row.cells) > 1 or share == 1:
-            return row if share >= best_share or best is None else best
-        if best is None:  # a lone name right above a wider header may be a title
-            best, best_share = row, share
-    firsts = [_first_filled(lines, delimiter) for delimiter in delimiters]
-    return best or max(firsts, key=lambda row: (len(row.cells) > 1) * row.agreement(len(row.cells)))
+def _find_header(layouts: list[DelimitedLayout], head: bytes, wanted: Sequence[str]) -> tuple[_Sample, int]:
+    """The first row, unless it lacks the wanted names or fits no row below it, and one below a title does."""
+
+    def holds(cells: Sequence[str]) -> bool:
+        return set(map(loose_name, wanted)) <= set(map(loose_name, cells))
+
+    for sample in (_Sample(layout, head, 1) for layout in layouts):
+        if len(sample.rows[sample.first]) > 1 and holds(sample.rows[sample.first]):
+            return sample, sample.first
+    samples = [_Sample(layout, head, _SAMPLE_ROWS) for layout in layouts]
+    is_lone = holds(samples[0].rows[samples[0].first])
+    found = [(samples[0], samples[0].first)] * is_lone + [
+        (sample, place)
+        for sample in samples
+        for place, row in enumerate(sample.rows[:_TITLE_ROWS])
+        if holds(row) and sample.is_below_title(place) and not (is_lone and sample.is_padded(place))  # prose
+    ]
+    found = found or [(each, each.first) for each in samples if len(each.rows[each.first]) > 1]
+    shares = [sample.agreement(place + 1, len(sample.rows[place])) for sample, place in found]
+    return found[shares.index(max(shares))] if found else (samples[0], samples[0].first)
 
 
 def _unique_names(cells: Sequence[str], wanted: Sequence[str]) -> tuple[str, ...]:
     """An unnamed third column is `column_3`, and a third that repeats the name `note` is `note_3`."""
     if len(cells) > MAX_COLUMNS:
-        raise BadFile(f"It has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}. Check --format.")
-    names: dict[str, None] = {}
+        raise BadFile(f"It has more than {MAX_COLUMNS:,} columns, which is the limit. Check --format.")
+    names, written = dict[str, None](), set(cells)
     for place, cell in enumerate(cells, 1):
         if cell in names and loose_name(cell) in map(loose_name, wanted):
             raise BadFile(f"It has two columns called {cell!r}. Rename one of them.")
         name = cell if cell.strip() else f"column_{place}"
-        while name in names or (name != cell and name in cells):
+        while name in names or (name != cell and name in written):
             name = f"{name}_{place}"
         names[name] = None
     return tuple(names)

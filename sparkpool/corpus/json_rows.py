@@ -7,8 +7,9 @@ row through the json module.
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,42 +21,48 @@ from pyarrow import types
 from sparkpool.arrays import integers, strings
 from sparkpool.columns import loose_name
 from sparkpool.corpus import scanners
-from sparkpool.corpus.casting import SCALARS, Column
+from sparkpool.corpus.casting import SCALARS
 from sparkpool.corpus.column_types import TEXT, WIDE_INTEGER, common_fields, common_type, plain_type
 from sparkpool.corpus.content import read_head
+from sparkpool.corpus.conversions import rows_of_columns
 from sparkpool.corpus.listing import CorpusFile
-from sparkpool.corpus.read_options import BATCH_ROWS, MAX_COLUMNS, BadFile
-from sparkpool.corpus.records import Records, TextLayout
+from sparkpool.corpus.read_options import BATCH_ROWS, MAX_COLUMNS, BadFile, ReadOptions
+from sparkpool.corpus.records import Parsed, Records, TextLayout
 from sparkpool.corpus.schema import paths_in
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_INDENTED = re.compile(rb'\s*\{([^\r\n]*[,:{\[])?[ \t]*[\r\n]\s*"|\s*\{\s*"[^"]*"\s*:\s*\[\s*[\r\n]')
 _EXACT = 2**53  # doubles hold every integer below this
-_INFERRED_ROWS = 500  # pyarrow makes a column for every key, so keys that are data take quadratic memory
+_INFERRED_ROWS = 700  # pyarrow makes a column for every key, so keys that are data take quadratic memory
 
 
 @dataclass(frozen=True)
 class JsonLayout(TextLayout):
-    by_line: bool
-    is_array: bool
+    by_line: bool = True
 
     @classmethod
-    def of(cls, file: CorpusFile, encoding: str) -> "JsonLayout":
-        head, offset = read_head(file, encoding)
-        if opening := re.match(rb"\s*\[", head):
-            return cls(offset + opening.end(), encoding, by_line=False, is_array=True)
-        is_indented = re.match(rb'\s*\{([^\r\n]*[,:{\[])?[ \t]*[\r\n]\s*"', head)
-        return cls(offset, encoding, by_line=not is_indented, is_array=False)
+    def of(cls, file: CorpusFile, options: ReadOptions, wanted: Sequence[str]) -> "JsonLayout":
+        whole = cls(0, replace(options, conversion="json"))
+        if options.rows_at:
+            return whole
+        head, offset = read_head(file, options)
+        if opening := re.match(rb"\s*\[(?=\s*([\[\]{]|$))", head):  # else each line may be an array
+            return cls(offset + opening.end(), options, by_line=False, closing=b"]")
+        layout = cls(offset, options, by_line=not _INDENTED.match(head))
+        if re.match(rb'\s*\{\s*"[^"]*"\s*:\s*[\[{]', head) and not re.search(r"\.(jsonl|ndjson)", file.name):
+            first, *more = islice(filter(len, layout.records(file, offset, None)), 2)
+            if len(first) == 1 and not more:  # a lone object may be a row, or all the columns
+                for table in layout.parse_each(first, np.flatnonzero(first.are_sound()))[0]:
+                    is_flat = all(name in table or "." not in name for name in wanted)
+                    return whole if is_flat and rows_of_columns(table) is not None else layout
+        return layout
 
-    def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
-        spans, flaws = np.empty((BATCH_ROWS, 2), np.int64), np.empty(BATCH_ROWS, np.int64)
-        count, end = scanners.scan_json(data, final, self.by_line, spans, flaws)
-        if not self.by_line and scanners.UNFINISHED in flaws[:count]:
+    def scan(self, data: np.ndarray, final: bool, split: bool) -> Records:
+        found = np.empty((BATCH_ROWS, 3), np.int64)
+        count, end = scanners.scan_json(data, final, self.by_line, found)
+        if not self.by_line and scanners.UNFINISHED in found[:count, 2]:
             raise BadFile("Its JSON is cut off, or its quotes or brackets do not pair up. Save it again.")
-        return Records(data[:end], spans[:count], flaws[:count])
-
-    def check_ending(self, last_byte: bytes) -> None:
-        if self.is_array and last_byte != b"]":
-            raise BadFile("Its JSON array is cut off: it does not end with `]`.")
+        return Records(data[:end], found[:count, :2], found[:count, 2])
 
     def explain(self, flaw: int, raw: np.ndarray) -> str:
         if flaw == scanners.TOO_DEEP:
@@ -64,23 +71,24 @@ class JsonLayout(TextLayout):
             return "Its JSON is cut off, or goes on in the next line. Save one object a line, or an array."
         return 'It is not one whole JSON object, such as {"text": "..."}.'
 
-    def parse(
-        self, records: Records, chosen: np.ndarray, schema: pa.Schema
-    ) -> tuple[dict[str, Column], dict[int, str]]:
+    def parse(self, records: Records, chosen: np.ndarray, schema: pa.Schema) -> Parsed:
         if (parsed := _parse_batch(records, chosen, schema)) and plain_type(parsed[1]) == pa.struct(schema):
             return {name: parsed[0][name].combine_chunks() for name in schema.names}, {}
         rows, reasons = self.parse_each(records, chosen)
         return {name: [row.get(name) for row in rows] for name in schema.names}, reasons
 
     def parse_each(self, records: Records, chosen: np.ndarray) -> tuple[list[dict[str, Any]], dict[int, str]]:
-        rows, reasons = [], {}
+        rows, reasons, names = [], {}, self.options.columns or ()
         for record in chosen.tolist():
             text = str(records.raw(record).data, "utf-8")
             try:
                 row = json.loads(text)
                 if _SURROGATE_ESCAPE.search(text):
                     json.dumps(row, ensure_ascii=False).encode()
-                rows.append(row)
+                if isinstance(row, list) and len(row) != len(names):
+                    reasons[record] = f"It is an array of {len(row):,} values. Name each with --columns."
+                else:
+                    rows.append(dict(zip(names, row, strict=True)) if isinstance(row, list) else row)
             except UnicodeError:
                 reasons[record] = "It has half of a character: a \\u escape that lacks its pair."
             except ValueError as error:
@@ -96,26 +104,21 @@ class KeyFinder:
         self.schema = pa.schema([])
 
     def see(self, records: Records) -> Records:
-        records.mark_invalid_bytes()
-        chosen = np.flatnonzero(records.flaws == scanners.SOUND)
-        while len(chosen):
-            known = pa.schema(plain_type(pa.struct(self.schema)))
-            parsed = _parse_batch(records, chosen, known, "error") if known else None
-            part, chosen = np.split(chosen, [len(chosen) if parsed else _INFERRED_ROWS])
-            if parsed := parsed or _parse_batch(records, part, None, "infer"):
+        chosen = np.flatnonzero(records.are_sound())
+        for part in np.split(chosen, [] if self.schema else [_INFERRED_ROWS]):
+            if parsed := _parse_batch(records, part, pa.schema(plain_type(pa.struct(self.schema))), "error"):
                 self._add([parsed[1]])
-            else:
-                self._add(dict.fromkeys(map(_type_of, self._layout.parse_each(records, part)[0])))
+                continue
+            for few in np.split(part, range(_INFERRED_ROWS, len(part), _INFERRED_ROWS)):
+                parsed = _parse_batch(records, few, None, "infer")
+                self._add([parsed[1]] if parsed else map(_type_of, self._layout.parse_each(records, few)[0]))
         return records
 
     def _add(self, kinds: Iterable[pa.DataType]) -> None:
-        fields = (field for kind in kinds for field in self._without_strays(kind, ""))
+        fields = (field for kind in dict.fromkeys(kinds) for field in self._without_strays(kind, ""))
         self.schema = pa.schema(common_fields([*self.schema, *fields]))
         if len(paths_in(self.schema)) > MAX_COLUMNS:
-            raise BadFile(
-                f"It has more than {MAX_COLUMNS:,} different keys, which is the limit. "
-                "Save one object for each row, with the same keys in each."
-            )
+            raise BadFile(f"It has more than {MAX_COLUMNS:,} different keys. Give all rows the same ones.")
 
     def _without_strays(self, kind: pa.DataType, above: str) -> pa.DataType:
         """A value where a dotted name needs an object would make its column strings, and hide the fields."""
@@ -128,6 +131,20 @@ class KeyFinder:
         flat = {name.rpartition(".")[0] for name in kind.names}
         inner = (self._without_strays(f.type, f"{above}{loose_name(f.name)}.") for f in kind)
         return pa.struct([f if f.name in flat else (f.name, own) for f, own in zip(kind, inner, strict=True)])
+
+
+def fault_of_keys(schema: pa.Schema, wanted: Sequence[str]) -> BadFile | None:
+    if not schema:
+        return BadFile(
+            "None of its rows is a JSON object. If they are arrays, name each of their values with "
+            "--columns. Else check --format and --encoding."
+        )
+    keys = [".".join(path) for path in paths_in(schema)]
+    for name in wanted:  # the rows with the other spelling would come out as nulls
+        if len(same := [key for key in keys if loose_name(key) == loose_name(name)]) > 1:
+            flat = " (one nested, one not)" * (same[0] == same[1])
+            return BadFile(f"It has both {same[0]!r} and {same[1]!r}{flat}. Use one key in all rows.")
+    return None
 
 
 def _parse_batch(

@@ -14,17 +14,21 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
 from sparkpool.store.location import Location, StoredFile, storage_errors
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".zip": "zip"}
 _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     **dict.fromkeys((".txt", ".text"), "text"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     ".csv": "csv",
 }
 _WILDCARD = re.compile(r"[*?[]")
 _LOG = re.compile(r"(?:^|/)(?:_delta_log/|_spark_metadata/|\.hoodie|metadata/[^/]*\.metadata\.json$)")
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
+_BESIDE_ARROW = re.compile(r"(dataset_info|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow")
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -187,30 +191,37 @@ def with_formats(
     files: Sequence[CorpusFile], options: ReadOptions
 ) -> tuple[list[tuple[CorpusFile, str]], list[BadRow]]:
     """The files that hold data, each with its format, and the ones that may or may not."""
-    data = []
+    data, known, doubtful = [], [], []
+    has_arrow = any(file.named_format == "arrow" for file in files)
     for file in files:
-        if not file.is_whole_input and _NOTES.fullmatch(file.stored.location.name):
-            log.warning("Skipping %s, which is documentation, going by its name.", file.name)
+        name = "" if file.is_whole_input else file.stored.location.name
+        if _NOTES.fullmatch(name) or (has_arrow and _BESIDE_ARROW.fullmatch(name)):
+            log.warning("Skipping %s, which is documentation or a cache, going by its name.", file.name)
         elif file.stored.size:
             data.append(file)
     named = {file.named_format for file in data}
-    if options.format:
-        if options.format in named and len(named) > 1:
-            odd = next(file.name for file in data if file.named_format != options.format)
-            log.warning("Reading every file as %s, even those named otherwise, like %s.", options.format, odd)
-        return [(file, options.format) for file in data], []
-
-    known, doubtful = [], []
+    if options.format in named and len(named) > 1:
+        odd = next(file.name for file in data if file.named_format != options.format)
+        log.warning("Reading every file as %s, even those named otherwise, like %s.", options.format, odd)
+    is_plain = named == {"text"} and not (options.format or options.delimiter)
+    if is_plain and len(data) > 1 and sum(file.stored.size for file in data) < len(data) << 16:
+        log.warning("Each line of these files is a row. If each file is one text, give --format documents.")
     narrow = "narrow --input with a pattern such as 'folder/*.csv'"
     for file in data:
-        if file.named_format is None:
-            reason = f"Its name does not tell its format. Give --format {'|'.join(FORMATS)}, or {narrow}."
-            doubtful.append(BadRow(file.name, None, reason))
-        elif file.named_format == "text" and options.delimiter:  # as spreadsheets save tab-delimited tables
-            known.append((file, "tsv" if options.delimiter == "\t" else "csv"))
-        elif file.named_format == "text" and (file.among_tables or named - {"text", None}):  # such as notes
+        format, reason = options.format or file.named_format, ""
+        if _TAR.search(file.name):
+            reason = "It is a tar archive. Unpack it, and give its folder as --input."
+        elif format is None:
+            reason = (
+                f"Its name does not tell its format. Give --format {'|'.join(FORMATS[:-1])}, "
+                f"or --format documents if each file is one text, or {narrow}."
+            )
+        elif format == "text" and options.delimiter:  # as spreadsheets save tab-delimited tables
+            format = "tsv" if options.delimiter == "\t" else "csv"
+        elif format == "text" and not options.format and (file.among_tables or named - {"text", None}):
             reason = f"It is plain text among files of another format. Move it, or {narrow}."
+        if reason:
             doubtful.append(BadRow(file.name, None, reason))
         else:
-            known.append((file, file.named_format))
+            known.append((file, str(format)))
     return known, doubtful

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sparkpool.columns import find_column, loose_name
 from sparkpool.corpus.column_types import TEXT, plain_type
 from sparkpool.corpus.listing import CorpusFile, with_formats
-from sparkpool.corpus.read_options import BadFile, BadRow, MissingColumn, ReadOptions
+from sparkpool.corpus.read_options import BadRow, MissingColumn, ReadOptions
 from sparkpool.corpus.reader import SplitReader
 from sparkpool.corpus.schema import Columns, find_path, type_at
 from sparkpool.corpus.splits import FileColumns, Split, plan_splits
@@ -75,10 +75,7 @@ def _usable_files(
     if bad_files and not options.quarantines:
         raise bad_files[0].as_error()
     surveys, lacking = [], []
-    earlier = set(pinned.names) if pinned and not (options.format or options.delimiter) else set()
     for (file, _), outcome in zip(known, survey_files(known, options, wanted, engine), strict=True):
-        if isinstance(outcome, Survey) and outcome.is_plain_text and earlier - set(outcome.schema.names):
-            outcome = BadFile("It is plain text, unlike the earlier files. Move it, or give --format.")
         if isinstance(outcome, Survey):
             surveys.append((file, outcome))
         elif outcome:

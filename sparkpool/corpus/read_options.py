@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.errors import SparkpoolError
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "text")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "text", "fasttext", "documents")
 MAX_COLUMNS = 10_000
 BATCH_ROWS = 10_000
 BATCH_BYTES = 8 << 20
 CONTENT_BYTES = 2_000
 
-ENCODING_ADVICE = "Name the file's encoding with --encoding, such as cp1252 or utf-16."
+ENCODING_ADVICE = "If it is text, name its encoding with --encoding, such as cp1252 or utf-16."
 
 
 @dataclass(frozen=True)
@@ -20,29 +20,27 @@ class ReadOptions:
     encoding: str = "utf-8"
     delimiter: str | None = None  # else from each file's first rows
     bad_rows: str = "fail"
+    quote: str | None = None  # or "none"; else double quotes, which in TSV may be stray
+    escape: str | None = None  # else a quote is doubled
+    rows_at: str | None = None  # a JSON key, or a sheet
+    conversion: str = ""  # "xlsx" or "json", for a file that is loaded whole and rewritten as lines
     texts: tuple[str, ...] = ("text",)  # the columns that must hold text
 
     def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise SparkpoolError(
-                f"--format is {self.format!r}, but must be one of {', '.join(FORMATS)}."
-                + did_you_mean(str(self.format), FORMATS)
-            )
-        if self.bad_rows not in ("fail", "quarantine"):
-            raise SparkpoolError(f"--bad-rows is {self.bad_rows!r}, but must be fail or quarantine.")
         try:
             "a".encode(self.encoding)
         except (LookupError, ValueError):
-            raise SparkpoolError(f"There is no encoding {self.encoding!r}. {ENCODING_ADVICE}") from None
+            raise SparkpoolError(f"There is no encoding {self.encoding!r}. Check --encoding.") from None
         if self.delimiter in ("\\t", "tab"):  # a tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
-        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
-            raise SparkpoolError(
-                f"--delimiter is {self.delimiter!r}, but must be `tab` or one ASCII character "
-                "other than a quote or a line break."
-            )
-        if self.delimiter and self.format == "text":
-            raise SparkpoolError("--format text reads whole lines, and --delimiter divides them. Drop one.")
+        for name, word in ("delimiter", "tab"), ("quote", "none"), ("escape", "\\"):
+            mark = getattr(self, name)
+            if mark not in (None, word) and (len(mark) != 1 or not mark.isascii() or mark in "\r\n"):
+                raise SparkpoolError(f"--{name} is {mark!r}, but must be `{word}` or one ASCII character.")
+        if self.delimiter and self.delimiter in (self.quote or '"', self.escape):
+            raise SparkpoolError("--delimiter must differ from --quote and --escape.")
+        if self.delimiter and self.format in ("text", "fasttext", "documents"):
+            raise SparkpoolError(f"--format {self.format} has no fields for --delimiter to divide. Drop one.")
         if self.columns is not None and not 0 < len(set(self.columns)) == len(self.columns):
             raise SparkpoolError(f"--columns must name each column once, but is {','.join(self.columns)!r}.")
 
@@ -71,11 +69,6 @@ class BadRow:
 
 class BadFile(Exception):
     """A file cannot be read any further. Holds a reason in whole sentences, without the file's name."""
-
-    def at_row(self, row: int) -> "BadFile":
-        return (
-            type(self)(f"{self} Reading stopped before row {row:,}.") if row > 1 else type(self)(*self.args)
-        )
 
 
 class MissingColumn(BadFile):

@@ -1,8 +1,8 @@
 """Reads a text file block by block, and hands out whole records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,14 @@ import pyarrow as pa
 from sparkpool.arrays import is_utf8
 from sparkpool.corpus import scanners
 from sparkpool.corpus.casting import Column
-from sparkpool.corpus.content import open_text
+from sparkpool.corpus.content import can_seek, open_text
 from sparkpool.corpus.layout import ParsedRows, RecordRange, Segment
 from sparkpool.corpus.listing import CorpusFile
-from sparkpool.corpus.read_options import CONTENT_BYTES, ENCODING_ADVICE, BadFile, BadRow
+from sparkpool.corpus.read_options import CONTENT_BYTES, ENCODING_ADVICE, BadFile, BadRow, ReadOptions
 
 BLOCK_BYTES = 4 << 20
 MAX_ROW_BYTES = 256 << 20
+Parsed = tuple[dict[str, Column], dict[int, str]]  # columns, and the reason for each record that they lack
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Records:
     spans: np.ndarray  # (records, 2): where each starts and ends in `data`
     flaws: np.ndarray  # (records,): see `scanners`
     fields: pa.Array | None = None  # of a delimited file, row after row
+    blank: Iterable[int] = ()  # for each row of separators alone, how many records are above it
 
     def __len__(self) -> int:
         return len(self.flaws)
@@ -32,106 +34,82 @@ class Records:
     def raw(self, record: int) -> np.ndarray:
         return self.data[self.spans[record, 0] : self.spans[record, 1]]
 
-    def mark_invalid_bytes(self) -> None:
-        if not is_utf8(self.data):
-            invalid = [record for record in range(len(self)) if not is_utf8(self.raw(record))]
+    def excerpt(self, record: int) -> str:
+        start = self.raw(record)[:CONTENT_BYTES].tobytes().rstrip(b"\r")
+        return start.decode(errors="backslashreplace")[:CONTENT_BYTES]
+
+    def are_sound(self) -> np.ndarray:
+        """Which records have no flaw, now that their bytes are checked too."""
+        if not _is_text(self.data):
+            invalid = [record for record in range(len(self)) if not _is_text(self.raw(record))]
             self.flaws[invalid] = scanners.INVALID_BYTES
+        return self.flaws == scanners.SOUND
+
+
+def _is_text(data: np.ndarray) -> bool:
+    """ASCII saved as UTF-16 is valid UTF-8, but for its NUL bytes."""
+    return bool(data.min(initial=1)) and is_utf8(data)
 
 
 @dataclass(frozen=True)
 class TextLayout(ABC):
     start: int
-    encoding: str
+    options: ReadOptions
+    closing: bytes = field(default=b"", kw_only=True)  # what must follow the last record
 
     @abstractmethod
-    def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
+    def scan(self, data: np.ndarray, final: bool, split: bool) -> Records:
         """A batch of whole records from the front of `data`."""
 
     @abstractmethod
-    def parse(
-        self, records: Records, chosen: np.ndarray, schema: pa.Schema
-    ) -> tuple[dict[str, Column], dict[int, str]]:
-        """The columns of the chosen records, but for those that fail, which come with their reasons."""
+    def parse(self, records: Records, chosen: np.ndarray, schema: pa.Schema) -> Parsed: ...
 
     @abstractmethod
     def explain(self, flaw: int, raw: np.ndarray) -> str: ...
 
-    def check_ending(self, last_byte: bytes) -> None:  # noqa: B027
-        """Raise BadFile if a whole file cannot end so."""
-
     def records(
-        self, file: CorpusFile, start: int, stop: int | None, with_fields: bool = True
+        self, file: CorpusFile, start: int, stop: int | None, split: bool = True
     ) -> Iterator[Records]:
-        """Consecutive batches that cover the text between two record boundaries."""
-        data, position, final, last_byte = np.empty(0, np.uint8), start, False, b""
-        with open_text(file, self.encoding, start) as stream:
+        """Consecutive batches that cover the text between two record boundaries; `split` into fields."""
+        data, position, final, is_closed = np.empty(0, np.uint8), start, False, not self.closing
+        end = file.stored.size if stop is None and can_seek(file, self.options) else stop
+        with open_text(file, self.options, start) as stream:
             while not final:
                 if len(data) > MAX_ROW_BYTES:
                     raise BadFile(
-                        f"A row is longer than the limit of {MAX_ROW_BYTES >> 20} MB. "
-                        "Check --format, or divide the text into several rows."
+                        f"A row is longer than the limit, {MAX_ROW_BYTES >> 20} MB. Check --format."
                     )
                 size = max(BLOCK_BYTES, len(data) // 2)  # growing, or a long row would take quadratic time
-                before = len(data)
-                data = _extended(data, stream, size if stop is None else min(size, stop - position))
-                position += len(data) - before
-                final = len(data) == before or position == stop
-                last_byte = _last_filled(data[before:]) or last_byte
-                data = yield from self._whole_records(data, final, with_fields)
-        if stop is None:
-            self.check_ending(last_byte)
-
-    def _whole_records(
-        self, data: np.ndarray, final: bool, with_fields: bool
-    ) -> Generator[Records, None, np.ndarray]:
-        """Returns what is left of `data`."""
-        while len(data) and len((records := self.scan(data, final, with_fields)).data):
-            yield records
-            data = data[len(records.data) :]
-        return data
+                size = size if end is None else min(size, end - position)
+                buffer = np.empty(len(data) + size, np.uint8)
+                buffer[: len(data)] = data
+                added = stream.readinto(buffer[len(data) :])
+                data, position = buffer[: len(data) + added], position + added
+                final = not added or position == end
+                while len(data) and len((records := self.scan(data, final, split)).data):
+                    yield records
+                    rest = records.data[records.spans[-1, 1] if len(records) else 0 :].tobytes()
+                    is_closed = self.closing in rest or (is_closed and not len(records))
+                    data = data[len(records.data) :]
+                records = rest = None  # type: ignore[assignment]  # they hold buffers as large as `data`
+        if stop is None and not is_closed:
+            raise BadFile(f"It is cut off: it does not end with `{self.closing.decode()}`.")
 
     def read(self, file: CorpusFile, span: RecordRange, schema: pa.Schema) -> Iterator[ParsedRows]:
         first = span.rows_before + 1
-        try:
-            for batch, records in enumerate(self.records(file, span.start, span.stop)):
-                own = span.own_rows(batch, len(records))
-                if len(own):
-                    yield self._rows(file.name, records, own, first, schema)
-                first += len(records)
-        except BadFile as fault:
-            raise fault.at_row(first) from fault
-
-    def _rows(
-        self, name: str, records: Records, own: np.ndarray, first: int, schema: pa.Schema
-    ) -> ParsedRows:
-        records.mark_invalid_bytes()
-        is_sound = records.flaws[own] == scanners.SOUND
-        columns, reasons = self.parse(records, own[is_sound], schema)
-        for record in own[~is_sound].tolist():
-            flaw = int(records.flaws[record])
-            if flaw == scanners.INVALID_BYTES:
-                reasons[record] = f"Its bytes are not valid {self.encoding}. {ENCODING_ADVICE}"
-            else:
-                reasons[record] = self.explain(flaw, records.raw(record))
-        bad = [
-            BadRow(name, first + record, reason, _excerpt(records.raw(record)))
-            for record, reason in sorted(reasons.items())
-        ]
-        return ParsedRows(columns, first + (own[~np.isin(own, list(reasons))] if reasons else own), bad)
-
-
-def _extended(data: np.ndarray, stream: pa.NativeFile, size: int) -> np.ndarray:
-    buffer = np.empty(len(data) + size, np.uint8)
-    buffer[: len(data)] = data
-    return buffer[: len(data) + stream.readinto(buffer[len(data) :])]
-
-
-def _last_filled(data: np.ndarray) -> bytes:
-    return (data[-64:].tobytes().rstrip() or data.tobytes().rstrip())[-1:]
-
-
-def _excerpt(raw: np.ndarray) -> str:
-    return raw[:CONTENT_BYTES].tobytes().decode(errors="backslashreplace")[:CONTENT_BYTES]
+        for batch, records in enumerate(self.records(file, span.start, span.stop)):
+            own = span.own_rows(batch, len(records))
+            is_sound = records.are_sound()[own] if len(own) else np.ones(0, bool)
+            columns, reasons = self.parse(records, own[is_sound], schema)
+            for record in own[~is_sound].tolist():
+                if (flaw := int(records.flaws[record])) == scanners.INVALID_BYTES:
+                    reasons[record] = f"It is not {self.options.encoding} text. {ENCODING_ADVICE}"
+                else:
+                    reasons[record] = self.explain(flaw, records.raw(record))
+            bad = [BadRow(file.name, first + at, reasons[at], records.excerpt(at)) for at in sorted(reasons)]
+            blank = [first - 1 + int(above) for above in records.blank if 0 in span.own]
+            yield ParsedRows(columns, first + (np.setdiff1d(own, [*reasons]) if bad else own), bad, blank)
+            first += len(records)
 
 
 def segments(batches: Iterator[Records], start: int, stop: int | None, step: int) -> list[Segment]:

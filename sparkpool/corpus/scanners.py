@@ -3,9 +3,9 @@
 pyarrow's readers cannot say where a record starts, which cutting a file and numbering its rows both need,
 and its CSV reader lets an unclosed quote swallow rows.
 
-Each scanner starts at a record boundary and passes over blank records. For record r it fills
-`spans[r]` (its first byte, and the one after its last) and `flaws[r]`. It returns how many records it found,
-and where to go on. Unless the buffer is `final`, a record that touches its end is left for the next call.
+Each scanner starts at a record boundary. `found[r]` gets the span of record r (its first byte, and the one
+after its last) and its flaw. It returns how many records it found, and where to go on. Unless the buffer is
+`final`, a record that touches its end is left for the next call.
 """
 
 from functools import reduce
@@ -22,13 +22,15 @@ from sparkpool.compiled import compiled, inlined
 SOUND, INVALID_BYTES = 0, -1
 OPEN_QUOTE, TEXT_AFTER_QUOTE, DOUBTFUL_QUOTE = -2, -3, -4
 NOT_AN_OBJECT, TOO_DEEP, UNFINISHED = -5, -6, -7
-REORDERED_HEADER, _SAME_HEADER = -8, -9
 
 MAX_DEPTH = 64
 _LANES = 32
-NO_DELIMITER = _LF = 10
-_TAB, _CR, _SPACE, _QUOTE, _COMMA, _BACKSLASH = b'\t\r ",\\'
+NO_QUOTE = 256  # no byte has this bit
+_TAB, _LF, _CR, _SPACE, _QUOTE, _COMMA, _BACKSLASH = b'\t\n\r ",\\'
 _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
+
+# The delimiter, the escape, the byte that ends a line as LF does, and whether spaces follow a delimiter.
+Marks = tuple[int, int, int, int]
 
 
 @inlined
@@ -37,19 +39,14 @@ def _byte(data: np.ndarray, at: int) -> int:
 
 
 @inlined
-def _is_break(byte: int) -> bool:
-    return (byte == _LF) | (byte == _CR)
+def _is_at(data: np.ndarray, at: int, byte: int) -> bool:
+    return at < len(data) and _byte(data, at) == byte
 
 
 @inlined
 def _is_mark(data: np.ndarray, at: int) -> bool:
     """A byte-order mark, which files that were joined end to end have in their midst."""
-    return (
-        _byte(data, at) == 0xEF
-        and at + 2 < len(data)
-        and _byte(data, at + 1) == 0xBB
-        and _byte(data, at + 2) == 0xBF
-    )
+    return _byte(data, at) == 0xEF and _is_at(data, at + 1, 0xBB) and _is_at(data, at + 2, 0xBF)
 
 
 @intrinsic
@@ -96,100 +93,57 @@ def _copy(data: np.ndarray, start: int, stop: int, values: np.ndarray, used: int
 
 
 @compiled
-def _line_end(data: np.ndarray, at: int) -> int:
-    return _find(data, at, _LF, _CR, _CR)
-
-
-@compiled
-def _fields(
-    data: np.ndarray,
-    at: int,
-    delimiter: int,
-    padded: bool,
-    quoting: bool,
-    values: np.ndarray,
-    offsets: np.ndarray,
+def split_fields(
+    data: np.ndarray, at: int, marks: Marks, quote: int, values: np.ndarray, offsets: np.ndarray
 ) -> tuple[int, int, int]:
     """Unquote one record's fields into `values`, from offsets[0] on, and fill the other offsets.
 
-    Returns the flaw, where the record ends, and how far it had to look. A record with a broken quote ends
-    with the line on which that quote opens, so that the rows below it are still read.
+    Returns their number or a flaw, where the record ends, and how far it had to look. A record with a broken
+    quote ends with the line on which that quote opens, so that the rows below it are still read.
     """
-    used, count = int(offsets[0]), 0
+    (delimiter, escape, newline, is_padded), used, count = marks, int(offsets[0]), 0
     while True:
-        if quoting and at < len(data) and _byte(data, at) == _QUOTE:
-            opening = at
+        if _is_at(data, at, quote):
+            opening = start = at = at + 1
             while True:
-                quote = _find(data, at + 1, _QUOTE, _QUOTE, _QUOTE)
-                if quote == len(data):
-                    return OPEN_QUOTE, _line_end(data, opening), quote
-                doubled = quote + 1 < len(data) and _byte(data, quote + 1) == _QUOTE
-                used = _copy(data, at + 1, quote + doubled, values, used)
-                at = quote + 1
-                if not doubled:
+                mark = _find(data, at, quote, escape, escape)
+                if mark == len(data):
+                    return OPEN_QUOTE, _find(data, opening, _LF, newline, _LF), mark
+                used = _copy(data, start, mark, values, used)
+                is_pair = _is_at(data, mark + 1, quote) or _is_at(data, mark + 1, _byte(data, mark))
+                start, at = mark + is_pair, mark + is_pair + 1
+                if _byte(data, mark) == quote and not is_pair:
                     break
-            if at < len(data) and _byte(data, at) != delimiter and not _is_break(_byte(data, at)):
-                return TEXT_AFTER_QUOTE, _line_end(data, opening), at
+            while newline == _LF and _is_at(data, at, _CR):
+                at += 1
+            if at < len(data) and _byte(data, at) not in (delimiter, newline, _LF):
+                return TEXT_AFTER_QUOTE, _find(data, opening, _LF, newline, _LF), at
         else:
-            stop = _find(data, at, delimiter, _LF, _CR)
-            used = _copy(data, at, stop, values, used)
-            at = stop
+            start, at = at, _find(data, at, delimiter, _LF, newline)
+            stop = at
+            while stop > start and _byte(data, stop - 1) == _CR and (at == len(data) or data[at] == _LF):
+                stop -= 1  # text mode on Windows makes CR CR LF of CRLF
+            used = _copy(data, start, stop, values, used)
         count += 1
         if count < len(offsets):
             offsets[count] = used
-        if at == len(data) or _is_break(_byte(data, at)):
-            return (SOUND if count == len(offsets) - 1 else count), at, at
+        if at == len(data) or (_byte(data, at) == _LF) | (_byte(data, at) == newline):
+            return count, at, at
         at += 1
-        while padded and at < len(data) and _byte(data, at) == _SPACE:
+        while is_padded and _is_at(data, at, _SPACE):
             at += 1
 
 
 @compiled
-def _joins_rows(record: np.ndarray, width: int) -> bool:
-    """Whether a record has several lines, of which the first and the last would be TSV rows as they stand."""
-    first_end = _line_end(record, 0)
-    if first_end == len(record):
+def _is_doubtful(seen: np.ndarray, count: int, width: int, newline: int) -> bool:
+    """Whether the quotes of a TSV record may be stray, or may be meant: its first and last lines would be
+    rows as they stand, or it is broken only where a backslash escapes them."""
+    if count < 0:
+        return bool(((seen[:-1] == _BACKSLASH) & (seen[1:] == _QUOTE)).any())
+    if count != width or _find(seen, 0, _LF, newline, _LF) == len(seen):
         return False
-    first_tabs = line_tabs = 0
-    for at in range(len(record)):
-        first_tabs += at < first_end and _byte(record, at) == _TAB
-        line_tabs = 0 if _is_break(_byte(record, at)) else line_tabs + (_byte(record, at) == _TAB)
-    return first_tabs == line_tabs == width - 1
-
-
-@inlined
-def _is_blank(data: np.ndarray, at: int, end: int, delimiter: int) -> bool:
-    """A spreadsheet saves a blank row as delimiters alone."""
-    while at < end and (_byte(data, at) == delimiter or _byte(data, at) == _SPACE or _byte(data, at) == _TAB):
-        at += 1
-    return at == end
-
-
-@inlined
-def _name_hash(data: np.ndarray, at: int, end: int, delimiter: int) -> tuple[int, int]:
-    """A field's hash, whatever its quotes, spaces and ASCII case, and where the next field starts."""
-    name = 0
-    while at < end and _byte(data, at) != delimiter:
-        byte = _byte(data, at)
-        if byte > _SPACE and byte != _QUOTE:
-            name = (name * 1_000_003 + byte + 32 * (65 <= byte <= 90)) & (1 << 42) - 1  # never overflows
-        at += 1
-    return name, at + 1
-
-
-@inlined
-def _as_header(data: np.ndarray, at: int, end: int, delimiter: int, names: np.ndarray) -> int:
-    """Whether a record has the header's `names`, and in which order. Data leaves at its first field."""
-    kind, balance = _SAME_HEADER, 0
-    for place in range(len(names)):
-        name, at = _name_hash(data, at, end, delimiter)
-        if name != names[place]:
-            kind, balance, other = REORDERED_HEADER, balance + name - names[place], 0
-            while other < len(names) and names[other] != name:
-                other += 1
-            if other == len(names):
-                return SOUND
-    return kind if at == end + 1 and balance == 0 else SOUND
+    breaks = np.flatnonzero((seen == _LF) | (seen == newline))
+    return (seen[: breaks[0]] == _TAB).sum() == (seen[breaks[-1] :] == _TAB).sum() == width - 1
 
 
 @compiled
@@ -197,69 +151,47 @@ def scan_delimited(
     data: np.ndarray,
     final: bool,
     impatient: bool,
-    delimiter: int,
-    padded: bool,
-    width: int,
-    header: np.ndarray,
+    marks: Marks,
+    quote: int,
+    may_be_stray: bool,
+    weights: np.ndarray,
     values: np.ndarray,
     offsets: np.ndarray,
-    spans: np.ndarray,
-    flaws: np.ndarray,
+    found: np.ndarray,
 ) -> tuple[int, int]:
-    """CSV, TSV, or lines of plain text with NO_DELIMITER.
+    """found[r] is a span, a flaw, and the sum of the `weights` of its bytes, or -1 if one of them has none.
 
     Field f of record r is values[offsets[i]:offsets[i + 1]] with i = r * width + f; an empty `values` is
     not filled. If `impatient`, a quote that the first record leaves open is taken to stay open.
     """
-    plain = delimiter == NO_DELIMITER
-    names = np.empty(len(header) + 1, np.int64)
-    at = count = 0
-    while at <= len(header):
-        names[count], at = _name_hash(header, at, len(header), delimiter)
-        count += 1
-    names = names[:count]
-    slack = 4 * width if len(header) else -1  # what quotes and spaces may add to a header's length
-    may_open = np.zeros(256, np.bool_)  # the bytes that a header may start with, in lower case
-    may_open[_SPACE] = may_open[_QUOTE] = may_open[_TAB | 32] = True
-    for byte in header:
-        may_open[byte | 32] = True
-
+    width = (len(offsets) - 1) // len(found)
     at = count = offsets[0] = 0
-    while at < len(data) and count < len(flaws):
+    while at < len(data) and count < len(found):
         if _is_mark(data, at):
             at += 3
             continue
         own = offsets[count * width : (count + 1) * width + 1]
-        flaw, end, seen = _fields(data, at, delimiter, padded, not plain, values, own)
-        if delimiter == _TAB:  # some programs quote TSV fields, and others write quotes as they come
-            if flaw == SOUND and seen - at > 1 and _joins_rows(data[at:end], width):
-                flaw = DOUBTFUL_QUOTE
-            if flaw != SOUND and not (flaw == DOUBTFUL_QUOTE and width == 1):
-                flaw, end, _ = _fields(data, at, delimiter, padded, False, values, own)
-        may_go_on = end == len(data) or (end + 2 >= len(data) and _byte(data, end) == _CR)
-        if not final and (may_go_on or (seen == len(data) and not (impatient and at == 0))):
+        flaw, end, seen = split_fields(data, at, marks, quote, values, own)
+        if may_be_stray and _is_doubtful(data[at:seen], flaw, width, marks[2]):
+            flaw = DOUBTFUL_QUOTE
+        elif may_be_stray and flaw != width:  # some programs quote TSV, and others write quotes as they come
+            flaw, end, _ = split_fields(data, at, marks, quote | NO_QUOTE, values, own)
+        if not final and (end == len(data) or (seen == len(data) and not (impatient and at == 0))):
             break
-        if abs(end - at - len(header)) <= slack and may_open[_byte(data, at) | 32]:
-            flaw = _as_header(data, at, end, delimiter, names) or flaw
-        if plain or not (flaw == _SAME_HEADER or _is_blank(data, at, end, delimiter)):
-            if flaw != SOUND:
-                for field in range(width):
-                    own[field + 1] = own[0]
-            spans[count, 0], spans[count, 1], flaws[count] = at, end, flaw
-            count += 1
-        at = end + 1
-        if at < len(data) and _byte(data, end) == _CR:
-            if _byte(data, at) == _LF:
-                at += 1
-            elif at + 1 < len(data) and _byte(data, at) == _CR and _byte(data, at + 1) == _LF:
-                at += 2  # CRLF that was written in text mode on Windows
+        if flaw != width:
+            own[1:] = own[0]
+        weight, place = 0, at
+        while place < end and weights[_byte(data, place)] >= 0:
+            weight, place = weight + weights[_byte(data, place)], place + 1
+        found[count] = at, end, (SOUND if flaw == width else flaw), (weight if place == end else -1)
+        at, count = end + 1, count + 1
     return count, min(at, len(data))
 
 
 @inlined
 def _json_value(data: np.ndarray, at: int) -> tuple[int, int]:
     """The flaw and the end of the value at `at`, going by its brackets and quotes alone."""
-    flaw = SOUND if _byte(data, at) == _OPEN_OBJECT else NOT_AN_OBJECT
+    flaw = SOUND if _byte(data, at) in (_OPEN_OBJECT, _OPEN_LIST) else NOT_AN_OBJECT
     start, depth = at, 0
     while at < len(data):
         byte = _byte(data, at)
@@ -267,7 +199,7 @@ def _json_value(data: np.ndarray, at: int) -> tuple[int, int]:
             return flaw, at
         if byte == _QUOTE:
             at = _find(data, at + 1, _QUOTE, _BACKSLASH, _QUOTE)
-            while at < len(data) and _byte(data, at) == _BACKSLASH:
+            while _is_at(data, at, _BACKSLASH):
                 at = _find(data, at + 2, _QUOTE, _BACKSLASH, _QUOTE)
         elif (byte == _OPEN_OBJECT) | (byte == _OPEN_LIST):
             depth += 1
@@ -282,12 +214,10 @@ def _json_value(data: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @compiled
-def scan_json(
-    data: np.ndarray, final: bool, by_line: bool, spans: np.ndarray, flaws: np.ndarray
-) -> tuple[int, int]:
+def scan_json(data: np.ndarray, final: bool, by_line: bool, found: np.ndarray) -> tuple[int, int]:
     """A value on each line, or else values laid out freely, as in an array whose `[` has been passed."""
     at = count = 0
-    while at < len(data) and count < len(flaws):
+    while at < len(data) and count < len(found):
         byte = _byte(data, at)
         if byte <= _SPACE or (not by_line and (byte == _COMMA) | (byte == _CLOSE_LIST)):
             at += 1
@@ -295,7 +225,7 @@ def scan_json(
         if _is_mark(data, at):
             at += 3
             continue
-        limit = _line_end(data, at) if by_line else len(data)
+        limit = _find(data, at, _LF, _CR, _CR) if by_line else len(data)
         flaw, end = _json_value(data[:limit], at)
         if by_line:
             while end < limit and _byte(data, end) <= _SPACE:
@@ -304,6 +234,6 @@ def scan_json(
                 flaw, end = NOT_AN_OBJECT, limit
         if end == len(data) and not final:
             break
-        spans[count, 0], spans[count, 1], flaws[count] = at, end, flaw
+        found[count] = at, end, flaw
         at, count = end, count + 1
     return count, at

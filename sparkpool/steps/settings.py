@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sparkpool.corpus import ReadOptions
 
 _PATH_PLACEHOLDERS = {"PATH", "DIR", "FILE", "FILE.toml", "SOURCE"}
+_Format = Literal["csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "text", "fasttext", "documents"]
 
 
 def _one_or_more(value: Any) -> Any:
@@ -71,7 +72,7 @@ class CorpusSettings(Settings):
     text: Names = setting(["text"], "COL", "the text column; several are joined by a space")
     id: str | None = setting(None, "COL", "your key column, in place of source_file and source_row")
     where: str | None = setting(None, "SQL", "a Spark SQL condition that chooses rows")
-    format: Annotated[Literal["csv", "tsv", "jsonl", "parquet", "text"], AnyCase] | None = setting(
+    format: Annotated[_Format, AnyCase] | None = setting(
         None, "", "the files' format, if their names do not tell"
     )
     columns: Annotated[tuple[str, ...], BeforeValidator(_comma_separated)] | None = setting(
@@ -79,6 +80,11 @@ class CorpusSettings(Settings):
     )
     encoding: str = setting("utf-8", "NAME", "the files' text encoding")
     delimiter: str | None = setting(None, "CHAR", "the field separator, if the first rows do not tell")
+    quote: str | None = setting(None, "CHAR", 'what encloses a field, or `none`; default: "')
+    escape: str | None = setting(
+        None, "CHAR", "what comes before a quote inside a field, if it is not doubled"
+    )
+    rows_at: str | None = setting(None, "KEY", "the JSON key, or the sheet, that holds the rows")
     escaped_newlines: bool = setting(False, "", r"read a literal \n in a text as a line break")
     bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
         "fail", "", "stop at a malformed row, or set it aside and go on"

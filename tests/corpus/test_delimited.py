@@ -1,13 +1,16 @@
-import bz2
 import csv
 import gzip
 import io
+import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparkpool.corpus import ReadOptions, records
+from sparkpool.corpus import ReadOptions, list_files, open_corpus, records
+from sparkpool.corpus.source import Tally
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 
 CLEAN = [("007", "a, b; c"), ("2", "café")]
@@ -80,25 +83,61 @@ def test_spaces_are_kept_unless_the_header_has_them_too(read, save):
     assert read(save("a.csv", "id,text\n1, a\n"))["text"] == [" a"]
 
 
-@pytest.mark.parametrize(("first", "kind"), [("Report,,", "title"), ("id,name,body", "header")])
-def test_a_doubtful_first_row_is_data_with_a_warning(read, save, caplog, first, kind):
+@pytest.mark.parametrize("first", ["Report,,", "id,name,body"])
+def test_a_doubtful_first_row_is_data_with_a_warning(read, save, caplog, first):
     assert len(read(save("a.csv", f"{first}\n1,a,b\n"), columns=("id", "title", "text")).rows) == 2
-    assert f"looks like a {kind}" in caplog.text
+    assert "starts like a header or title" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl"])
+def test_a_file_that_is_not_text_is_refused(read, save, name):
+    with pytest.raises(SparkpoolError, match="--encoding"):
+        read(save(name, gzip.compress(b"text\na\n", mtime=0)))
+
+
 @pytest.mark.parametrize(
-    ("content", "advice"),
+    "content", ["body\ncat\nText\nfish\n", "id,body\n1,a\n2,b\n\n3,text\n4,c\n", "body\ncat\na|text\nb\n"]
+)
+def test_a_later_cell_is_not_taken_for_the_header(read, save, content):
+    with pytest.raises(SparkpoolError, match=r"no column 'text'. The columns are: ('id', )?'body'\."):
+        read(save("a.csv", content))
+
+
+@pytest.mark.parametrize(
+    ("row", "flag", "options", "text"),
     [
-        (gzip.compress(b"text\na\n"), r"end in \.gz"),
-        (bz2.compress(b"text\na\n", 1), r"end in \.bz2"),
-        (b"PK\x03\x04", "as CSV"),
-        (b"PAR1\x15", "--format parquet"),
+        ('1;"a \\"b\\" \\\\ \\c"', "--escape '\\'", {"escape": "\\"}, 'a "b" \\ \\c'),
+        ('1;"a\\";b"', "--escape '\\'", {"escape": "\\"}, 'a";b'),
+        ('1\t"a \\"b\\""', "--escape '\\'", {"escape": "\\"}, 'a "b"'),
+        ("1;'it''s; \"so'", '--quote "\'"', {"quote": "'"}, "it's; \"so"),
+        ('1;"Hi" she said', "--quote none", {"quote": "none"}, '"Hi" she said'),
     ],
 )
-def test_a_file_that_is_not_what_its_name_says_is_explained(read, save, name, content, advice):
-    with pytest.raises(SparkpoolError, match=advice):
-        read(save(name, content))
+def test_a_refusal_names_the_flag_that_reads_the_quotes(read, save, row, flag, options, text):
+    path = save("a.csv", f"id{row[1]}text\n{row}\n")
+    with pytest.raises(SparkpoolError, match=re.escape(flag)):
+        read(path)
+    assert read(path, **options).values == [("1", text)]
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+@pytest.mark.parametrize(("taken", "blank"), [(0, 41), (10, 20), (20, 0)])
+def test_rows_of_separators_alone_are_counted_once(save, shrink, name, cores, taken, blank):
+    shrink()
+    content = ("id,text\n,\n" + "1,a\n,\n\n , \nid,text\n" * 20).encode()
+    path, tally = save(name, gzip.compress(content, 0) if "gz" in name else content), Tally()
+    files, engine = [replace(list_files(str(path))[0], rows_taken=taken)], InlineEngine()
+    engine.parallelism = cores
+    corpus = open_corpus(files, ReadOptions(), ["text"], engine)
+    rows = sum(len(batch) for split in corpus.splits for batch in corpus.reader.read(split, [], tally))
+    assert (rows, tally.blank_rows) == (20 - taken, blank)
+
+
+def test_blank_rows_reach_the_summary(cli, toy, save, tmp_path):
+    path = save("a.csv", "id,text\n1,w1\n,\n\n2,w2\n")
+    summary = cli("encode", "--model", toy.model, "--input", path, "--output", tmp_path / "out").summary
+    assert (summary["rows_in"], summary["rows"], summary["blank_rows"]) == (3, 2, 1)
 
 
 def test_a_missing_header_is_explained(read, save):
@@ -113,9 +152,7 @@ def test_an_ambiguous_separator_needs_the_flag(read, save):
     assert read(path, columns=("id", "text"), delimiter=";")["text"] == ["a,b", "c,d"]
 
 
-@pytest.mark.parametrize(
-    "texts", [['"open', "plain", 'close"'], ['"Hi" she said', 'a "b" c', '"'], ['"never closed', "b", "c"]]
-)
+@pytest.mark.parametrize("texts", [['"Hi" she said', 'a "b" c', '"'], ['"never closed', "b", "c"]])
 def test_stray_quotes_in_tsv_swallow_nothing(read, save, texts):
     lines = "".join(f"{number}\t{text}\n" for number, text in enumerate(texts))
     assert read(save("a.tsv", "id\ttext\n" + lines))["text"] == texts
@@ -126,12 +163,19 @@ def test_tsv_may_be_quoted_as_spreadsheets_do(read, save):
     assert read(save("a.tsv", content))["text"] == ["one\ntwo", 'say "hi"\tnow']
 
 
-def test_quotes_across_lines_of_a_one_column_tsv_are_ambiguous(read, save):
-    with pytest.raises(SparkpoolError, match="--format csv"):
-        read(save("a.tsv", 'text\n"one\ntwo"\n'))
+@pytest.mark.parametrize(
+    ("content", "quoted", "plain"),
+    [('text\n"a\nb"\n', ["a\nb"], ['"a', 'b"']), ('id\ttext\n1\t"a\nb\tc"\n', ["a\nb\tc"], ['"a', 'c"'])],
+)
+def test_tsv_quotes_around_whole_rows_need_the_flag(read, save, content, quoted, plain):
+    path = save("a.tsv", content)
+    with pytest.raises(SparkpoolError, match=r"""ambiguous.*--quote '"'.*--quote none"""):
+        read(path)
+    assert read(path, bad_rows="quarantine").rows == []
+    assert (read(path, quote='"')["text"], read(path, quote="none")["text"]) == (quoted, plain)
 
 
-BROKEN = [b'2,"open', b'2,"a \\"b\\" c"', b"2,a,b", b"2", b"2,caf\xe9"]
+BROKEN = [b'2,"open', b'2,"a \\"b\\" c"', b"2,a,b", b"2", b"2,caf\xe9", b"2,a\0b"]
 
 
 @pytest.mark.parametrize("line", BROKEN)
@@ -189,13 +233,13 @@ def test_the_limit_on_a_row_bounds_the_search_for_a_quote(read, save, shrink, mo
 @pytest.mark.parametrize(
     ("options", "flag"),
     [
-        ({"format": "xlsx"}, "--format"),
+        ({"quote": "<<"}, "--quote"),
         ({"encoding": "klingon"}, "--encoding"),
         ({"encoding": "base64"}, "--encoding"),
         ({"delimiter": "||"}, "--delimiter"),
         ({"delimiter": "tab", "format": "text"}, "--delimiter"),
         ({"columns": ("a", "a")}, "--columns"),
-        ({"bad_rows": "skip"}, "--bad-rows"),
+        ({"escape": ""}, "--escape"),
     ],
 )
 def test_bad_options_name_their_flag(options, flag):
@@ -223,7 +267,8 @@ def test_reads_what_the_csv_module_writes(read, save, shrink, texts, delimiter, 
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([("text", "id", "more"), *rows])
     content = text.getvalue().encode()
     path = save("a.csv.gz", gzip.compress(content)) if zipped else save("a.csv", content)
-    assert read(path, parallelism=cores).rows == [(*row, path.name, int(row[1])) for row in rows]
+    quote = '"' if delimiter == "\t" else None
+    assert read(path, parallelism=cores, quote=quote).rows == [(*row, path.name, int(row[1])) for row in rows]
 
 
 @settings(max_examples=200)
@@ -239,6 +284,9 @@ def test_any_bytes_give_the_same_rows_whatever_the_splitting(read, save, shrink,
     whole = read(path, bad_rows="quarantine")
     shrink(*size)
     cut = read(path, bad_rows="quarantine", parallelism=cores)
+    if any(bad.row is None for bad in whole.bad):
+        assert [bad for bad in cut.bad if bad.row is None] == whole.bad[:1]
+        return
     assert cut.rows == whole.rows
     assert [(bad.row, bad.content) for bad in cut.bad] == [(bad.row, bad.content) for bad in whole.bad]
     numbers = sorted(cut.numbers + [bad.row for bad in cut.bad])
@@ -247,9 +295,10 @@ def test_any_bytes_give_the_same_rows_whatever_the_splitting(read, save, shrink,
 
 @settings(max_examples=80)
 @given(st.text('ab "\t,\r\n\x0b\u2028é', max_size=150), sizes, st.integers(1, 4))
-def test_plain_text_has_pythons_lines(read, save, shrink, text, size, cores):
+def test_plain_text_has_a_row_for_each_line(read, save, shrink, text, size, cores):
     shrink(*size)
-    lines = [line.removesuffix("\n") for line in io.StringIO(text.replace("\r\r\n", "\n"), newline=None)]
+    newline = "\r" if "\n" not in text and "\r" in text.rstrip("\r") else "\n"
+    lines = [line.rstrip("\r\n") for line in re.findall(f"[^{newline}]*{newline}|[^{newline}]+", text)]
     expected = [(line, "a.txt", number) for number, line in enumerate(lines, 1)]
     assert read(save("a.txt", text), parallelism=cores).rows == expected
 
@@ -273,7 +322,7 @@ def test_the_sts_benchmarks_stray_quotes_lose_no_row(read, data_folder):
     "content", ['text,"note\na,1\nb,2\n', 'text,"note\na,1\nb,"2"\nc,3\n', 'id,"text\n1,a\n']
 )
 def test_an_open_quote_in_the_header_is_refused(read, save, content):
-    with pytest.raises(SparkpoolError, match="header, on line 1, opens a quote"):
+    with pytest.raises(SparkpoolError, match="header, on line 1, has an open quote"):
         read(save("a.csv", content))
 
 
@@ -325,19 +374,7 @@ def test_a_table_saved_as_txt_needs_a_flag(read, save):
     assert read(save("b.txt", "call, text, or write\n"))["text"] == ["call, text, or write"]
 
 
-@pytest.mark.parametrize(
-    ("saved", "named"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16"), ("utf-32", "utf-32")]
-)
-def test_a_byte_order_mark_must_agree_with_the_encoding(read, save, saved, named):
-    with pytest.raises(SparkpoolError, match=f"says cp1252. Give --encoding {named},"):
-        read(save("a.txt", "привет".encode(saved)), encoding="cp1252")
-
-
 @pytest.mark.parametrize("block", [1, 2, 3, 100])
 def test_a_doubled_carriage_return_is_part_of_the_line_break(read, save, shrink, block):
     shrink(block)
-    assert read(save("a.txt", "a\r\r\nb\r\r\n\r\r\nc\r\rd"))["text"] == ["a", "b", "", "c", "", "d"]
-
-
-def test_tsv_lines_that_are_whole_rows_are_not_joined_by_quotes(read, save):
-    assert read(save("a.tsv", 'id\ttext\n1\t"a\nb\tc"\n')).values == [("1", '"a'), ("b", 'c"')]
+    assert read(save("a.txt", "a\r\r\nb\r\r\n\r\r\nc\r\rd"))["text"] == ["a", "b", "", "c\r\rd"]

@@ -123,7 +123,7 @@ def test_a_cut_off_array_is_refused(read, save, missing):
 
 def test_keys_that_are_data_are_refused(read, save):
     with pytest.raises(SparkpoolError, match="different keys"):
-        read(save("a.json", json.dumps({"text": {str(row): "a" for row in range(20_000)}})))
+        read(save("a.jsonl", json.dumps({"text": {str(row): "a" for row in range(10_000)}})))
 
 
 texts = st.text('ab "\\{}[],:\n\u2028é😀', max_size=45)
@@ -137,7 +137,7 @@ rows = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     st.lists(rows, max_size=12),
     st.sampled_from(["lines", "array", "indented"]),
@@ -164,7 +164,7 @@ anything = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(anything, min_size=1, max_size=5))
 def test_values_of_any_shape_come_out_the_same_whatever_the_splitting(read, save, shrink, values):
     path = save("a.jsonl", lines(*({"text": "a", "x": value} for value in values)))

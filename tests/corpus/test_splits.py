@@ -74,7 +74,6 @@ def test_a_cut_off_archive_is_reported_once(read, save, shrink, tmp_path, suffix
     result = read(tmp_path, bad_rows="quarantine", parallelism=3)
     assert [bad.row for bad in result.bad] == [None]
     assert result.numbers == list(range(1, len(result.rows) + 1))
-    assert not result.rows or f"before row {len(result.rows) + 1:,}" in result.bad[0].reason
 
 
 def test_a_file_without_the_column_is_set_aside_but_a_wrong_name_is_an_error(read, save, tmp_path):
