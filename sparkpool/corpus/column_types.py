@@ -32,9 +32,9 @@ def plain_type(
         kind = pa.struct([(field.name, plain_type(field.type, change, level + 1)) for field in kind])
     elif hasattr(kind, "value_type"):
         kind = pa.list_(plain_type(kind.value_type, change, level + 1))
-    else:
-        kind = _PLAIN.get(kind, kind)
-    return change(kind, level) if change else kind
+    elif types.is_timestamp(kind) and str(kind.tz)[0] in "+-":  # Polars reads no such zone
+        kind = pa.timestamp(kind.unit, "UTC")
+    return change(_PLAIN.get(kind, kind), level) if change else _PLAIN.get(kind, kind)
 
 
 def storable(kind: pa.DataType, level: int) -> pa.DataType:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -68,13 +68,13 @@ def is_temporary(name: str) -> bool:
     )
 
 
-def list_files(input: str, skipped: Collection[str] = ()) -> list[CorpusFile]:
-    """The files of a file, a folder or a glob, sorted by name. The `skipped` folders are not looked into."""
+def list_files(input: str) -> list[CorpusFile]:
+    """The files of a file, a folder or a glob, sorted by name."""
     place = Location.of(input)
     with storage_errors(f"list {place}"):
         if place.info().is_file:
             return [CorpusFile(stored, place.name, is_whole_input=True) for stored in place.files()]
-        folder = replace(InputFolder.of(place), skipped=frozenset(skipped))
+        folder = InputFolder.of(place)
         found = folder.everything()
         folder.refuse_broken_links()
     files = {file.name: file for file in found if not is_temporary(file.name)}
@@ -90,7 +90,7 @@ class InputFolder:
 
     folder: Location
     pattern: tuple[str, ...]
-    skipped: frozenset[str] = frozenset()
+    skipped: frozenset[str] = frozenset()  # folders that are not looked into
 
     @classmethod
     def of(cls, place: Location) -> "InputFolder":

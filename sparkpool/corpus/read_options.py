@@ -76,5 +76,4 @@ class MissingColumn(BadFile):
 
 
 class Unreachable(SparkpoolError):
-    """The storage failed, or a file changed under the reader. That says nothing about the file's content, so
-    it is never set aside: the run fails, and the next one may well succeed."""
+    """The storage failed, or a file changed. That says nothing of its content, so it is never set aside."""

@@ -1,9 +1,12 @@
 import os
+from dataclasses import replace
 
 import pytest
 
 from sparkpool.corpus import is_temporary, list_files
+from sparkpool.corpus.listing import InputFolder
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location
 
 
 def names(path):
@@ -78,7 +81,9 @@ def test_a_spark_sink_gives_only_its_committed_files(save, tmp_path, pattern):
 @pytest.mark.parametrize("pattern", ["", "**/*.?sv"])
 def test_skipped_folders_are_not_looked_into(folder, pattern):
     (folder / "x/y/gone.csv").symlink_to(folder / "nowhere")
-    assert [f.name for f in list_files(str(folder / pattern), {"x/y"})] == ["a [1].csv", "b.csv", "x/c.csv"]
+    narrowed = replace(InputFolder.of(Location.of(folder / pattern)), skipped=frozenset({"x/y"}))
+    narrowed.refuse_broken_links()
+    assert [file.name for file in narrowed.files()] == ["a [1].csv", "b.csv", "x/c.csv"]
 
 
 @pytest.mark.parametrize("stray", ["notes.docx", "classes.txt"])
