@@ -55,6 +55,10 @@ def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> None:
     with reporting(), Context(flags.get("master"), bool(verbose), on_spark=on_spark) as context:
         context.needs_catalog = "table" in flags
         values = layered(*(_layers_from(config := context.reach(config), command) if config else ()), flags)
+        if "features" in command.settings.model_fields and flags.keys() & {"input", "table"}:
+            if "features" in flags:
+                raise SparkpoolError("Give either --features or a corpus, not both.")
+            values.pop("features", None)  # a flag beats the file
         context.master, context.needs_catalog = values.pop("master", None), "table" in values
         context.cores = checked(EngineSettings, {"cores": values.pop("cores", None)}).cores
         if config and "file" in command.settings.model_fields:

@@ -5,16 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit
+    from sparkpool.spark.classifying import evaluate, train
     from sparkpool.spark.folders import write_features
     from sparkpool.spark.predicting import predict, predict_udf
     from sparkpool.spark.streaming import write_stream
 
-__all__ = ["encode", "encode_udf", "fit", "predict", "predict_udf", "write_features", "write_stream"]
+__all__ = [
+    "encode",
+    "encode_udf",
+    "evaluate",
+    "fit",
+    "predict",
+    "predict_udf",
+    "train",
+    "write_features",
+    "write_stream",
+]
 
 # Imported on first use: tasks import this package, and need none of these.
 _HOMES = {
     **dict.fromkeys(("encode", "encode_udf", "fit"), "api"),
     **dict.fromkeys(("predict", "predict_udf"), "predicting"),
+    **dict.fromkeys(("evaluate", "train"), "classifying"),
     "write_features": "folders",
     "write_stream": "streaming",
 }

@@ -22,6 +22,7 @@ def predict(
     *,
     pair_text: str | None = None,
     keep: str | Sequence[str] | None = None,
+    top: int | None = None,
 ) -> DataFrame:
     """The columns of `keep`, or else all but the text ones, and those that `sparkpool predict` adds.
 
@@ -31,7 +32,7 @@ def predict(
     predictor.check_pairs(pair_text is not None, "pair_text")
     kept = None if keep is None else as_list(keep)
     columns = ColumnChoice(as_list(text), None, kept, pair_text, predictor.row_inputs.given_columns)
-    return with_columns(df, columns, predicting_on(df.sparkSession, predictor))
+    return with_columns(df, columns, predicting_on(df.sparkSession, predictor, top))
 
 
 def predict_udf(predictor: Predictor | PathLike) -> Any:
@@ -46,6 +47,6 @@ def opened(predictor: Predictor | PathLike) -> Predictor:
     return predictor if isinstance(predictor, Predictor) else Predictor.open(predictor)
 
 
-def predicting_on(spark: SparkSession, predictor: Predictor) -> Computation:
+def predicting_on(spark: SparkSession, predictor: Predictor, top: int | None = None) -> Computation:
     keep_alive(spark, f"predictor {id(predictor)}", predictor)
-    return predictor.computation(SparkEngine(spark), TextJoin())
+    return predictor.computation(SparkEngine(spark), TextJoin(), top)

@@ -13,7 +13,6 @@ from sparkpool.learning.holdout import RowChoice
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.text_rows import LabelledTexts
 from sparkpool.output.plan import ColumnChoice
-from sparkpool.progress import log
 from sparkpool.steps.context import Context
 from sparkpool.steps.input import Input
 from sparkpool.steps.settings import CorpusSettings, Names, setting
@@ -33,8 +32,6 @@ class LabelledSettings(CorpusSettings):
         """A TOML file that serves `encode` too names both a corpus and its features."""
         if not any(map(values.get, ("features", "input", "table"))):
             raise ValueError("Give labelled texts with --input or --table, or features with --features.")
-        if values.get("features") and (values.get("input") or values.get("table")):
-            log.info("Reading the features, and not the corpus.")
         return {k: v for k, v in values.items() if not (values.get("features") and k in cls.for_texts)}
 
     @property

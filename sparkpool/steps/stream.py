@@ -24,10 +24,11 @@ from sparkpool.store.location import Location
 
 class StreamSettings(FeatureSettings, SinkSettings):
     # A file whose top level names these for `encode` and `predict` must not change what its stream writes.
-    not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities")
+    not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
 
     model: str | None = setting(None, "DIR", "a model from `sparkpool fit`")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
+    top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
     once: bool = setting(False, "", "encode what is new, and exit")
     every: Annotated[float, Field(ge=0.01, le=86400)] = setting(1.0, "SECONDS", "how often to look for files")
     max_files: Annotated[int, Field(ge=1)] = setting(1000, "N", "the most files in one batch")
@@ -64,7 +65,7 @@ def _work(settings: StreamSettings) -> Work:
     if settings.predictor:
         from sparkpool.steps.predict import predicting_work
 
-        return predicting_work(settings.predictor, settings.pair_text)
+        return predicting_work(settings.predictor, settings.pair_text, settings.top)
     if not settings.model:
         raise SparkpoolError(
             "--model is missing: a model from `sparkpool fit`. For predictions, give --predictor."

@@ -1,18 +1,20 @@
 """A small job, and the check that it gave the features of a fit in this process."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from sparkpool import PoolingVectorizer, read_features
+from sparkpool import PoolingVectorizer, Predictor, read_features
 from tests.cluster.machines import confined, run
 from tests.conftest import Outcome
 
 METHOD = "sif+pca"  # it has passes over the corpus and over the vectors
 ROWS = 240
+NOTEBOOK = Path(__file__).parents[2] / "examples/tickets.ipynb"
 # Nodes write the first two to a disk of their own, and cannot write the third.
 UNSHARED = {"unshared-arrow": "arrow", "unshared-spark": "spark", "../locked/unshared": "spark"}
 SETTINGS = """
@@ -99,3 +101,23 @@ class Site:
             np.testing.assert_allclose(outcome.summary[route], expected, atol=1e-6, equal_nan=False)
         if "batches" in outcome.summary:
             np.testing.assert_allclose(outcome.summary["batches"], self.toy.means(["w1"] * 3), atol=1e-6)
+
+
+def notebook_job(folder):
+    """Its words get made-up vectors, so that nothing is downloaded."""
+    words = sorted(set(re.findall("[a-z]+", NOTEBOOK.read_text())))
+    rows = zip(words, np.random.default_rng(0).normal(size=(len(words), 8)), strict=True)
+    folder.mkdir(exist_ok=True)
+    (folder / "vectors.txt").write_text("".join(f"{word} {' '.join(map(str, row))}\n" for word, row in rows))
+    return [str(NOTEBOOK), str(folder), "ticket_predictions"]
+
+
+def check_notebook(folder, found):
+    ids, texts, teams = map(list, zip(*found["table"], strict=True))
+    predictor = Predictor.load(folder / "predictor")
+    assert ids == list(range(500, 600)) and teams == list(predictor.predict(texts))
+    assert list(map(list, found["sql"])) == list(map(list, found["table"]))
+    assert found["accuracy"] == 1 and found["report"].startswith("<iframe") and "billing" in found["report"]
+    assert list(pd.read_parquet(folder / "scored").sort_values("id").prediction) == teams
+    matrix, columns = read_features(folder / "features")
+    np.testing.assert_allclose(matrix[np.argsort(columns.id)], predictor.encoders[0].encode(texts), atol=1e-6)

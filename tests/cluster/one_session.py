@@ -51,6 +51,32 @@ def in_batches(spark, model):
     return found
 
 
+def through_the_notebook(spark, notebook, folder, table):
+    """Runs its cells, and then each other way from a DataFrame to predictions or features."""
+    from sparkpool.spark import predict_udf, write_features, write_stream
+
+    names, folder = {}, Path(folder)
+    for cell in json.loads(Path(notebook).read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+        if "parameters" in cell["metadata"].get("tags", ()):
+            names |= {"VECTORS": folder / "vectors.txt", "PREDICTOR": folder / "predictor", "TABLE": table}
+    tickets, predictor = names["tickets"].where("team is null"), names["predictor"]
+    spark.udf.register("team_of", predict_udf(folder / "predictor"))
+    write_features(tickets, predictor.encoders[0], folder / "features", "body", id="id")
+    tickets.write.parquet(str(folder / "arriving"))
+    arriving = spark.readStream.schema(tickets.schema).parquet(str(folder / "arriving"))
+    write_stream(
+        arriving, folder / "predictor", folder / "scored", "body", id="id", once=True
+    ).awaitTermination()
+    return {
+        "accuracy": names["figures"]["accuracy"],
+        "report": names["figures"]._repr_html_(),
+        "table": sorted(spark.table(table).select("id", "body", "prediction").collect()),
+        "sql": sorted(tickets.selectExpr("id", "body", "team_of(body)").collect()),
+    }
+
+
 if __name__ == "__main__":
     spark, outcomes = start_session(), {}
     for name, arguments in json.loads(Path(sys.argv[1]).read_text()).items():
@@ -58,7 +84,9 @@ if __name__ == "__main__":
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             if name == "api":
                 print(json.dumps({"spark": spark.version, **through_the_api(spark, *arguments)}))
-            code = 0 if name == "api" else main([*arguments, "--json"], on_spark=True)
+            if name == "notebook":
+                print(json.dumps(through_the_notebook(spark, *arguments)))
+            code = 0 if name in ("api", "notebook") else main([*arguments, "--json"], on_spark=True)
         outcomes[name] = [code, out.getvalue(), err.getvalue()]
         print(name, f"{time.monotonic() - started:.0f} s", outcomes[name], flush=True)
     Path(sys.argv[2]).write_text(json.dumps(outcomes))

@@ -3,6 +3,7 @@
 Executors see neither the checkout nor the driver's folder, and nobody has a home to write to.
 """
 
+import json
 from contextlib import ExitStack
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 
 from sparkpool import Predictor, SparkpoolError, read_features
 from sparkpool.spark import session
-from tests.cluster.jobs import ROWS, UNSHARED, Site
+from tests.cluster.jobs import ROWS, UNSHARED, Site, check_notebook, notebook_job
 from tests.cluster.machines import (
     SPARK_BIN,
     confined,
@@ -53,6 +54,7 @@ def through_connect(site, jobs, request):
     command = [SPARK_BIN / "spark-submit", "--master", "local[2]"]
     command += ["--conf", "spark.connect.grpc.binding.address=127.0.0.1"]
     command += ["--conf", f"spark.connect.grpc.binding.port={port}"]
+    command += ["--conf", f"spark.sql.warehouse.dir={site.shared}/warehouse"]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     env = environment(HOME=site.home, PYSPARK_PYTHON=python)
     with running(site.on_a_node(command), site.folder, env) as server:
@@ -65,7 +67,10 @@ def through_connect(site, jobs, request):
 @pytest.fixture(scope="module", params=[on_standalone, through_connect])
 def ran(request, tmp_path_factory, toy):
     site = Site(tmp_path_factory.mktemp("site"), toy)
-    return site, request.param(site, site.all_jobs() | site.unshared_jobs() | site.api_job(), request)
+    jobs = site.all_jobs() | site.unshared_jobs() | site.api_job()
+    if request.param is through_connect:  # tests/spark runs it on a classic session
+        jobs["notebook"] = notebook_job(site.shared / "notebook")
+    return site, request.param(site, jobs, request)
 
 
 @pytest.mark.slow
@@ -115,6 +120,8 @@ def test_learning_gives_the_predictions_of_this_process(ran):
 def test_the_python_api(ran):
     site, outcomes = ran
     site.check_api(outcomes["api"])
+    if "notebook" in outcomes:
+        check_notebook(site.shared / "notebook", json.loads(outcomes["notebook"].out.splitlines()[-1]))
 
 
 @pytest.mark.slow

@@ -105,9 +105,6 @@ class Jobs:
     def check_meanwhile(self, job):
         """Returns what a reader found, in a word."""
         seen = self.seen_by_pandas(job)
-        if seen is None and job.views[0] is not None:  # between the two renames of a replacement
-            assert job.output.with_name(f".{job.output.name}.retired").exists(), "the old output is lost"
-            return "absent"
         assert seen in job.views, f"{job.output} holds a part of a result"
         return "new" if seen == job.views[-1] else "old" if seen == job.views[0] else "whole batches"
 
