@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks import peers, speed_report
 from benchmarks.measure import hardware, reclaim_memory, seconds_of, time_command
-from benchmarks.workspace import COMMAND, MINILM, ON_SPARK, Workspace, add_flags, command
+from benchmarks.workspace import COMMAND, MINILM, ON_SPARK, Workspace, add_flags, command, minilm_in_model2vec
 from sparkpool import Encoder
 from sparkpool.spark import encode
 
@@ -163,16 +163,7 @@ class Speed:
 
     def model2vec(self) -> None:
         """Each run has a newly loaded encoder that has seen one short text, so its memo is empty."""
-        from huggingface_hub import hf_hub_download
-        from model2vec import StaticModel
-        from safetensors.numpy import load_file
-        from tokenizers import Tokenizer
-
-        stored = partial(hf_hub_download, MINILM.removeprefix("hf:"))
-        table = load_file(stored("model.safetensors"))["embeddings.word_embeddings.weight"]
-        peer = StaticModel(table, Tokenizer.from_file(stored("tokenizer.json")), normalize=False)
-        peer.tokenizer.no_padding()
-        peer.tokenizer.no_truncation()
+        peer = minilm_in_model2vec()
         theirs = partial(peer.encode, max_length=None)
         model = self.work.model("mean", name="minilm", vectors=MINILM)
         for kind in ("short", "long", "fresh"):

@@ -33,6 +33,22 @@ def command(*arguments: object, on_spark: bool = False) -> dict[str, Any]:
     return json.loads(out.getvalue())
 
 
+def minilm_in_model2vec() -> Any:
+    from huggingface_hub import hf_hub_download
+    from model2vec import StaticModel
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    repository = MINILM.removeprefix("hf:")
+    table = load_file(hf_hub_download(repository, "model.safetensors"))["embeddings.word_embeddings.weight"]
+    peer = StaticModel(
+        table, Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")), normalize=False
+    )
+    peer.tokenizer.no_padding()
+    peer.tokenizer.no_truncation()
+    return peer
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work", type=Path, default="out/bench", help="keeps corpora, models and results")
     parser.add_argument("--data", type=Path, default=os.getenv("SPARKPOOL_DATA"), help="see docs/testing.md")

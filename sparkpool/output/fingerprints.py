@@ -13,7 +13,6 @@ from sparkpool.corpus.content import open_content
 from sparkpool.corpus.read_options import BadFile, Unreachable
 from sparkpool.engine.interface import Engine, InlineEngine, even_runs
 from sparkpool.engine.pools import stop_if_cancelled
-from sparkpool.errors import SparkpoolError
 
 OPENING_BYTES = 200  # two files that agree this far and on to the middle of a line are one, cut and whole
 _DRIVER_BYTES = 64 << 20
@@ -58,9 +57,9 @@ def _of_each(
     for file, lengths in files:
         try:
             found.append(_of_one(file, set(lengths), cut_off))
-        except Unreachable as fault:
+        except Unreachable:
             if any(now.size >= file.stored.size for now in file.stored.location.files()):
-                raise SparkpoolError(f"Cannot read {file.name}. {fault}") from fault
+                raise
             found.append(None)
         except BadFile:
             found.append(Fingerprint())

@@ -1,8 +1,10 @@
-"""Folders of release 0.1.0, with the vectors red = (1, 2) and blue = (3, 6). Never write them anew."""
+"""Folders of each version, with the vectors red = (1, 2) and blue = (3, 6). Never write them anew."""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from sparkpool import read_features
@@ -58,3 +60,28 @@ def test_a_stored_dataframe_stream_goes_on_from_its_checkpoint(spark, tmp_path):
     write_stream(frame, STORED / "model", tmp_path / "out", id="id", once=True).awaitTermination()
     matrix, columns = read_features(tmp_path / "out")
     assert (sorted(columns.id), matrix.tolist()) == ([0, 1, 2, 3], [[1, 2]] * 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [("stream", ("stream", "--once")), ("partitioned", ("encode", "--partition-by", "day", "--bits", 8))],
+)
+def test_version_2_keeps_its_added_column_and_its_erasure(cli, save, tmp_path, name, command):
+    out = shutil.copytree(STORED.with_name("features-2") / name, tmp_path / "out")
+    save("inbox/new.csv", "id,day,text\n2,009,blue\n5,009,blue\n")
+    if name == "stream":
+        save("inbox/a.csv", "id,day,text\n1,007,red\n2,007,blue\n")
+    places = "--model", STORED / "model", "--input", tmp_path / "inbox", "--output", out, "--id", "id"
+    assert cli(*command, *places).summary["erased_rows"] == 1
+    matrix, columns = read_features(out)
+    order = columns.id.argsort()
+    assert (list(columns.id[order]), list(columns.lang[order].fillna(""))) == (
+        ["1", "3", "5"],
+        ["", "en", ""],
+    )
+    np.testing.assert_allclose(matrix[order], [[1, 2], [2, 4], [3, 6]], atol=0.05)
+
+
+def test_version_2_of_predictions_opens(cli):
+    folder = STORED.with_name("predictions-2")
+    assert cli("inspect", folder).code == 0 and sorted(pd.read_parquet(folder).id) == ["1", "3"]
