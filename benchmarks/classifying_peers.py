@@ -6,8 +6,11 @@ import json
 import re
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,9 +88,12 @@ def _best_cuts(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
     """For each label, the threshold with the best F1."""
     cuts = []
     for truths, own in zip(indicators(rows["label"]).T, scores.T, strict=True):
+        if not truths.any():
+            cuts.append(np.inf)
+            continue
         precision, recall, thresholds = precision_recall_curve(truths, own)
         f1 = (precision * recall / np.maximum(precision + recall, 1e-9))[:-1]
-        cuts.append(thresholds[f1.argmax()] if truths.any() else np.inf)
+        cuts.append(thresholds[f1.argmax()])
     return np.array(cuts)
 
 
@@ -111,22 +117,31 @@ def run_scikit_learn(task: LabelledSet) -> dict[str, float]:
     return {"score": task.score(task.test, answers), "cpu_seconds": seconds}
 
 
-def run_fasttext(task: LabelledSet) -> dict[str, float]:
-    """Bigrams, with the best of FASTTEXT_GRID. Its rate leaves out the splitting that it needs first."""
+def split_texts(task: LabelledSet, texts: Iterable[str]) -> list[str]:
+    token = r"\S" if task.name == "Japanese" else r"\w+|[^\w\s]"
+    return [" ".join(re.findall(token, text.lower())) for text in texts]
+
+
+def fit_fasttext(task: LabelledSet, rows: pd.DataFrame, epochs: int, rate: float) -> Any:
     import fasttext
 
-    def split(texts: pd.Series) -> list[str]:
-        token = r"\S" if task.name == "Japanese" else r"\w+|[^\w\s]"
-        return [" ".join(re.findall(token, text.lower())) for text in texts]
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        rows = rows.sample(frac=1, random_state=0)
+        for text, labels in zip(split_texts(task, rows["text"]), rows["label"], strict=True):
+            print(*(f"__label__{label}" for label in labels.split(",")), text, file=file)
+        file.flush()
+        options = {
+            "wordNgrams": 2,
+            "dim": 50,
+            "bucket": 500_000,
+            "loss": "ova" if task.several else "softmax",
+        }
+        return fasttext.train_supervised(file.name, epoch=epochs, lr=rate, thread=1, verbose=0, **options)
 
-    def fit(rows: pd.DataFrame, epochs: int, rate: float) -> object:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-            rows = rows.sample(frac=1, random_state=0)
-            for text, labels in zip(split(rows["text"]), rows["label"], strict=True):
-                print(*(f"__label__{label}" for label in labels.split(",")), text, file=file)
-            file.flush()
-            options = {"wordNgrams": 2, "bucket": 500_000, "loss": "ova" if task.several else "softmax"}
-            return fasttext.train_supervised(file.name, epoch=epochs, lr=rate, thread=1, verbose=0, **options)
+
+def run_fasttext(task: LabelledSet) -> dict[str, float]:
+    """Bigrams, up FASTTEXT_GRID until the score falls."""
+    split, fit = partial(split_texts, task), partial(fit_fasttext, task)
 
     def chances(model: object, rows: pd.DataFrame) -> np.ndarray:
         found = zip(*model.predict(split(rows["text"]), k=-1, threshold=-1), strict=True)
@@ -143,9 +158,8 @@ def run_fasttext(task: LabelledSet) -> dict[str, float]:
     best = (-1.0, None, None)
     for point in FASTTEXT_GRID:
         model = fit(rows, *point)
-        best = max(best, (score(model, dev), point, model), key=lambda each: each[0])
+        if (found := score(model, dev)) < best[0] - 0.005:
+            break
+        best = max(best, (found, point, model), key=lambda each: each[0])
     model = fit(task.train.dropna(), *best[1]) if task.dev is None and not task.several else best[2]
-    texts, started = split(task.test["text"]) * 3, time.process_time()
-    model.predict(texts)
-    rate = len(texts) / (time.process_time() - started)
-    return {"score": score(model, task.test), "texts_per_cpu_second": rate}
+    return {"score": score(model, task.test)}

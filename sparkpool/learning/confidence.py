@@ -6,6 +6,9 @@ import numpy as np
 
 from sparkpool.progress import log
 
+# How much the second score counts against the best. Held-out rows would choose nearly 1, and texts of no
+# known class, which they lack, would then often look sure.
+_SECOND_SHARE = 0.25
 _MIN_ANSWERED = 10  # fewer rows say nothing about a precision
 
 
@@ -60,11 +63,11 @@ def calibrate(scores: np.ndarray, truths: np.ndarray, precision: float | None = 
     if truths.ndim == 2:
         return _calibrate_each(scores.astype(np.float64), truths)
     logarithmic = bool(len(scores) and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
-    two, right = np.column_stack(_best_two(scores, logarithmic)), scores.argmax(axis=1) == truths
-    unit = float(np.ptp(two, axis=1).sum() / max(len(two), 1)) or 1.0
-    middle = two.sum(axis=0).mean() / max(len(two), 1)
-    *slopes, intercept = _fit_curve((two - middle) / unit, right, np.array([2.0, -2.0, 0.0]), 0.2)
-    curve = [float(slope / unit) for slope in slopes] + [float(intercept - sum(slopes) * middle / unit)]
+    (best, second), right = _best_two(scores, logarithmic), scores.argmax(axis=1) == truths
+    leads, count = best - _SECOND_SHARE * second, max(len(scores), 1)
+    middle, unit = float(leads.sum() / count), float((best - second).sum() / count) or 1.0
+    slope, intercept = _fit_curve((leads[:, None] - middle) / unit, right, np.array([3.0, 0.0]), 0.2).tolist()
+    curve = [slope / unit, -_SECOND_SHARE * slope / unit, intercept - slope * middle / unit]
     found = Calibration([curve], logarithmic)
     if precision is None:
         return found

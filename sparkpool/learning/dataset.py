@@ -45,6 +45,7 @@ class LabelledFile:
     sources: dict[str, list[str]]  # for each role, the file's columns that make it
     unit_length: bool
     row_inputs: RowInputs
+    model: int  # its place in a stack
     chosen: bytes | None = None
 
     @property
@@ -65,6 +66,7 @@ class LabelledFile:
         with storage_errors(f"read {self.stored.location}"):
             for batch in self.stored.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
                 matrix = self.column.unpack(batch[FEATURES]) if features else np.empty((len(batch), 0))
+                matrix = self.row_inputs.as_in_training(self.model, matrix) if features else matrix
                 columns = {
                     role: role_column(role, batch.select(self.sources[role]), self.row_inputs)
                     for role in roles
@@ -156,10 +158,13 @@ class Dataset:
             N_KNOWN: [N_KNOWN],
             **(self.row_inputs.sources(folder) if labelled else {}),
         }
-        files = folder.files
+        files, model = (
+            folder.files,
+            next(n for n, own in enumerate(self.groups) if any(f is folder for f in own)),
+        )
         masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
         return [
-            LabelledFile(file, folder.column, sources, self.unit_length, self.row_inputs, mask)
+            LabelledFile(file, folder.column, sources, self.unit_length, self.row_inputs, model, mask)
             for file, mask in zip(files, masks, strict=True)
         ]
 

@@ -108,7 +108,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             return confidence
         is_best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         others = np.where(is_best, -np.inf, scores)
-        others = np.exp(abs(calibration.curves[0][1]) * (others - others.max(axis=1, keepdims=True)))
+        others = np.exp(abs(calibration.curves[0][0]) * (others - others.max(axis=1, keepdims=True)))
         others *= (1 - confidence[:, None]) / others.sum(axis=1, keepdims=True)
         chances = np.where(is_best, confidence[:, None], np.minimum(others, confidence[:, None] * (1 - 1e-9)))
         return chances / chances.sum(axis=1, keepdims=True)

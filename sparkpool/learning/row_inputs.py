@@ -1,6 +1,6 @@
 """What a predictor takes from a row, besides its features and its label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from sparkpool.arrays import as_list_array, as_number_array
 from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF, find_column
 from sparkpool.errors import SparkpoolError
+from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.rows import GROUP, NUMBERS, TERMS, WEIGHT
 from sparkpool.pairs.pairing import Pairing
@@ -27,13 +28,19 @@ class RowInputs:
     exact_labels: bool = False
     label_separator: str | None = None
     weight: str | None = None  # in training only
+    levels: tuple[
+        list[float] | None, ...
+    ] = ()  # for each model, what its features were rounded to, if any was
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "RowInputs":
         pairing = stored.get("pairing")
-        return cls(
-            **{**stored, "pairing": pairing and Pairing(**pairing), "blend": tuple(stored.get("blend", ()))}
-        )
+        lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels")}
+        return cls(**{**stored, "pairing": pairing and Pairing(**pairing), **lists})
+
+    def as_in_training(self, model: int, features: np.ndarray) -> np.ndarray:
+        levels = self.levels[model] if self.levels else None
+        return FeatureColumn(features.shape[1], tuple(levels or ())).as_stored(features)
 
     @property
     def given_columns(self) -> list[str]:
@@ -69,6 +76,12 @@ class RowInputs:
                 f"{folder.location} was encoded with {found or 'no --pair-text'}, and the features that it "
                 f"must match with {self.pairing or 'no --pair-text'}. Encode it again in that way."
             )
+
+
+def levels_of(groups: Iterable[Sequence[FeatureFolder]]) -> tuple[list[float] | None, ...]:
+    """If any of a model's folders holds 8 bits, all its features are rounded alike."""
+    found = [next((list(f.column.levels) for f in group if f.column.levels), None) for group in groups]
+    return tuple(found) if any(found) else ()
 
 
 def pairing_of(folder: FeatureFolder) -> Pairing | None:

@@ -72,7 +72,8 @@ class TextScorer:
             }
             made |= dict(zip(row_inputs.given_columns, others, strict=True))
             columns[NUMBERS] = blend_numbers(row_inputs.blend, [made[name] for name in row_inputs.blend])
-        features = [unit_rows(each.features) if self.unit_length else each.features for each in pooled]
+        features = [row_inputs.as_in_training(model, each.features) for model, each in enumerate(pooled)]
+        features = [unit_rows(each) if self.unit_length else each for each in features]
         rows = Rows(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
 

@@ -22,7 +22,16 @@ from sparkpool.learning.rows import KEY, TEXT, WEIGHT, Examples, Rows, unit_rows
 from sparkpool.learning.targets import Classes, check_precision, survey_classes
 from sparkpool.learning.text_linear import TextLinear
 from sparkpool.learning.text_rows import ENOUGH_TEXTS, LabelledTexts, TextSurvey
-from sparkpool.learning.text_tuning import FINE, FOLDS, PART_NAMES, ROUGH, Search, Trial, lean_offsets
+from sparkpool.learning.text_tuning import (
+    FINE,
+    FOLDS,
+    PART_NAMES,
+    ROUGH,
+    Search,
+    Trial,
+    lean_offsets,
+    stress_of,
+)
 from sparkpool.learning.training import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
@@ -112,7 +121,7 @@ def train_from_text(
             target, calibration, tally_scores(target, calibration, scored, scores + offsets)
         )
         facts["held_out"] = {name: value for name, value in metrics.metrics.items() if name != "classes"}
-    trained = Trained(TextLinear.of(weights, maker.grams), target, data.row_inputs, facts, calibration)
+    trained = Trained(TextLinear.of(weights, fit.maker.grams), target, data.row_inputs, facts, calibration)
     return Predictor.of(trained, [encoder], data.label, unit_length=True)
 
 
@@ -178,31 +187,51 @@ class _TextFit:
             )
         self.examples, self.block = maker(rows)
         self._blank = Descent(self.block, len(maker.grams.idf))
+        self.splits = [split for split in self.splits if all(map(len, split))]
         self._trials: list[Trial] = []
+        self._stressed = False
+
+    def _trial(self, fitted: np.ndarray, held: np.ndarray, stress: np.ndarray | None = None) -> Trial:
+        if stress is None and self._stressed:
+            stress = stress_of(self.block, fitted, len(self.maker.grams.idf))
+        terms = self.block.terms if stress is None else self.block.terms.rescaled(stress)
+        return Trial(self._blank.fork(replace(self.block, terms=terms)), fitted, held, stress)
 
     def _enough_trials(self, rows: int) -> list[Trial]:
-        splits = [split for split in self.splits if all(map(len, split))]
-        count = int(np.searchsorted(np.cumsum([len(held) for _, held in splits]), rows)) + 1
-        self._trials += [
-            Trial(self._blank.fork(self.block), *split) for split in splits[len(self._trials) : count]
-        ]
+        count = int(np.searchsorted(np.cumsum([len(held) for _, held in self.splits]), rows)) + 1
+        self._trials += [self._trial(*split) for split in self.splits[len(self._trials) : count]]
         return self._trials[:count]
 
+    def _search(self, stressed: bool) -> Search:
+        self._trials, self._stressed = [], stressed
+        return Search(self.block, self._enough_trials(_ENOUGH_TO_TUNE), bool(self.maker.target.several))
+
     def tune(self) -> tuple[np.ndarray, dict[str, Any]]:
-        search = Search(self.block, self._enough_trials(_ENOUGH_TO_TUNE), bool(self.maker.target.several))
+        """The first trial's stress is the final one, since the final fit goes on from that trial."""
+        search = min(map(self._search, (False, True)), key=lambda search: search.first_loss)
+        self._trials, grams = list(search.trials), self.maker.grams
+        stress = search.trials[0].stress if search.trials else None
+        self._stressed = stress is not None
+        if stress is not None:
+            self.maker = replace(self.maker, grams=Grams(grams.buckets, grams.idf * stress))
         cs = search.best_cs()
         advance("Tuning", len(search.tried), len(search.tried))
         return cs, {
             "c": dict(zip(PART_NAMES, cs.tolist(), strict=True)),
+            "stressed": self._stressed,
             "trials": len(search.tried),
             "on": "dev" if self.has_dev else "held-out",
             "rows": sum(len(trial.held) for trial in search.trials),
         }
 
     def take_in(self, pieces: Iterator[Rows], cs: np.ndarray) -> None:
+        first = self._trials[0].stress if self._trials else None
         for piece in pieces:
             self._trials, self.blocks = [], self.blocks + 1
             self._blank.absorb(self.maker(piece)[1], cs, ROUGH)
+        if self.blocks > 1:  # the other folds' rows have served the stress that these blocks were given
+            self.splits = self.splits[:1]
+            self._trials = [self._trial(*split, first) for split in self.splits]
 
     def unseen_scores(self, cs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows of the block, and their scores from fits that left them out."""

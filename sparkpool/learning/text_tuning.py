@@ -1,4 +1,4 @@
-"""Choosing each part's C, and how far to lean towards rare classes, on rows that a fit has not seen."""
+"""Choosing the terms' stress, each part's C and a lean towards rare classes, on held-out rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,13 +7,14 @@ import numpy as np
 
 from sparkpool.learning.descent import Block, Descent
 from sparkpool.progress import advance
+from sparkpool.tokens.grams import PARTS
 
 PART_NAMES = ("pooled", "words", "characters")
 START = (0.2, 0.2, 0.2)
 FOLDS = 5
 ROUGH, FINE = 0.1, 0.05  # tolerances of a trial, and of a fit that is kept
 _STEP, _MAX_STEPS = 3.0, 4
-_MIN_GAIN = 1e-3  # of the loss; less may come from a trial's roughness
+_MIN_GAIN = 1e-3  # less may come from a trial's roughness
 _LEANS = (0.0, 0.03, 0.06, 0.09, 0.12, 0.16, 0.2)
 
 
@@ -24,10 +25,28 @@ class Trial:
     descent: Descent
     fitted: np.ndarray
     held: np.ndarray
+    stress: np.ndarray | None = None  # of each term, from the fitted rows alone
 
     def scores(self, cs: np.ndarray, tolerance: float) -> np.ndarray:
         self.descent.fit(self.fitted, cs, tolerance)
         return self.descent.scores(self.held, cs)
+
+
+def stress_of(block: Block, rows: np.ndarray, terms: int) -> np.ndarray:
+    """For each term, how far it moves the odds of any class in `rows` (NBSVM; Wang and Manning, 2012)."""
+    from scipy.sparse import csr_array
+
+    (bounds, columns, _), chosen = block.terms, np.zeros(len(block.truths), np.float32)
+    chosen[rows] = 1
+    ones = np.ones(len(columns), np.float32), columns.view(np.int32), bounds[::PARTS].astype(np.int32)
+    holds, truths = csr_array(ones, (len(chosen), terms)), block.truths & (chosen > 0)[:, None]
+    inside = (csr_array(truths.T, dtype=np.float32) @ holds).tocoo()
+    outside = (chosen @ holds)[inside.col] - inside.data
+    share = np.clip(truths.sum(axis=0) / len(rows), 1e-6, 1 - 1e-6)[inside.row]
+    smoothing, stress = 1 / np.minimum(share, 1 - share), np.zeros(terms, np.float32)
+    odds = (inside.data / share + smoothing) / (outside / (1 - share) + smoothing)
+    np.maximum.at(stress, inside.col, np.abs(np.log(odds)).astype(np.float32))
+    return stress + np.float32(0.1)
 
 
 @dataclass
@@ -36,6 +55,10 @@ class Search:
     trials: list[Trial]
     several: bool
     tried: dict[tuple[int, ...], float] = field(default_factory=dict)  # losses, by steps from START
+
+    @property
+    def first_loss(self) -> float:
+        return self._loss(np.zeros(len(START), int)) if self.trials else 0.0
 
     def best_cs(self) -> np.ndarray:
         """Move all three together, and then each alone, for as long as the loss falls."""
@@ -50,7 +73,7 @@ class Search:
         return START * _STEP**best
 
     def _is_better(self, new: np.ndarray, old: np.ndarray) -> bool:
-        return self._loss(old) * (1 - _MIN_GAIN) > self._loss(new)
+        return self._loss(old) - _MIN_GAIN > self._loss(new)
 
     def _loss(self, steps: np.ndarray) -> float:
         if (key := tuple(steps.tolist())) not in self.tried:

@@ -19,7 +19,7 @@ from sparkpool.learning.learner import Learner
 from sparkpool.learning.linear import LinearLearner
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.registry import LEARNERS
-from sparkpool.learning.row_inputs import RowInputs, pairing_of
+from sparkpool.learning.row_inputs import RowInputs, levels_of, pairing_of
 from sparkpool.learning.rows import NUMBERS
 from sparkpool.learning.training import train_learner
 from sparkpool.model.encoder import Encoder
@@ -115,7 +115,7 @@ def train(settings: TrainSettings, context: Context, among: RowChoice | None = N
         if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
             return _summary(publisher, publisher.existing, "up to date", started)
         unit_length = not settings.keep_length
-        row_inputs = _row_inputs(settings, learner, folders[0])
+        row_inputs = replace(_row_inputs(settings, learner, folders[0]), levels=levels_of(groups.values()))
         data = Dataset(
             list(groups.values()), settings.label, unit_length, choice.choose if choice else None, row_inputs
         )

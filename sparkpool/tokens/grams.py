@@ -141,6 +141,19 @@ def _weigh_terms(
             bounds[PARTS * text + part + 1] = end
 
 
+@uncounted
+def _rescale(rows: Any, factors: np.ndarray, out: np.ndarray) -> None:
+    bounds, columns, values = rows
+    for part in range(len(bounds) - 1):
+        start, stop, squares = np.uint64(bounds[part]), np.uint64(bounds[part + 1]), np.float32(0)
+        for at in range(start, stop):
+            out[at] = value = values[at] * factors[columns[at]]
+            squares += value * value
+        scale = np.float32(1 / math.sqrt(squares))
+        for at in range(start, stop):
+            out[at] *= scale
+
+
 @dataclass(frozen=True, eq=False)
 class GramCounts:
     texts: int
@@ -165,13 +178,18 @@ class TermRows(NamedTuple):
     columns: np.ndarray
     values: np.ndarray
 
+    def rescaled(self, factors: np.ndarray) -> "TermRows":
+        """As if each term's idf had been multiplied by its factor."""
+        _rescale(self, factors, values := np.empty_like(self.values))
+        return self._replace(values=values)
+
 
 @dataclass(frozen=True, eq=False)
 class Grams:
     """A text's value for a term is (1 + log occurrences) * idf, and each part has unit length."""
 
     buckets: np.ndarray  # int32 (width,): the bucket of each column, commonest first
-    idf: np.ndarray  # float32 (width,): log((1 + texts) / (1 + texts holding the term)) + 1
+    idf: np.ndarray  # float32 (width,): log((1 + texts) / (1 + texts holding the term)) + 1, or a multiple
 
     @classmethod
     def of(cls, counts: GramCounts, limit: int) -> "Grams":

@@ -9,7 +9,7 @@ import pytest
 from sparkpool import Predictor, read_features
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.learning.rows import Rows, unit_rows
-from tests.topics import TOPICS, make_model, posts, relabelled, run_train, write_features
+from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -45,6 +45,24 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
 
     assert cli(*arguments).summary["status"] == "up to date"
     assert cli(*arguments, "--predictor", home / "ridge").refused("other predictor", "--overwrite")
+
+
+def test_a_predictor_of_8_bit_features_rounds_texts_and_exact_features_alike(home, tmp_path, cli):
+    pq.write_table(posts(300), tmp_path / "posts.parquet")
+    corpus, predictor = ("--input", tmp_path / "posts.parquet"), tmp_path / "p"
+    for bits in ("8", "32"):
+        assert (
+            cli(
+                "encode", "--model", home / "model-mean", *corpus, "--output", tmp_path / bits, "--bits", bits
+            ).code
+            == 0
+        )
+    run_train(str(tmp_path / "8"), predictor, c=1)
+    stored = Rows(unit_rows(read_features(tmp_path / "8")[0]), {})
+    expected = Predictor.open(predictor).learner(InlineEngine()).open().scores(stored)
+    assert np.array_equal(Predictor.load(predictor).scores(posts(300)["text"]), expected)
+    exact, rounded = (run_evaluate(str(tmp_path / bits), predictor) for bits in ("32", "8"))
+    assert exact["calibration_error"] == rounded["calibration_error"]
 
 
 def test_a_regression_through_sparks_writer_equals_the_local_one(home, tmp_path, cli):
