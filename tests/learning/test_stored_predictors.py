@@ -15,3 +15,13 @@ def test_a_stored_predictor_scores_as_when_it_was_written(name):
     """This pins the term hash and the similarities' order and definitions too."""
     found = Predictor.load(STORED / name).scores(*EXPECTED[name]["texts"])
     np.testing.assert_allclose(found, EXPECTED[name]["scores"], atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", ["text", "several"])
+def test_a_stored_predictor_of_text_answers_as_when_it_was_written(name):
+    """This pins the rules of its terms, their hash and the calibration."""
+    folder = STORED.parent / "predictors-2"
+    expected = json.loads((folder / "expected.json").read_text("utf-8"))
+    found = json.loads(Predictor.load(folder / name).answers(expected["texts"]).to_json(orient="records"))
+    for row, stored in zip(found, expected[name], strict=True):
+        assert row == {key: pytest.approx(value, abs=1e-4) for key, value in stored.items()}
