@@ -7,11 +7,11 @@ import onnx
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 TOKENS = ["[UNK]", "[CLS]", *(f"w{number}" for number in range(200))]
-ROWS = np.random.default_rng(1).normal(size=(len(TOKENS), 70)).astype(np.float32)
+ROWS = np.random.default_rng(1).normal(size=(len(TOKENS), 130)).astype(np.float32)
 MAX_TOKENS = 12
 _NETWORK = """
 <ir_version: 8, opset_import: ["" : 17]>
-teacher (int64[n, m] input_ids, int64[n, m] attention_mask) => (float[n, m, 70] out) {
+teacher (int64[n, m] input_ids, int64[n, m] attention_mask) => (float[n, m, 130] out) {
     own = Gather(rows, input_ids)
     context = ReduceMean<axes = [1]>(own)
     both = Add(own, context)

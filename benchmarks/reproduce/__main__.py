@@ -3,7 +3,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.reproduce import answers, similarity, supervised, topics
+from benchmarks.reproduce import answers, similarity, supervised, teaching, topics
 from benchmarks.reproduce.lab import Lab
 from sparkpool.errors import SparkpoolError
 from sparkpool.steps.context import Context
@@ -14,6 +14,7 @@ TABLES = {
     "answers": answers.table,
     "sts12": supervised.sts12_table,
     "supervised": supervised.table,
+    "teaching": teaching.table,
     "shapes": answers.shapes_table,
 }
 

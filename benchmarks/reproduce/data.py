@@ -75,5 +75,10 @@ def topics(data: Path, name: str, split: str) -> pd.DataFrame:
     return pd.DataFrame({"text": text, "label": fields[0]})
 
 
+def clinc(data: Path, split: str) -> pd.DataFrame:
+    rows = pd.read_json(find(data / "clinc/data_full.json"), typ="series")[split]
+    return pd.DataFrame(rows, columns=["text", "label"])
+
+
 def word_counts(data: Path) -> Path:
     return find(data / "sif/enwiki_vocab_min200.txt")

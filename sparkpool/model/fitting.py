@@ -23,7 +23,7 @@ from sparkpool.model.passes import TokenFolder, count_words, glimpsing, sum_kept
 from sparkpool.model.poolings import POOLINGS, FittedPooling
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
-from sparkpool.model.teaching import check_enough, teach
+from sparkpool.model.teaching import check_enough, held_out, lessons_from, teach
 from sparkpool.progress import advance
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.components import SecondMoment
@@ -97,7 +97,7 @@ def fit_encoder(
         fit = _Fit(str(vectors), table, options, engine, corpus, work.path, transforms)
         model = fit.run(None if counts is None else str(counts))
         if sample:
-            model = fit.taught(model, *sample, teacher, is_alike=vectors is None)
+            model = fit.taught(model, *sample, teacher)
         if revisions:
             fit.facts["revisions"] = revisions
         if options.tfidf:
@@ -190,13 +190,11 @@ class _Fit:
             return Model(*self._build(kept, table_rows, common), options.normalize)
         return Model(*self._build(kept, table_rows), options.normalize)
 
-    def taught(
-        self, start: Model, texts: list[str], vectors: np.ndarray, teacher: Teacher | None, is_alike: bool
-    ) -> Model:
+    def taught(self, start: Model, texts: list[str], vectors: np.ndarray, teacher: Teacher | None) -> Model:
+        held = held_out(len(texts))
         if teacher:
-            vectors, texts = teacher.embed(texts)
-        is_alike &= self.options.parsed.transform is None
-        lesson = teach(start, texts, vectors, is_alike, self.engine, self.work)
+            texts, vectors = lessons_from(texts, teacher)
+        lesson = teach(start, texts, vectors, held, self.engine, self.work)
         read = {"pooling": teacher.pooling, "max_tokens": teacher.max_tokens} if teacher else {}
         self.facts["teaching"] = lesson.facts | read
         table = self._table(np.arange(len(start.table)), partial(lesson.rows_of, start.table))

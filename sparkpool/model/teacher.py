@@ -88,16 +88,20 @@ class Teacher:
         has_head = any(module.get("type", "").endswith(".Dense") for module in modules)
         self._task = partial(_embed, engine.share(network), None if has_head else self.pooling)
 
-    def embed(self, texts: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-        """Each text's vector, and the part of the text that the teacher read."""
-        ids, read = [], []
+    def _encodings(self, texts: Sequence[str]) -> Iterator[Any]:
         for start in range(0, len(texts), 1024):
-            part = texts[start : start + 1024]
-            for text, found in zip(part, self._tokenizer.encode_batch(part), strict=True):
-                ids.append(np.array(found.ids or [0], np.int32))
-                is_cut = len(found.ids) == self.max_tokens
-                read.append(text[: max(stop for _, stop in found.offsets)] if is_cut else text)
-        return self._run(ids, "The teacher reads the texts"), read
+            yield from self._tokenizer.encode_batch(texts[start : start + 1024])
+
+    def read_parts(self, texts: Sequence[str]) -> list[str]:
+        """Each text up to the teacher's length limit."""
+        return [
+            text[: max(stop for _, stop in found.offsets)] if len(found) == self.max_tokens else text
+            for text, found in zip(texts, self._encodings(texts), strict=True)
+        ]
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        ids = [np.array(found.ids or [0], np.int32) for found in self._encodings(texts)]
+        return self._run(ids, "The teacher reads the texts")
 
     def token_vectors(self, work: Path) -> WordVectors:
         """A table of what the teacher makes of each of its tokens alone."""

@@ -1,7 +1,9 @@
 """Teaching a table: changing its rows so that their sums match a teacher's vectors of some texts."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,19 @@ import numpy as np
 from sparkpool.engine.interface import Engine, SharedFile
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.model import Model
+from sparkpool.model.teacher import Teacher
+from sparkpool.stats.cosines import raise_cosines
 from sparkpool.stats.ridge import solve_ridge
 from sparkpool.tokens.texts import as_texts
 
 MIN_TEXTS = 100
 _MAX_HELD_OUT = 1000
-_PENALTIES = (1024.0, 256.0, 64.0, 16.0, 8.0, 4.0, 2.0, 1.0, 0.5, 0.25)
-_STRIP = 64  # columns of the table, which a task solves apart from the others
+_PENALTIES = (512, 128, 32, 8, 2, 0.5)
+_STRIP = 128  # columns of the table, which a task solves apart from the others
 _NEIGHBOURS = 10
+_ROTATION_PULL = 5
+_LONG_CHARACTERS = 300
+_SENTENCE = re.compile(r".{40,}?(?:[.!?\n](?=\s)|[。！？]|$)|.+", re.S)  # short ones are joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +32,14 @@ class Lesson:
     """What turns a start's rows into taught ones."""
 
     carry: np.ndarray  # (start's width, teacher's width)
-    changes: Any  # added to the rows that the texts have
-    changed_rows: np.ndarray
+    taught: np.ndarray  # the rows that the texts use
+    places: np.ndarray  # of those in the table, rising
     facts: dict[str, Any]
 
-    def rows_of(self, start: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        taught = start[rows] @ self.carry
-        changed = np.isin(rows, self.changed_rows)
-        taught[changed] += self.changes[np.searchsorted(self.changed_rows, rows[changed])]
-        return taught
+    def rows_of(self, start: np.ndarray, places: np.ndarray) -> np.ndarray:
+        rows, used = start[places] @ self.carry, np.isin(places, self.places)
+        rows[used] = self.taught[np.searchsorted(self.places, places[used])]
+        return rows
 
 
 def check_enough(texts: int, having: str) -> None:
@@ -44,10 +50,23 @@ def check_enough(texts: int, having: str) -> None:
         )
 
 
+def lessons_from(texts: list[str], teacher: Teacher) -> tuple[list[str], np.ndarray]:
+    """What to teach with, and its vectors. A long text teaches more as sentences, at the same cost; the
+    held-out texts stay whole, as the table will meet them."""
+    read, held = teacher.read_parts(texts), held_out(len(texts))
+    cut = (_SENTENCE.findall(text) if len(text) > _LONG_CHARACTERS else [text] for text in read[held:])
+    parts = [*read[:held], *filter(None, map(str.strip, chain.from_iterable(cut)))]
+    return parts, teacher.embed(parts)
+
+
+def held_out(texts: int) -> int:
+    return min(max(texts // 10, 2 * _NEIGHBOURS), _MAX_HELD_OUT)
+
+
 def teach(
-    start: Model, texts: list[str], vectors: np.ndarray, is_alike: bool, engine: Engine, work: Path
+    start: Model, texts: list[str], vectors: np.ndarray, held: int, engine: Engine, work: Path
 ) -> Lesson:
-    """`texts` are in random order. A start that `is_alike` lies in the teacher's space already."""
+    """The first `held` texts teach nothing: they choose the penalty, and measure the result."""
     from scipy import sparse
 
     if not np.isfinite(vectors).all():
@@ -60,9 +79,9 @@ def teach(
     if np.ptp(targets, axis=0).max() < 1e-6:
         raise SparkpoolError("The teacher's vectors all point the same way. Check the teacher or its column.")
     targets = _unit(targets - targets.mean(axis=0, dtype=np.float64).astype(np.float32))
-    held = min(len(targets) // 5, _MAX_HELD_OUT)
+    held = max(int(usable[:held].sum()), held_out(0))
 
-    carry = _carry(_unit(sums[held:]), targets[held:], is_alike)
+    carry = _carry(_unit(sums[held:]), targets[held:])
     lengths = np.linalg.norm(sums := sums @ carry, axis=1)
     typical, before = np.median(lengths), _unit(sums)
     carry /= typical
@@ -70,17 +89,21 @@ def teach(
     design = sparse.diags_array(typical / np.maximum(lengths, typical / 100)) @ counts
     sparse.save_npz(work / "design.npz", design.tocsr(), compressed=False)
     np.save(work / "misses.npy", targets - before)
-    problem = engine.share(work / "design.npz"), engine.share(work / "misses.npy")
+    problem = engine.share(work / "design.npz"), engine.share(work / "misses.npy"), held
     strips = [slice(column, column + _STRIP) for column in range(0, targets.shape[1], _STRIP)]
 
-    tried = engine.map(strips, partial(_try_penalties, *problem, held), "Choosing the penalty")
-    afters = [_unit(before[:held] + change) for change in np.concatenate(tried, axis=2)]
-    best = int(np.argmax([np.vdot(after, targets[:held]) for after in afters]))
-    changes = engine.map(strips, partial(_solve, *problem, _PENALTIES[best]), "Teaching the table")
-    facts: dict[str, Any] = {"texts": len(targets), "held_out": held, "penalty": _PENALTIES[best]}
-    for name, found in (("before", before[:held]), ("after", afters[best])):
-        facts[name] = _agreement(found, targets[:held])
-    return Lesson(carry, np.hstack(changes), used, facts)
+    tried = np.concatenate(engine.map(strips, partial(_try_penalties, *problem), "Choosing the penalty"), 2)
+    fits = [np.vdot(_unit(before[:held] + moves), targets[:held]) for moves in tried]
+    penalty, first = _PENALTIES[np.argmax(fits)], start.table[used] @ carry
+    solved = first + np.hstack(engine.map(strips, partial(_solve, *problem, penalty), "Teaching the table"))
+    raise_cosines(counts[held:], turned := solved.copy(), first, targets[held:], penalty / 2)
+
+    def agreement(rows: np.ndarray) -> dict[str, float]:
+        return _agreement(_unit(counts[:held] @ rows), targets[:held])
+
+    rows = max(solved, turned, key=lambda rows: agreement(rows)["cosine"])
+    facts = {"texts": len(targets) - held, "held_out": held, "penalty": penalty}
+    return Lesson(carry, rows, used, facts | {"before": agreement(first), "after": agreement(rows)})
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -99,12 +122,14 @@ def _token_counts(model: Model, texts: list[str]) -> tuple[Any, np.ndarray]:
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(texts), len(used))), used
 
 
-def _carry(sums: np.ndarray, targets: np.ndarray, is_alike: bool) -> np.ndarray:
-    """The linear map into the teacher's space. The penalty, worth a few texts, keeps a small sample sane."""
-    width = sums.shape[1]
-    prior = np.eye(width, targets.shape[1]) * is_alike
-    squares = (sums.T @ sums).astype(np.float64) + np.eye(width)
-    return np.linalg.solve(squares, sums.T @ targets + prior).astype(np.float32)
+def _carry(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The least-squares map into the teacher's space. Where the texts say little it is the best rotation,
+    so that a small sample does not flatten what the start knows."""
+    crossed = (sums.T @ targets).astype(np.float64)
+    left, sizes, right = np.linalg.svd(crossed, full_matrices=False)
+    rotation = left @ right * sizes.sum() / len(sums)
+    squares = sums.T @ sums + _ROTATION_PULL * np.eye(sums.shape[1])
+    return np.linalg.solve(squares, crossed + _ROTATION_PULL * rotation).astype(np.float32)
 
 
 def _load(design: SharedFile, misses: SharedFile, strip: slice) -> tuple[Any, np.ndarray]:
@@ -115,15 +140,18 @@ def _load(design: SharedFile, misses: SharedFile, strip: slice) -> tuple[Any, np
 
 def _try_penalties(design: SharedFile, misses: SharedFile, held: int, strip: slice) -> np.ndarray:
     """(penalties, held, columns): how the first texts' sums change when only the others are taught."""
-    (counts, targets), changes, moves = _load(design, misses, strip), None, []
+    (counts, targets), changes, moves, errors = _load(design, misses, strip), None, [], list[Any]()
     for penalty in _PENALTIES:
-        changes = solve_ridge(counts[held:], targets[held:], penalty, changes, tolerance=0.03)
+        if errors == sorted(errors, reverse=True):  # past the best one, the solves only get slower
+            changes = solve_ridge(counts[held:], targets[held:], penalty, 0.03, changes)
         moves.append(counts[:held] @ changes)
+        errors.append(np.linalg.norm(moves[-1] - targets[:held]))
     return np.array(moves)
 
 
-def _solve(design: SharedFile, misses: SharedFile, penalty: float, strip: slice) -> np.ndarray:
-    return solve_ridge(*_load(design, misses, strip), penalty)
+def _solve(design: SharedFile, misses: SharedFile, held: int, penalty: float, strip: slice) -> np.ndarray:
+    counts, targets = _load(design, misses, strip)
+    return solve_ridge(counts[held:], targets[held:], penalty, tolerance=0.01)
 
 
 def _agreement(found: np.ndarray, targets: np.ndarray) -> dict[str, float]:

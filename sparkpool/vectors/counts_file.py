@@ -21,6 +21,7 @@ from sparkpool.vectors.table import MAX_WORDS
 
 _SEPARATORS = "\t;, "  # the first wins a tie
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
+_GROUPED = re.compile(r"([0-9]{1,3})|([1-9][0-9]{0,2}\.[0-9]{3})")
 _HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
 _COMMA_IN_COUNT = re.compile(r"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
 _COLUMN = re.compile(r"^[0-9.]+$|.[,;]$|\t")  # no part of a phrase
@@ -30,7 +31,7 @@ _TOTALS = {"", "total", "totals", "grand total", "sum", "all"}
 def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
     """The words and their float64 counts, in the file's order. A word may come more than once."""
     location = Location.of(path)
-    words, counts = [], array("d")
+    words, counts, forms = [], array("d"), set[int | None]()
     with reading(f"the word counts in {location}"):
         if not location.info().is_file:
             raise Unreadable("There is no such file. Check --counts.")
@@ -38,13 +39,19 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
             entries = _entries(text)
             while batch := list(islice(entries, 1 << 16)):
                 words.append(pa.array([word for word, _ in batch], pa.large_string()))
-                counts.extend(count for _, count in batch)
+                counts.extend(float(count) for _, count in batch)
+                forms |= {(form := _GROUPED.fullmatch(count)) and form.lastindex for _, count in batch}
                 if len(counts) > MAX_WORDS:
                     raise Unreadable(
                         f"It has more than the limit of {MAX_WORDS:,} words. Keep the commonest."
                     )
         if not any(counts):
             raise Unreadable("It counts no word. Give a word and its count on each line.")
+        if forms == {1, 2}:
+            raise Unreadable(
+                "Its counts are like 987 and 1.234, where the point may divide thousands. Save them without "
+                "thousands separators or, if they are fractions, all with a point."
+            )
         for word, count in ((words[0][0].as_py(), counts[0]), (words[-1][-1].as_py(), counts[-1])):
             is_label = len(counts) > 2 and loose_name(word).rstrip(":") in _TOTALS
             if is_label and math.isclose(2 * count, sum(counts), rel_tol=1e-4):  # shares may be rounded
@@ -64,7 +71,7 @@ def _as_text(file: pa.NativeFile) -> Iterator[IO[str]]:
         raise Unreadable(f"It cannot be parsed ({error}). Give a word and its count on each line.") from error
 
 
-def _entries(text: IO[str]) -> Iterator[tuple[str, float]]:
+def _entries(text: IO[str]) -> Iterator[tuple[str, str]]:
     lines = iter(partial(text.readline, MAX_LINE_BYTES), "")
     head = list(islice(lines, 200))
     # Between blanks, a quote is a word unless the writer has quoted every word.
@@ -88,9 +95,7 @@ def _entries(text: IO[str]) -> Iterator[tuple[str, float]]:
         yield entry
 
 
-def _rows(
-    lines: Iterable[str], separator: str, quoting: Any
-) -> Iterator[tuple[int, tuple[str, float] | None]]:
+def _rows(lines: Iterable[str], separator: str, quoting: Any) -> Iterator[tuple[int, tuple[str, str] | None]]:
     """Each row's line, and its word and count if it has them. Blank rows and a header are left out."""
     rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     names: list[str] | None = None
@@ -113,4 +118,4 @@ def _rows(
         elif separator == " " and len(names) <= 2 and not any(map(_COLUMN.search, fields[1:-1])):
             fields = [" ".join(fields[:-1]), fields[-1]]  # a phrase
         is_entry = len(fields) == 2 and number == end and _COUNT.fullmatch(fields[1])
-        yield number, (fields[0], float(fields[1])) if is_entry else None
+        yield number, (fields[0], fields[1]) if is_entry else None

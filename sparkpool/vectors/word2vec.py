@@ -87,24 +87,23 @@ def _binary_rows(blocks: Iterator[bytes], dimensions: int) -> Iterator[WordBlock
     A space in a word puts the word's end into its vector, and the vector's end in front of the next word.
     """
     size, rest, done = 4 * dimensions, b"", 0
-    word, may_be_shifted = b"", False
+    word = b""
     for block in blocks:
         data, at = rest + block, 0
         view, vectors = memoryview(data), []
         words: list[bytes] = []
         while (space := data.find(b" ", at, max(0, len(data) - size))) >= 0:
             before, word = word, data[at:space].lstrip(b"\n")
-            if b"\n" in word or (may_be_shifted and _CONTROL.search(word.decode(errors="replace"))):
+            if b"\n" in word:
                 raise _spaced_word(before, done + len(words))
             words.append(word)
             at = space + 1 + size
             vectors.append(view[space + 1 : at])
-            may_be_shifted = False
             if text := _TEXT_AND_SPACE.match(data, space + 1, at):
-                if not (np.abs(np.frombuffer(vectors[-1], "<f4")) <= MAX_VALUE).all():
+                # A shift by whole numbers leaves the vector finite, with a number near 1e-19 made of text.
+                is_shifted = b" " in text[0][3::4] and data[at : at + 1] != b"\n"
+                if is_shifted or not (np.abs(np.frombuffer(vectors[-1], "<f4")) <= MAX_VALUE).all():
                     raise _spaced_word(word, done + len(words))
-                # Only a shift by whole numbers leaves the vector sound.
-                may_be_shifted = b" " in text[0][3::4] and data[at : at + 1] != b"\n"
         yield words, np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dimensions)
         rest, done = data[at:], done + len(words)
         if len(rest) > MAX_LINE_BYTES:

@@ -11,6 +11,7 @@ import pandas as pd
 from sparkpool import PoolingVectorizer, Predictor, read_features
 from tests.cluster.machines import confined, run
 from tests.conftest import Outcome
+from tests.tiny_teacher import save_teacher
 
 METHOD = "sif+pca"  # it has passes over the corpus and over the vectors
 ROWS = 240
@@ -69,6 +70,13 @@ class Site:
     def run_job(self, config="job.toml", out=None):
         """It only calls the other steps, so one kind of Spark is enough."""
         return {"run": ["run", config, "--folder", f"{out or self.shared}/run"]}
+
+    def teaching_job(self):
+        """The teacher lies in the driver's folder, which executors cannot see."""
+        save_teacher(self.driver / "teacher")
+        return {
+            "teach": ["fit", "--input", f"{self.shared}/corpus", "--teacher", "teacher", "--model", "taught"]
+        }
 
     def unshared_jobs(self):
         encode = ["encode", "--config", "job.toml"]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sparkpool import Predictor, SparkpoolError, read_features
+from sparkpool import Encoder, PoolingVectorizer, Predictor, SparkpoolError, read_features
 from sparkpool.spark import session
 from tests.cluster.jobs import ROWS, UNSHARED, Site, check_notebook, notebook_job
 from tests.cluster.machines import (
@@ -67,7 +67,7 @@ def through_connect(site, jobs, request):
 @pytest.fixture(scope="module", params=[on_standalone, through_connect])
 def ran(request, tmp_path_factory, toy):
     site = Site(tmp_path_factory.mktemp("site"), toy)
-    jobs = site.all_jobs() | site.unshared_jobs() | site.api_job()
+    jobs = site.all_jobs() | site.unshared_jobs() | site.api_job() | site.teaching_job()
     if request.param is through_connect:  # tests/spark runs it on a classic session
         jobs["notebook"] = notebook_job(site.shared / "notebook")
     return site, request.param(site, jobs, request)
@@ -114,6 +114,15 @@ def test_learning_gives_the_predictions_of_this_process(ran):
     assert outcomes["evaluate"].summary["accuracy"] == pytest.approx(hits.mean())
     if "run" in outcomes:
         assert outcomes["run"].summary["results"][0]["score"] > 0.6
+
+
+@pytest.mark.slow
+def test_executors_teach_the_table_that_this_process_does(ran):
+    site, outcomes = ran
+    assert outcomes["teach"].summary["status"] == "written"
+    texts = site.toy.texts(ROWS)
+    expected = PoolingVectorizer(teacher=site.driver / "teacher").fit_transform(texts)
+    np.testing.assert_allclose(Encoder.load(site.driver / "taught").encode(texts), expected, atol=1e-3)
 
 
 @pytest.mark.slow

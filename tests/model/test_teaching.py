@@ -7,12 +7,15 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.optimize import minimize
 from sklearn.preprocessing import normalize
 
 from sparkpool import Encoder, PoolingVectorizer
 from sparkpool.engine.interface import InlineEngine, LocalBatches, merge_all
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
+from sparkpool.model.teaching import lessons_from
+from sparkpool.stats.cosines import raise_cosines
 from sparkpool.stats.ridge import solve_ridge
 from sparkpool.steps.inspect import describe
 from sparkpool.tokens.texts import TextJoin
@@ -49,7 +52,24 @@ def test_the_solver_matches_a_dense_solution():
     stacked = np.vstack([design.toarray(), 0.5 * np.eye(40)]), np.vstack([targets, np.zeros((40, 3))])
     expected = np.linalg.lstsq(*stacked, rcond=None)[0]
     assert_allclose(solve_ridge(design, targets, 0.25, tolerance=1e-12), expected, atol=1e-8)
-    assert_allclose(solve_ridge(design, targets, 0.25, expected + 1, 1e-12), expected, atol=1e-8)
+    assert_allclose(solve_ridge(design, targets, 0.25, 1e-12, expected + 1), expected, atol=1e-8)
+
+
+def test_descent_comes_near_the_least_cosine_loss():
+    random = np.random.default_rng(0)
+    counts = sparse.csr_array(random.poisson(0.5, (600, 10)).astype(np.float32) + np.eye(1, 10, dtype="f"))
+    start = random.normal(0, 0.2, (10, 4)).astype(np.float32)
+    targets = normalize(counts @ (start + random.normal(0, 0.2, (10, 4)))).astype(np.float32)
+
+    def loss(flat):
+        rows = flat.reshape(start.shape)
+        return (1 - (normalize(counts @ rows) * targets).sum(axis=1)).sum() + 2 * (
+            (rows - start) ** 2
+        ).sum() / 2
+
+    raise_cosines(counts, rows := start.copy(), start, targets, 2)
+    least = minimize(loss, start.ravel().astype(float)).fun
+    assert loss(rows) - least < 0.01 * (loss(start) - least)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +85,8 @@ def test_a_teacher_runs_with_its_own_pooling_and_length_limit(teacher, save, tmp
     if config:
         save("teacher/1_Pooling/config.json", json.dumps(config))
     texts = ["w3 w4", "w1 " * 11 + "w2 w2", "w5", "zebra w9"]
-    vectors, read = Teacher(str(teacher), InlineEngine(), tmp_path, {}).embed(texts)
+    network = Teacher(str(teacher), InlineEngine(), tmp_path, {})
+    vectors, read = network.embed(texts), network.read_parts(texts)
     assert_allclose(vectors, [pool(token_states(text)) for text in texts], atol=1e-5)
     assert read == ["w3 w4", " ".join(["w1"] * 11), "w5", "zebra w9"]
 
@@ -89,14 +110,24 @@ def test_a_taught_model_matches_its_teacher_on_new_texts_and_no_longer_needs_it(
     assert not encoder.encode(["zebra"]).any()
 
 
+def test_a_long_text_teaches_as_sentences_unless_it_is_held_out(teacher, save, tmp_path):
+    save("teacher/sentence_bert_config.json", "{}")
+    sentences = ["w1 " * 50 + "w2.", "w3! " + "w4 " * 60 + "w5?", "w6"]
+    long, short = " ".join(sentences), sentences[0] + " w7"
+    parts, vectors = lessons_from([long] * 21 + [short], Teacher(str(teacher), InlineEngine(), tmp_path, {}))
+    assert parts == [long] * 20 + sentences + [short]
+    assert_allclose(vectors[-2], teacher_vectors(["w6"])[0], atol=1e-5)
+
+
 def test_a_column_teaches_any_table_and_rows_without_a_vector_are_skipped(fit, texts, toy, tmp_path):
     vectors = [row.tolist() if i % 5 else (None, [])[i % 2] for i, row in enumerate(teacher_vectors(texts))]
     columns = {"text": texts, "bought": vectors}
     summary = fit(columns, "--teacher-column", "bought", "--vectors", toy.vectors).summary
     given = {text for text, vector in zip(texts, vectors, strict=True) if vector and "w" in text}
-    assert (summary["width"], summary["fitted"]["teaching"]["texts"]) == (70, len(given))
+    facts = summary["fitted"]["teaching"]
+    assert (summary["width"], facts["texts"] + facts["held_out"]) == (130, len(given))
     gain = cosine_to_teacher(Encoder.load(tmp_path / "model"), toy.texts(300, 5))
-    assert gain > summary["fitted"]["teaching"]["before"]["cosine"] + 0.2
+    assert gain > facts["before"]["cosine"] + 0.2
 
 
 def test_the_vectorizer_teaches_the_model_that_the_command_does(fit, teacher, texts, tmp_path):
@@ -132,9 +163,9 @@ def test_bad_teachers_and_vectors_are_refused_with_nothing_published(fit, teache
     assert fit(some, "--teacher", teacher).refused("cannot be run", "--teacher-column")
     column, good = ("--teacher-column", "v", "--vectors", toy.vectors), teacher_vectors(texts[:199]).tolist()
     for vectors, cause in (
-        ([*good, [1.0, 2.0]], "of 2 and of 70 numbers"),
-        ([*good, [np.nan] * 70], "NaN"),
-        ([*good, [None] * 70], "a null"),
+        ([*good, [1.0, 2.0]], "of 2 and of 130 numbers"),
+        ([*good, [np.nan] * 130], "NaN"),
+        ([*good, [None] * 130], "a null"),
         (["[1, 2]"] * 200, "lists of numbers"),
         ([[1, 2]] * 200, "all point the same way"),
         ([None] * 200, "with a vector in 'v'"),

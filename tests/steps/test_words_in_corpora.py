@@ -61,6 +61,13 @@ def test_a_table_of_tagged_words_is_shown_beside_the_corpus(fit, save):
     assert outcome.refused("'/c/en/dog', 'dog_noun'", "the corpus's 'dog', 'barks'", "a prefix or a tag")
 
 
+@pytest.mark.parametrize("command", ["encode", "stream"])
+def test_a_table_of_tagged_words_is_shown_when_encoding(fit, write, save, command):
+    save("in/a.txt", "dog barks\n")
+    assert fit("/c/en/dog 1 0\ndog_NOUN 0 1\n", "--method", "mean").summary
+    assert "'/c/en/dog', 'dog_noun', and lacks the corpus's 'dog', 'barks'" in write(command).err
+
+
 def test_text_with_no_spaces_gets_advice_on_its_tokens_and_its_terms(fit, save):
     corpus = save(
         "in.txt", "song\nsong\n" + "".join(f"この曲は{number}回聴きました。\n" for number in range(8))

@@ -52,6 +52,7 @@ def test_a_word_may_be_a_phrase(save, separator):
     [
         ("the 1,234\nof 1,000\n", "Line 1 .*'the 1,234'.*thousands"),
         ("the,1,234\n", "Line 1"),
+        ("the;1.234\nof;987\n", "the point may divide thousands"),
         ("the 1 234\n", "Line 1"),
         ("a 1\nb -2\n", "Line 2"),
         ("a nan\nb 2\n", "Line 1"),

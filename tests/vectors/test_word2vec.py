@@ -287,10 +287,11 @@ def test_a_word_with_a_space_is_refused_in_binary(load, save, gap, word, place):
         load(save("v", binary(rows, gap)))
 
 
-@pytest.mark.parametrize("gap", [b"\n", b""])
-def test_a_vector_may_start_like_text(load, save, gap):
-    content = b"2 2\nthe abc \0\0\x80?" + gap + b"dog \0\0\0@\0\0\x80?" + gap
+def test_a_vector_may_start_like_text_only_where_line_feeds_settle_it(load, save):
+    content = b"2 2\nthe abc \0\0\x80?\ndog \0\0\0@\0\0\x80?\n"
     assert load(save("v", content)).table == {"the": [1.9260198752246286e-19, 1], "dog": [2, 1]}
+    with pytest.raises(SparkpoolError, match="seems to hold a space"):
+        load(save("v", b"2 2\nthe abc \0\0\x80?abc?dog \0\0\0@\0\0\x80?"))
 
 
 @pytest.mark.parametrize("labels", ["word 0 1 2", "token\t0\t1\t2\r", " 0 1 2", '"" 0 1 2'])
