@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+IN_PARALLEL := --numprocesses 2 --dist loadgroup
+# Tests start many interpreters, and each would compile the same sources again.
+unexport PYTHONDONTWRITEBYTECODE
 ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
@@ -20,10 +23,10 @@ demo: setup
 	$(BIN)/sparkpool demo --master 'local[*]'
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' $(IN_PARALLEL)
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow $(IN_PARALLEL)
 
 lifetimes: setup
 	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/output/test_lifetimes.py

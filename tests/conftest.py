@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 from dataclasses import dataclass
@@ -11,6 +12,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+SPARK_FLAGS = ("--where", "--table", "--master", "--writer")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets the quick tests that need Spark, so that one JVM starts. Else a file stays together."""
+    for item in items:
+        on_spark = "spark" in item.fixturenames or "spark" in item.name.partition("[")[2]
+        on_spark = on_spark or any(flag in inspect.getsource(item.function) for flag in SPARK_FLAGS)
+        is_quick = not item.get_closest_marker("slow")
+        item.add_marker(pytest.mark.xdist_group("spark" if on_spark and is_quick else item.path.stem))
 
 
 def folder_from(variable):
