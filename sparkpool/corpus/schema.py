@@ -72,4 +72,6 @@ class Columns:
         self._seen.update(new)
         if new and self._types.get(field.name) != TEXT:  # a text holds all that is below it
             said = "Column %r of %s is left out: the output's columns are fixed.%s"
-            log.warning(said, ".".join(new[0]), file, " Pass --add-columns to keep it." * (len(new[0]) == 1))
+            log.warning(
+                said, ".".join(new[0]), file, " With --add-columns, later rows keep it." * (len(new[0]) == 1)
+            )

@@ -1,7 +1,10 @@
 """`--changed-only`: which partitions of a growing input are new, or have files that have changed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -16,6 +19,8 @@ from sparkpool.output.erased import Erased
 from sparkpool.store.formats import InputNote, OutputManifest
 
 Value = str | None
+_State = tuple[int | None, int | None, str | None]  # a file's size and time, and the --where that read it
+_FORMER = " as it was before"
 
 
 @dataclass(frozen=True)
@@ -28,59 +33,101 @@ class Changes:
 def find_changes(
     files: Sequence[CorpusFile],
     column: str,
+    where: str | None,
     earlier: OutputManifest | None,
     erased: Erased,
     open_files: Callable[[Sequence[CorpusFile]], FileSource],
 ) -> Changes:
-    old = earlier.get("input_partitions", {}) if earlier else {}
-    listed = {str(file.stored.location): file for file in files}
-    stamps = {path: (file.stored.size, file.stored.modified_ns) for path, file in listed.items()}
-    fresh = [
-        path
-        for path in listed
-        if path not in old or (old[path]["size"], old[path]["modified_ns"]) != stamps[path]
-    ]
-    found, bad = _values_in(open_files([listed[path] for path in fresh]), column) if fresh else ({}, set())
-    index, values, written = dict(old), set(), _written_from(earlier)
-    for path in fresh:
-        own, had = found.get(listed[path].name, set()), set(old[path]["values"] if path in old else ())
-        if listed[path].name in bad:  # what it gave before stays, until it can be read again
-            own = had
+    """A partition is written again from the files that hold it now, so none may be missing."""
+    index = dict(earlier.get("input_partitions", {}) if earlier else {})
+    listed, written = {str(file.stored.location): file for file in files}, _runs_by_partition(earlier)
+    seen = {path: _state(note) for path, note in index.items() if not note.get("lost")}
+    fresh = {path: file for path, file in listed.items() if seen.get(path) != _now(file, where)}
+    found, bad = _values_in(open_files(list(fresh.values())), column) if fresh else ({}, set())
+    values, left = set[Value](), dict[str, set[Value]]()
+    for path, file in fresh.items():
+        own, had = found.get(file.name, set()), set(index[path]["values"] if path in index else ())
+        note = InputNote(size=file.stored.size, modified_ns=file.stored.modified_ns, values=[], where=where)
+        if file.name in bad:  # what it gave before stays, until it can be read again
+            own, note["lost"] = had, bool(had)
         else:
-            values |= had | {value for value in own if (path, *stamps[path]) not in written.get(value, ())}
-        index[path] = InputNote(
-            size=stamps[path][0], modified_ns=stamps[path][1], values=sorted(own, key=str)
-        )
+            values |= had | {v for v in own if v not in written or written[v].get(path) != _now(file, where)}
+            left[path] = set() if _folder_of(path, column)[0] else had - own
+        note["values"] = sorted((value for value in own if not erased.has_partition(value)), key=str)
+        index[path] = note
     present = {value for path in listed for value in index[path]["values"]}
-    by_folder = all(loose_name(column) in map(loose_name, file.partitions) for file in files)
-    for path in old.keys() - listed.keys():
-        if by_folder:  # a folder that still has files is the truth of its day; one that is gone has expired
-            values |= present.intersection(index.pop(path)["values"])
-        elif shared := [v for v in index[path]["values"] if v in values and v in written]:
-            raise SparkpoolError(
-                f"The input has new rows of {column} = {shared[0]!r}, but {path}, which gave some of its "
-                "earlier rows, is gone. Put that file back or, to keep only the rows that are still in the "
-                "input, run once with --overwrite in place of --changed-only."
-            )
-    values = {value for value in values if not erased.has_partition(value)}
+    for path, passed in left.items():  # as an export does that holds other days each night; they stay
+        if passed := (passed - present).union(index.get(path + _FORMER, {"values": []})["values"]):
+            index[path + _FORMER] = {**index[path], "values": sorted(passed, key=str), "lost": True}
+    folders = {_folder_of(path, column)[0] for path in listed} - {""}
+    for path in index.keys() - listed.keys():
+        if _folder_of(path, column)[0] in folders and not index[path].get("lost"):
+            values.update(index.pop(path)["values"])  # a day's folder, delivered again, is the truth
+        else:
+            index[path] = {**index[path], "lost": True}
+    values &= present
+    known = index.keys() | (earlier.get("input_partitions", {}).keys() if earlier else ())
+    _check_none_lost({value: written[value] for value in values & written.keys()}, index, known, column)
     chosen = [
-        f
-        for path, f in listed.items()
-        if values.intersection(index[path]["values"]) or (path in fresh and not found.get(f.name))
+        file
+        for path, file in listed.items()
+        if values.intersection(index[path]["values"]) or (path in fresh and not found.get(file.name))
     ]
     return Changes(values, chosen, index)
 
 
-def _written_from(earlier: OutputManifest | None) -> dict[Value, set[tuple]]:
+def without_values(index: dict[str, InputNote], values: Container[Value]) -> dict[str, InputNote]:
+    return {
+        path: {**note, "values": [value for value in note["values"] if value not in values]}
+        for path, note in index.items()
+    }
+
+
+def _check_none_lost(
+    replaced: dict[Value, dict[str, _State]], index: dict[str, InputNote], known: set[str], column: str
+) -> None:
+    """A file that only a run without --changed-only has read may have given rows to any of its partitions."""
+    noted = ((v, path) for path, note in index.items() if note.get("lost") for v in note["values"])
+    unnoted = (
+        (value, path)
+        for value, inputs in replaced.items()
+        for path in inputs.keys() - known
+        if not (folder := _folder_of(path, column))[0] or folder[1] == value
+    )
+    for value, path in (pair for pair in chain(noted, unnoted) if pair[0] in replaced):
+        raise SparkpoolError(
+            f"The input has new rows of {column} = {value!r}, but {path}, which gave some of its earlier "
+            "rows, is gone or unreadable. Put it back or, to keep only the rows that are in the input now, "
+            "run once with --overwrite in place of --changed-only."
+        )
+
+
+def _state(stamp: Mapping[str, Any]) -> _State:
+    return stamp.get("size"), stamp.get("modified_ns"), stamp.get("where")
+
+
+def _now(file: CorpusFile, where: str | None) -> _State:
+    return file.stored.size, file.stored.modified_ns, where
+
+
+def _folder_of(path: str, column: str) -> tuple[str, str]:
+    """The folder on `path` that is named for a value of `column`, and that value; else empty texts."""
+    parts = path.split("/")[:-1]
+    for depth, (name, sign, value) in enumerate(part.partition("=") for part in parts):
+        if sign and loose_name(unquote(name)) == loose_name(column):
+            return "/".join(parts[: depth + 1]), unquote(value)
+    return "", ""
+
+
+def _runs_by_partition(earlier: OutputManifest | None) -> dict[Value, dict[str, _State]]:
     """For each partition, the files that its run read."""
     if earlier is None:
         return {}
-    inputs = {run["id"]: {tuple(stamp.values()) for stamp in run["inputs"]} for run in earlier["runs"]}
-    return {
-        file["partition"]: inputs[file["run"]]
-        for file in earlier["files"]
-        if "partition" in file and file["rows"]
+    inputs = {
+        run["id"]: {s.get("path", "a table"): _state({**s, "where": run["where"]}) for s in run["inputs"]}
+        for run in earlier["runs"]
     }
+    return {f["partition"]: inputs[f["run"]] for f in earlier["files"] if "partition" in f and f["rows"]}
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,11 @@ from functools import partial
 import numpy as np
 
 from sparkpool.engine.interface import Engine
+from sparkpool.features.folder import FeatureFolder
 from sparkpool.output.batches import replace_files
+from sparkpool.output.changes import without_values
 from sparkpool.output.erased import Erased, without_contents
+from sparkpool.output.parquet_file import PartFile, attempt_name
 from sparkpool.output.removal import reaching, without_rows
 from sparkpool.store.formats import FileEntry, OutputManifest, left_out, total_counts, with_version
 from sparkpool.store.location import Location, storage_errors
@@ -39,11 +42,20 @@ def delete_rows(
             staged.append(blanked)
     if masks and not any("rows" in file for file in [*staged, *_staying(files, gone)]):
         last = next(file for file in files if file["name"] in masks)  # readers learn the schema from a file
-        staged.append(without_rows(folder, last, np.ones(last["rows"], bool), staging))
+        if "runs" in manifest:
+            with PartFile(staging, attempt_name(0), FeatureFolder(folder, manifest).schema) as empty:
+                staged.append(empty.entry)
+        else:
+            staged.append(without_rows(folder, last, np.ones(last["rows"], bool), staging))
     staged.append(record := erased.write(staging))
     manifest = with_version({**manifest, "erased": record["name"]})
     if "unknown_words" in manifest:
         manifest["unknown_words"] = []
+    if index := manifest.get("input_partitions"):
+        dropped = {
+            value for note in index.values() for value in note["values"] if erased.has_partition(value)
+        }
+        manifest["input_partitions"] = without_values(index, dropped)
     if "stream" in manifest:
         return replace_files(publisher, manifest, gone, staged)
     kept, unfiled = _staying(files, gone), [left_out(manifest["counts"])]

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
@@ -74,12 +75,12 @@ def _read(folder: Location, name: str) -> Any:
 
 
 def as_rows(batch: pa.RecordBatch) -> Iterable[Row]:
-    """As text, so that the 7 of a Parquet file is the "7" of a CSV file."""
+    """As text, so that the 7 of a Parquet file is the " 7" of a CSV file."""
 
     def texts(column: pa.Array) -> list[str | None]:
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             return [None if value is None else repr(value) for value in column.to_pylist()]
-        return column.cast(pa.large_string()).to_pylist()
+        return pc.utf8_trim_whitespace(column.cast(pa.large_string())).to_pylist()
 
     return zip(*map(texts, batch.columns), strict=True)
 

@@ -10,12 +10,21 @@ import pyarrow as pa
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import OutOfDateError
 from sparkpool.features.partition_names import check_count, folder_name
-from sparkpool.output.changes import Changes
+from sparkpool.output.changes import Changes, without_values
 from sparkpool.output.destination import Whole, rows_in
 from sparkpool.output.erased import Erased
 from sparkpool.output.merging import merge_groups, small_groups
+from sparkpool.output.removal import with_bad_rows_changed
 from sparkpool.progress import log
-from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, RunRecord, total_counts, with_version
+from sparkpool.store.formats import (
+    FileEntry,
+    InputNote,
+    OutputManifest,
+    Recipe,
+    RunRecord,
+    total_counts,
+    with_version,
+)
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files
 from sparkpool.store.publish import Publisher, changed_keys, with_sizes
@@ -63,6 +72,9 @@ class Partitions(Whole):
         """This run replaces just those partitions, from just those files."""
         self._changes = changes
         self._run["inputs"] = self.recipe["inputs"] = [file.stored.stamp() for file in changes.files]
+        if (earlier := self.earlier()) and not changes.files and _has_lost_more(earlier, changes):
+            # Or a late file would pass for the whole of its day, delivered again.
+            self._publisher.publish({**earlier, "input_partitions": changes.index}, [], earlier["files"])
 
     def sift(
         self, files: list[FileEntry], schema: pa.Schema, staging: Location, engine: Engine
@@ -70,7 +82,8 @@ class Partitions(Whole):
         """A dropped partition comes back only with --overwrite."""
         values = _values(files)
         dropped = {value for value in values if not self._overwrite and self.erased.has_partition(value)}
-        self._values = _ordered(self._changes.values if self._changes else values.keys() - dropped)
+        chosen = self._changes.values if self._changes else values.keys() - dropped
+        self._values = _ordered(chosen & values.keys() if self._run["where"] else chosen)
         dropped_rows = rows_in(
             [file for file in files if "partition" in file and file["partition"] in dropped]
         )
@@ -97,7 +110,12 @@ class Partitions(Whole):
         runs = self._surviving(old_runs, old_files, values)
         # A run's quarantine stays as long as the run does.
         alive = {run["id"] for run in runs}
-        kept += [file for file in old_files if "rows" not in file and file.get("run") in alive]
+        quarantine = [file for file in old_files if "rows" not in file and file.get("run") in alive]
+        rewritten = self._less_those_read_again(quarantine, runs, staging)
+        kept += [file for file in quarantine if file["name"] not in rewritten]
+        shortened = [
+            file for file in rewritten.values() if file["quarantined_rows"] + file["quarantined_files"]
+        ]
         run: RunRecord = {
             "id": uuid.uuid4().hex[:16],
             "inputs": self._run["inputs"],
@@ -113,13 +131,17 @@ class Partitions(Whole):
             [file for file in files if file.get("rows") != 0 or not any("rows" in each for each in kept)],
             staging,
         )
-        staged: list[FileEntry] = [{**file, "run": run["id"]} for file in needed]
-        content = {**content, "runs": [*runs, run], "counts": total_counts([*kept, *files, *runs, run])}
+        staged: list[FileEntry] = [*shortened, *({**file, "run": run["id"]} for file in needed)]
+        content = {
+            **content,
+            "runs": [*runs, run],
+            "counts": total_counts([*kept, *shortened, *files, *runs, run]),
+        }
         if (erased := self.erased.with_partitions(restored=values)) != self.erased:
             staged.append(erased.write(staging))
             content["erased"] = staged[-1]["name"]
         kept += [file for file in old_files if file["name"] == content.get("erased")]
-        if index := self._changes.index if self._changes else earlier and earlier.get("input_partitions"):
+        if index := self._changes.index if self._changes else self._index_beside(values):
             content["input_partitions"] = index
         misnamed = [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]
         for file in misnamed:  # version 1 escaped letters beyond ASCII, which Spark misreads
@@ -143,6 +165,31 @@ class Partitions(Whole):
         }
         return {"partitions": summary}
 
+    def _index_beside(self, values: _Values) -> dict[str, InputNote]:
+        """What --changed-only may still go by, after a run without it."""
+        index = earlier.get("input_partitions", {}) if (earlier := self.earlier()) else {}
+        read = {stamp.get("path") for stamp in self._run["inputs"]}
+        return without_values({path: note for path, note in index.items() if path not in read}, values)
+
+    def _less_those_read_again(
+        self, quarantine: list[FileEntry], runs: list[RunRecord], staging: Location
+    ) -> dict[str, FileEntry]:
+        """By their old names, the files that had bad rows which this run has set aside once more."""
+        again = (
+            {str(file.stored.location): file.name for file in self._changes.files} if self._changes else {}
+        )
+        names = {run["id"]: {again.get(stamp.get("path", "")) for stamp in run["inputs"]} for run in runs}
+
+        def changed(file: FileEntry) -> FileEntry | None:
+            own = names[file["run"]] - {None}
+            if not own:
+                return None
+            return with_bad_rows_changed(
+                self.folder, file, lambda bad: None if bad["file"] in own else bad, staging
+            )
+
+        return {file["name"]: new for file in quarantine if (new := changed(file))}
+
     def _merged(self, files: list[FileEntry], staging: Location) -> list[FileEntry]:
         """Where partitions are interleaved in the input, every task leaves a sliver in each."""
         files, by_value = with_sizes(staging, files), dict[str | None, list[FileEntry]]()
@@ -162,6 +209,11 @@ class Partitions(Whole):
             for run in runs
             if run["id"] in alive or (not run["partitions"] and _choice(run) != _choice(self._run))
         ]
+
+
+def _has_lost_more(earlier: OutputManifest, changes: Changes) -> bool:
+    before = earlier.get("input_partitions", {})
+    return any(note.get("lost") and note != before.get(path) for path, note in changes.index.items())
 
 
 def _name_of(file: FileEntry, column: str) -> str:

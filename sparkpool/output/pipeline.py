@@ -63,7 +63,7 @@ def write_output(
             raise GateError(f"{error}{first_fault(staging, files)}", error.facts) from None
         content = describe_output(source, plan, destination, writer, counts)
         if unknown_words:
-            content["unknown_words"] = [] if erased else _commonest(unknown_words, source, plan)
+            content["unknown_words"] = [] if "erased" in content else _commonest(unknown_words, source, plan)
         files += [] if counts["rows"] else [_empty_file(plan, staging)]
         return Delivery(content, seconds, destination.publish(content, files, staging))
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.columns import find_column, loose_name
+from sparkpool.corpus.source import TRACE_COLUMNS
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.output.deletion import delete_rows
@@ -24,7 +26,10 @@ from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import check_files, read_manifest
 from sparkpool.store.publish import Publisher
 
-_LITERALS_AND_NAMES = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`((?:``|[^`])*)`|(\w+)""", re.S)
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+# A column may be called date or month, and so may a literal's type, a unit or a function.
+_NO_NAME = rf"{_QUOTED}|--[^\n]*|interval\s*(?:{_QUOTED}|\s-?\d+)\s*\w+|as\s+\w+|\w+(?=\s*[('])"
+_NAMES = re.compile(rf"{_NO_NAME}|`((?:``|[^`])*)`|(\w+)", re.S | re.I)
 
 
 class DeleteSettings(Settings):
@@ -50,7 +55,8 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
         raise SparkpoolError(
             f"{location} is a {kind} folder, which has no rows. Give features or predictions."
         )
-    with Publisher[OutputManifest](location, kind) as publisher, storage_errors(f"delete from {location}"):
+    publisher = Publisher[OutputManifest](location, kind)
+    with nullcontext() if settings.dry_run else publisher, storage_errors(f"delete from {location}"):
         manifest: OutputManifest = publisher.existing or read_manifest(location)
         check_files(publisher.folder, manifest)
         folder, before = FeatureFolder(publisher.folder, manifest), Erased.of(publisher.folder, manifest)
@@ -101,6 +107,9 @@ def _partitions(
         )
     else:
         values = set(read_values(str(settings.values), field).cast(pa.string()).to_pylist())
+        held = {file["partition"]: (file["partition"] or "").strip() for file in files}
+        _warn_of_unmet(len(values.difference(held.values())), len(values))
+        values |= {value for value, trimmed in held.items() if trimmed in values}
     masks: dict[str, bytes | None] = {file["name"]: None for file in files if file["partition"] in values}
     return masks, erased.with_partitions(dropped=values)
 
@@ -113,28 +122,33 @@ def _rows(
         from sparkpool.spark.conditions import choose_rows
 
         # A later row with the same values in the columns that the condition names would meet it too.
-        masks, named = choose_rows(context.spark_engine, settings.where, folder), named or folder.key_columns
+        masks = choose_rows(context.spark_engine, settings.where, folder)
+        named = named or [name for name in folder.key_columns if name not in TRACE_COLUMNS]
         hit = [(file, bits) for file, bits in zip(files, masks, strict=True) if any(bits) and named]
         rows = set().union(*engine.map(hit, partial(_values_at, named)))
     else:
         values = read_values(str(settings.values), folder.schema.field(named[0]))
         found = engine.map(files, partial(_holding, named[0], values), "Looking for the rows")
         masks, rows = [bits for bits, _ in found], set(as_rows(pa.record_batch([values], named)))
-        if missing := len(rows) - len(set().union(*(met for _, met in found))):
-            log.warning(
-                "%s of the %s values are in no row. Check their spelling.", f"{missing:,}", f"{len(rows):,}"
-            )
+        _warn_of_unmet(len(rows) - len(set().union(*(met for _, met in found))), len(rows))
     names = (file.location.relative_to(folder.location) for file in files)
     return {name: bits for name, bits in zip(names, masks, strict=True) if any(bits)}, erased.with_rows(
         named, rows
     )
 
 
+def _warn_of_unmet(unmet: int, given: int) -> None:
+    if unmet:
+        log.warning("%s of the %s values are in no row. Check their spelling.", f"{unmet:,}", f"{given:,}")
+
+
 def _holding(column: str, values: pa.Array, file: FeatureFile) -> tuple[bytes, set[int]]:
     """A bit for each row, and the places of the values that were met."""
-    places = [
-        pc.index_in(batch[0], values).fill_null(-1).to_numpy() for batch in file.batches([column], 1 << 16)
-    ]
+    held = (batch[0] for batch in file.batches([column], 1 << 16))
+    if "string" in str(values.type):
+        values = values.cast(pa.large_string())
+        held = (pc.utf8_trim_whitespace(each.cast(values.type)) for each in held)
+    places = [pc.index_in(each, values).fill_null(-1).to_numpy() for each in held]
     found = np.concatenate([np.zeros(0, np.int32), *places])
     return np.packbits(found >= 0).tobytes(), set(found[found >= 0].tolist())
 
@@ -148,10 +162,7 @@ def _values_at(columns: list[str], masked: tuple[FeatureFile, bytes]) -> set[Row
 
 
 def _named_in(condition: str, columns: list[str]) -> list[str]:
-    words = {
-        loose_name(quoted.replace("``", "`") or word)
-        for quoted, word in _LITERALS_AND_NAMES.findall(condition)
-    }
+    words = {loose_name(quoted.replace("``", "`") or word) for quoted, word in _NAMES.findall(condition)}
     return [name for name in columns if loose_name(name) in words]
 
 

@@ -136,7 +136,9 @@ def write_corpus(settings: OutputSettings, context: Context, work: Work) -> Summ
                 pinned=destination.pinned_columns(),
             )
             destination.take_only(
-                changes := find_changes(corpus.files, by, earlier, destination.erased, opening)
+                changes := find_changes(
+                    corpus.files, by, settings.where, earlier, destination.erased, opening
+                )
             )
             corpus.files = changes.files
         is_idle = not corpus.files if settings.changed_only else destination.is_up_to_date()

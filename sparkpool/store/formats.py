@@ -120,6 +120,8 @@ class RunRecord(TypedDict):
 class InputNote(TypedDict):
     size: int
     modified_ns: int
+    where: NotRequired[str | None]
+    lost: NotRequired[bool]  # its rows could not be read again
     values: list[str | None]  # the partitions that the file has rows of
 
 

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import read_features
+from sparkpool.steps.delete import _named_in
 from tests.feeds import check_folder, contents, drop, text_of
 
 LAYOUTS = {"whole": ("encode",), "days": ("encode", "--partition-by", "day"), "stream": ("stream", "--once")}
@@ -133,3 +134,27 @@ def test_mistakes_delete_nothing(write, delete, cli, toy, save, tmp_path, out):
     assert contents(out) == before
     assert "1 of the 2 values are in no row" in delete("user", "ann\nnobody\n").err
     assert write("whole", "--overwrite", "--keep", "day").refused("'user'", "--keep")
+    assert cli("delete", out, "--column", "user", "--values", save("v.csv", "name,age\nann,3")).refused(
+        "headed user"
+    )
+
+
+@pytest.mark.parametrize("layout", [("encode",), ("encode", "--partition-by", "user", "--changed-only")])
+def test_padding_hides_nobody(cli, delete, toy, tmp_path, out, layout):
+    for id, user in enumerate(["zelda", " zelda", "zelda ", "bob"]):
+        drop(tmp_path / f"in/{id}.csv", [id], user=user)
+    assert cli(*layout, "--model", toy.model, "--input", tmp_path / "in", "--output", out).code == 0
+    assert delete("user", "zelda").summary["deleted_rows"] == 3 and not traces_of("zelda", out.parent)
+
+
+@pytest.mark.parametrize(
+    ("condition", "named"),
+    [
+        ("day < date '2024-01-08' -- month", ["day"]),
+        ("day < current_date() - INTERVAL 1 MONTH or day > cast('2030' as date)", ["day"]),
+        ("month(day) = 1 and `date` like 'month'", ["day", "date"]),
+        ("month in (1, 2)", ["month"]),
+    ],
+)
+def test_only_columns_count_as_named_by_a_condition(condition, named):
+    assert _named_in(condition, ["day", "date", "month"]) == named
