@@ -9,7 +9,7 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: setup demo test test-slow lifetimes faults lint dist bench reproduce
+.PHONY: fuzz setup demo test test-slow lifetimes faults lint dist bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -30,6 +30,10 @@ test-slow: setup
 
 lifetimes: setup
 	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/output/test_lifetimes.py
+
+fuzz: setup
+	$(BIN)/python -m pip install --quiet atheris
+	nice $(BIN)/python tests/fuzz/fuzz_corpus.py .venv/fuzz -max_total_time=600 $(ARGS)
 
 faults: setup
 	$(BIN)/python -m tests.faults $(ARGS)

@@ -23,7 +23,7 @@ else:
     from backports import zstd
 
 HEAD_BYTES = 120_000
-_DAMAGE: tuple[type[Exception], ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
 _DAMAGE += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 

@@ -30,6 +30,7 @@ class DelimitedLayout(TextLayout):
     newline: str = "\n"  # or CR, in a file that has no other line ends
     header: tuple[str, ...] = ()  # as written, to know it again in files that were joined end to end
     is_padded: bool = False  # whether a space follows each delimiter
+    may_escape: bool = False  # Spark wrote it, with backslashes as escapes unless it was told otherwise
 
     def schema_of(self, _: Iterator[Records]) -> pa.Schema:
         return pa.schema([(name, TEXT) for name in self.names])
@@ -68,10 +69,11 @@ class DelimitedLayout(TextLayout):
             data, final, is_long, marks, quote, self.may_be_stray, weights, values, offsets, found
         )
         found, fields = found[:count], strings(values, offsets[: count * width + 1]) if split else None
-        if scanners.DOUBTFUL_QUOTE in found[:, 2]:
+        has_escapes = self.may_escape and ord("\\") in data and re.search(rb'\\[\\"]', data.data)
+        if has_escapes or scanners.DOUBTFUL_QUOTE in found[:, 2]:
             raise BadFile(
-                """Its quotes are ambiguous. Give --escape '\\' if \\" stands for a quote, as in Spark, """
-                """--quote '"' if they enclose tabs and newlines, or --quote none if they mean nothing."""
+                """Its quoting is ambiguous. Give --escape '\\' if \\" stands for a quote, as in Spark, """
+                """--quote '"' if quotes enclose fields as in CSV, or --quote none if they mean nothing."""
             )
         is_blank = (found[:, 3] == 0) & bool(self.delimiter)
         is_row = ~is_blank

@@ -14,6 +14,7 @@ from sparkpool.corpus.read_options import ENCODING_ADVICE, MAX_COLUMNS, BadFile,
 from sparkpool.progress import log
 
 _DELIMITERS = ",;\t|"
+_BY_SPARK = re.compile(r"part-\d+-[0-9a-f-]{36}[-.]c\d+\.")
 _TITLE_ROWS, _SAMPLE_ROWS = 30, 40
 
 
@@ -81,8 +82,9 @@ def find_layout(
     if is_whole and not head.strip(b" \t\r\n" + delimiters.encode()):
         return None
     newline = "\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) else "\n"
-    marks = [mark for mark in delimiters if mark == delimiters[0] or mark.encode() in head]
-    layouts = [DelimitedLayout(offset, options, options.columns or (), mark, newline) for mark in marks]
+    may_escape = bool(_BY_SPARK.search(file.name)) and not (options.quote or options.escape)
+    start = DelimitedLayout(offset, options, options.columns or (), None, newline, may_escape=may_escape)
+    layouts = [replace(start, delimiter=d) for d in delimiters if d == delimiters[0] or d.encode() in head]
     if options.columns:
         sample = _sample_for(len(options.columns), [_Sample(each, head, _SAMPLE_ROWS) for each in layouts])
         given, place = {loose_name(name): name for name in options.columns}, sample.first

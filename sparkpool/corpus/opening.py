@@ -72,9 +72,7 @@ def _usable_files(
     pinned: pa.Schema | None,
 ) -> tuple[list[tuple[CorpusFile, Survey]], list[BadRow]]:
     known, bad_files = with_formats(files, options)
-    if bad_files and not options.quarantines:
-        raise bad_files[0].as_error()
-    surveys, lacking = [], []
+    known, surveys, lacking = known if options.quarantines or not bad_files else [], [], []
     for (file, _), outcome in zip(known, survey_files(known, options, wanted, engine), strict=True):
         if isinstance(outcome, Survey):
             surveys.append((file, outcome))

@@ -71,8 +71,8 @@ def read_footer(file: CorpusFile) -> tuple["ParquetLayout", pa.Schema, list[Segm
 
 def read_arrow_schema(file: CorpusFile) -> tuple["ArrowLayout", pa.Schema, list[Segment]]:
     with _open(file) as stream:
-        size = file.stored.size
-        return ArrowLayout(), pa.schema(_columns(_open_arrow(stream)[0])), [Segment(0, None, 0, size)]
+        schema = pa.schema(_columns(_open_arrow(stream)[0]))
+    return ArrowLayout(), schema, [Segment(0, None, 0, file.stored.size)]
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,7 @@ class Records:
     def are_sound(self) -> np.ndarray:
         """Which records have no flaw, now that their bytes are checked too."""
         if not _is_text(self.data):
-            invalid = [record for record in range(len(self)) if not _is_text(self.raw(record))]
-            self.flaws[invalid] = scanners.INVALID_BYTES
+            self.flaws[[at for at in range(len(self)) if not _is_text(self.raw(at))]] = scanners.INVALID_BYTES
         return self.flaws == scanners.SOUND
 
 
@@ -103,7 +102,7 @@ class TextLayout(ABC):
             columns, reasons = self.parse(records, own[is_sound], schema)
             for record in own[~is_sound].tolist():
                 if (flaw := int(records.flaws[record])) == scanners.INVALID_BYTES:
-                    reasons[record] = f"It is not {self.options.encoding} text. {ENCODING_ADVICE}"
+                    reasons[record] = f"It has a NUL, or is not {self.options.encoding}. {ENCODING_ADVICE}"
                 else:
                     reasons[record] = self.explain(flaw, records.raw(record))
             bad = [BadRow(file.name, first + at, reasons[at], records.excerpt(at)) for at in sorted(reasons)]

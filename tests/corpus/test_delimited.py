@@ -378,3 +378,10 @@ def test_a_table_saved_as_txt_needs_a_flag(read, save):
 def test_a_doubled_carriage_return_is_part_of_the_line_break(read, save, shrink, block):
     shrink(block)
     assert read(save("a.txt", "a\r\r\nb\r\r\n\r\r\nc\r\rd"))["text"] == ["a", "b", "", "c\r\rd"]
+
+
+def test_backslashes_in_a_file_that_spark_named_need_the_flag(read, save):
+    path = save("part-00000-5ead8e4e-4fa4-48bc-8ef9-ef09aebda4bd-c000.csv", 'id,text\n1,"C:\\\\dir"\n')
+    with pytest.raises(SparkpoolError, match=r"ambiguous\. Give --escape"):
+        read(path)
+    assert (read(path, escape="\\")["text"], read(path, quote='"')["text"]) == (["C:\\dir"], ["C:\\\\dir"])
