@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from posixpath import splitext
 from urllib.parse import unquote
 
 from sparkpool.corpus.read_options import FORMATS, BadRow, ReadOptions
@@ -42,12 +43,12 @@ class CorpusFile:
 
     @property
     def codec(self) -> str | None:
-        return _CODECS.get(PurePosixPath(self.name.lower()).suffix)
+        return _CODECS.get(splitext(self.name.lower())[1])
 
     @property
     def named_format(self) -> str | None:
-        path = PurePosixPath(self.name.lower())
-        return _FORMATS.get(PurePosixPath(path.stem).suffix if self.codec else path.suffix)
+        stem, suffix = splitext(self.name.lower())
+        return _FORMATS.get(splitext(stem)[1] if self.codec else suffix)
 
     @property
     def partitions(self) -> dict[str, str | None]:

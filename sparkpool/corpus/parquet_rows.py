@@ -19,6 +19,7 @@ from sparkpool.corpus.layout import ParsedRows, RecordRange, Segment
 from sparkpool.corpus.listing import CorpusFile
 from sparkpool.corpus.read_options import BATCH_BYTES, BATCH_ROWS, BadFile
 
+_FEW_BYTES = 100
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -86,7 +87,7 @@ class ParquetLayout:
             for number, batch in enumerate(self._batches(stream, span, stored)):
                 if len(own := span.own_rows(number, batch.num_rows)):
                     batch.validate(full=True)  # neither format checks that strings are UTF-8
-                    runs = np.split(own, np.flatnonzero(np.diff(own) > 1) + 1)
+                    runs = np.split(own, np.flatnonzero(np.diff(own) > 1) + 1) if span.shares > 1 else [own]
                     columns = {name: self._rows_at(name, batch[name], runs) for name in stored}
                     for name, values in self.index.items():
                         columns[name] = integers(values.start + values.step * (first - 1 + own))
@@ -102,25 +103,21 @@ class ParquetLayout:
         """Reads page by page, so that memory does not grow with a row group."""
         paged = partial(pq.ParquetFile, stream, buffer_size=1 << 20, pre_buffer=False)
         parquet = paged(coerce_int96_timestamp_unit="us")
-        texts = {name for name, kind in _columns(parquet.schema_arrow) if kind in (TEXT, pa.binary())}
+        kinds = dict(_columns(parquet.schema_arrow))
+        coded = [name for name in names if kinds[name] in (TEXT, pa.binary())]
+        is_tiny = 4 * stream.seek(0, 2) < _FEW_BYTES * parquet.metadata.num_rows
         for index in range(parquet.num_row_groups)[span.start : span.stop]:
             group = parquet.metadata.row_group(index)
             size = group.total_byte_size // max(group.num_rows, 1)
-            chunks = map(group.column, range(group.num_columns))
-            # A dictionary stores a text once, however often it occurs. Its longest bounds the size of a row.
-            if coded := [*{each.path_in_schema for each in chunks if _may_swell(each)} & texts & {*names}]:
+            # A dictionary stores a text once, however often it occurs, so few bytes for each row may swell.
+            # A column's metadata would tell more, but pyarrow aborts where that is damaged.
+            if coded and group.num_rows > 100 and (is_tiny or size < _FEW_BYTES):
                 probe = paged(metadata=parquet.metadata, read_dictionary=coded)
-                for column in next(probe.iter_batches(1, [index], coded, use_threads=False)).columns:
-                    size += (pc.max(pc.binary_length(column.dictionary)).as_py() or 0) // 4
-            rows = np.clip(BATCH_BYTES // max(size, 1), 1, BATCH_ROWS)
-            yield from parquet.iter_batches(int(rows), [index], names, use_threads=False)
-
-
-def _may_swell(chunk: Any) -> bool:
-    """Whether it is a large dictionary with under a byte for each row, so of few texts or of long runs."""
-    codes = chunk.total_compressed_size - chunk.data_page_offset + (chunk.dictionary_page_offset or 0)
-    is_large = chunk.total_uncompressed_size * min(chunk.num_values, BATCH_ROWS) > 4 * BATCH_BYTES
-    return is_large and codes < chunk.num_values and "DICTIONARY" in str(chunk.encodings)
+                first = next(probe.iter_batches(1, [index], coded, use_threads=False), pa.table({}))
+                texts = (column.dictionary for column in first.columns if pa.types.is_dictionary(column.type))
+                size += sum(pc.max(pc.binary_length(each)).as_py() or 0 for each in texts) // 4
+            rows = min(BATCH_BYTES // max(size, 1) + 1, BATCH_ROWS)
+            yield from parquet.iter_batches(rows, [index], names, use_threads=False)
 
 
 class ArrowLayout(ParquetLayout):

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from sparkpool.compiled import compiled, inlined
+from sparkpool.compiled import compiled, inlined, uncounted
 
 # Flaws. A positive one is the number of fields of a record that has too many or too few.
 SOUND, INVALID_BYTES = 0, -1
@@ -70,7 +70,7 @@ def _first_equal(_: Any, data: Any, at: Any, one: Any, two: Any, three: Any) -> 
     return types.int64(data, types.int64, types.uint8, types.uint8, types.uint8), generate
 
 
-@compiled
+@uncounted
 def _find(data: np.ndarray, at: int, one: int, two: int, three: int) -> int:
     """The first place of any of three bytes, or the end."""
     a, b, c = np.uint8(one), np.uint8(two), np.uint8(three)
@@ -92,7 +92,7 @@ def _copy(data: np.ndarray, start: int, stop: int, values: np.ndarray, used: int
     return used + stop - start
 
 
-@compiled
+@uncounted
 def split_fields(
     data: np.ndarray, at: int, marks: Marks, quote: int, values: np.ndarray, offsets: np.ndarray
 ) -> tuple[int, int, int]:
@@ -183,7 +183,8 @@ def scan_delimited(
         weight, place = 0, at
         while place < end and weights[_byte(data, place)] >= 0:
             weight, place = weight + weights[_byte(data, place)], place + 1
-        found[count] = at, end, (SOUND if flaw == width else flaw), (weight if place == end else -1)
+        found[count, 0], found[count, 1] = at, end
+        found[count, 2], found[count, 3] = SOUND if flaw == width else flaw, weight if place == end else -1
         at, count = end + 1, count + 1
     return count, min(at, len(data))
 
@@ -213,7 +214,7 @@ def _json_value(data: np.ndarray, at: int) -> tuple[int, int]:
     return UNFINISHED, len(data)
 
 
-@compiled
+@uncounted
 def scan_json(data: np.ndarray, final: bool, by_line: bool, found: np.ndarray) -> tuple[int, int]:
     """A value on each line, or else values laid out freely, as in an array whose `[` has been passed."""
     at = count = 0
@@ -234,6 +235,6 @@ def scan_json(data: np.ndarray, final: bool, by_line: bool, found: np.ndarray) -
                 flaw, end = NOT_AN_OBJECT, limit
         if end == len(data) and not final:
             break
-        found[count] = at, end, flaw
+        found[count, 0], found[count, 1], found[count, 2] = at, end, flaw
         at, count = end, count + 1
     return count, at

@@ -91,3 +91,13 @@ def test_a_named_range_index_is_a_column(read, shrink, tmp_path):
     assert read(tmp_path).values == [("c",), ("d",)]
     frame.rename_axis(None).to_parquet(tmp_path / "a.parquet")
     assert read(tmp_path).corpus.schema.names == ["text"]
+
+
+def test_no_damage_to_a_footer_ends_the_process(read, save, tmp_path):
+    """A histogram of the wrong length makes pyarrow abort, if it is asked for that column's metadata."""
+    pq.write_table(pa.table({"text": ["a", None]}), tmp_path / "a.parquet", store_schema=False)
+    content = (tmp_path / "a.parquet").read_bytes()
+    optional = b"\x25\x02\x18\x04text"
+    assert content.count(optional) == 1
+    path = save("a.parquet", content.replace(optional, b"\x25\x00\x18\x04text"))
+    assert [bad.row for bad in read(path, bad_rows="quarantine").bad] == [None]
