@@ -59,8 +59,8 @@ def run_sparkpool(task: LabelledSet, home: Path, table: Path) -> dict[str, Any]:
     for part, place in places.items():
         if (rows := getattr(task, part)) is not None:
             rows.to_parquet(place)
-    # SST's training rows are overlapping phrases, so none of them can be held out.
-    dev = [places["dev"]] if task.name == "SST" and task.dev is not None else []
+    # These two sets' training rows overlap, as phrases or paraphrases, so held-out ones are too easy.
+    dev = [places["dev"]] if task.name in ("SST", "CLINC150") and task.dev is not None else []
     wanted = {"label_separator": ","} if task.several else {"precision": 0.97 if task.out_of_scope else 0.9}
     shared = {"input": places["train"], "label": "label", "predictor": str(home / "predictor")}
     with Context() as context:
