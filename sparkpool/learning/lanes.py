@@ -11,6 +11,7 @@ from sparkpool.compiled import uncounted
 from sparkpool.intrinsics import intrinsic, prefetch
 
 WIDTH = 16
+_RUN = 8
 _AHEAD = np.uint64(24)
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
@@ -35,23 +36,43 @@ def from_sheets(sheets: np.ndarray, outputs: int) -> np.ndarray:
     return np.hstack([sheet[:, : outputs - number * WIDTH] for number, sheet in enumerate(sheets)])
 
 
+def _spread(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
+
+
+def _generate_addition(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def start(place: int, kind: Any = _VECTOR) -> Any:
+        data = context.make_array(signature.args[place])(context, builder, arguments[place]).data
+        return builder.gep(builder.bitcast(data, kind.as_pointer()), [arguments[place + 1]])
+
+    def load(place: int, step: int = 0, kind: Any = _VECTOR) -> Any:
+        return builder.load(builder.gep(start(place, kind), [cgutils.int32_t(step)]), align=4)
+
+    def plus(total: Any, factor: Any, lanes: Any) -> Any:
+        product = builder.fmul(_spread(builder, factor), lanes, flags=["contract"])
+        return builder.fadd(total, product, flags=["contract"])
+
+    source = load(2) if len(arguments) == 5 else _VECTOR(None)
+    for step in range(_RUN if len(arguments) > 5 else 0):
+        source = plus(source, load(5, step, ir.FloatType()), load(2, step))
+    builder.store(plus(load(0), arguments[4], source), start(0), align=4)
+    return context.get_dummy_value()
+
+
 @intrinsic
 def add_scaled(_: Any, target: Any, row: Any, source: Any, source_row: Any, factor: Any) -> Any:
     """`target[row] += factor * source[source_row]`, of contiguous float32 arrays with WIDTH columns."""
+    return types.void(target, types.int64, source, types.int64, types.float32), _generate_addition
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def address(place: int) -> Any:
-            data = context.make_array(signature.args[place])(context, builder, arguments[place]).data
-            return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[place + 1]])
 
-        first = builder.insert_element(_VECTOR(None), arguments[4], cgutils.int32_t(0))
-        spread = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
-        product = builder.fmul(spread, builder.load(address(2), align=4), flags=["contract"])
-        total = builder.fadd(builder.load(address(0), align=4), product, flags=["contract"])
-        builder.store(total, address(0), align=4)
-        return context.get_dummy_value()
-
-    return types.void(target, types.int64, source, types.int64, types.float32), generate
+@intrinsic
+def _add_run(
+    _: Any, target: Any, row: Any, source: Any, first: Any, factor: Any, numbers: Any, at: Any
+) -> Any:
+    """The same for the sum of _RUN rows from `first` on, each times one of the `numbers` from `at` on."""
+    own = target, types.int64, source, types.int64, types.float32, numbers, types.int64
+    return types.void(*own), _generate_addition
 
 
 @uncounted
@@ -70,7 +91,9 @@ def add_products(
             sums[place, lane] = 0
     add_scaled(sums, 0, sheet, 0, scales[0])
     scale = scales[1]
-    for column in range(width):
+    for column in range(0, width - _RUN + 1, _RUN):
+        _add_run(sums, column // _RUN & 3, sheet, 1 + column, scale, dense, row * width + column)
+    for column in range(width - width % _RUN, width):
         add_scaled(sums, column & 3, sheet, 1 + column, scale * dense[row, column])
     for part in range(2):
         scale = scales[2 + part]

@@ -119,7 +119,8 @@ class Predictor:
 
         A predictor of pairs needs `pair_texts`. A blend needs the user's `columns`, as a dict or a DataFrame.
         """
-        answers = self.answering()(self.scores(texts, pair_texts, columns=columns))
+        answering = Answering(self.target.labels, self.calibration if self.several else None)
+        answers = answering(self.scores(texts, pair_texts, columns=columns))
         return answers[PREDICTION].to_numpy(zero_copy_only=False, writable=True)
 
     def answers(

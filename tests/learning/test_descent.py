@@ -44,7 +44,10 @@ def test_terms_have_the_tf_idf_of_the_rule(texts):
 @pytest.mark.parametrize("classes", [2, 19])
 def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
     random, texts = np.random.default_rng(0), as_texts(posts(200)["text"])
-    grams, dense = Grams.of(GramCounts.of([texts]), 500), unit_rows(random.normal(size=(200, 5)).astype("f4"))
+    grams, dense = (
+        Grams.of(GramCounts.of([texts]), 500),
+        unit_rows(random.normal(size=(200, 19)).astype("f4")),
+    )
     terms, labels, weights = (
         grams.encode(texts),
         random.integers(classes, size=200),
