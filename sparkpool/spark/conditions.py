@@ -27,13 +27,22 @@ def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> l
     sizes = {file.location.relative_to(folder.location): file.rows for file in folder.files}
     masks = {name: np.packbits(np.zeros(rows, bool)) for name, rows in sizes.items()}
     with user_errors():
-        is_remote = not folder.location.storage.read_by_spark
-        frame = _frame_from_tasks(engine, folder, condition) if is_remote else _frame(engine.spark, folder)
+        frame = (
+            _frame(engine.spark, folder)
+            if _spark_opens(folder)
+            else _frame_from_tasks(engine, folder, condition)
+        )
         chosen = frame.where(condition).select("_metadata.file_path", "_metadata.row_index")
     for found in engine.map_partitions(chosen, partial(_masks, sizes), "Choosing rows"):
         for name, bits in found.items():
             masks[name] |= bits
     return [mask.tobytes() for mask in masks.values()]
+
+
+def _spark_opens(folder: FeatureFolder) -> bool:
+    """Under the plain locale that cron gives it, Java finds no local file whose name is not ASCII."""
+    is_plain = all(file.location.path.isascii() for file in folder.files)
+    return folder.location.storage.read_by_spark and (is_plain or not folder.location.on_disk)
 
 
 def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:

@@ -1,12 +1,10 @@
 """Spark's own Parquet writer, which takes the vectors back through the JVM."""
 
 import hashlib
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import cast
-from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, Observation
@@ -143,16 +141,17 @@ def _write_partitions(
     tag = F.coalesce(F.sha2(F.col(quoted(column)).cast("string"), 256), F.lit("null"))
     tagged = result.select(*(quoted(name) for name in result.columns if name != column), tag.alias(_TAG))
     tagged.write.mode("append").options(**options).partitionBy(_TAG).parquet(staging.spark_uri)
-    placed: dict[str, FileEntry] = {}
+    entries = _count_files(engine, staging)
     with storage_errors(f"write to {staging.parent}"):
-        for file in (file.location for file in staging.files() if _is_committed(file.location, staging)):
+        for entry in entries:
+            file = staging / entry["name"]
             if (own := file.parent.name.removeprefix(f"{_TAG}=")) not in tags:
                 raise SparkpoolError(f"Column {column!r} got a new value during the run. Run it again.")
-            (value, folder), name = tags[own], attempt_name(0)
+            entry["partition"], folder = tags[own]
+            entry["name"] = f"{folder}/{attempt_name(0)}"
             (staging / folder).make_folder()
-            file.move_to(staging / folder / name)
-            placed[name] = {"name": f"{folder}/{name}", "partition": value}
-    return [entry | placed[entry["name"]] for entry in _count_files(engine, staging)]
+            file.move_to(staging / entry["name"])
+    return entries
 
 
 def _count_files(engine: SparkEngine, staging: Location) -> list[FileEntry]:
@@ -171,7 +170,10 @@ def _count_files(engine: SparkEngine, staging: Location) -> list[FileEntry]:
             F.count_if(F.col(N_KNOWN) == 0).alias("empty_rows"),
         )
     )
-    entries = [{**row.asDict(), "name": unquote(posixpath.basename(row.name))} for row in counted.collect()]
+    entries = [
+        {**row.asDict(), "name": row.name.rpartition(f"{staging.name[-32:]}/")[2]}
+        for row in counted.collect()
+    ]
     return cast(list[FileEntry], sorted(entries, key=lambda entry: entry["name"]))
 
 

@@ -13,7 +13,8 @@ from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
 
 # The tables whose rows follow from their files, and whether options have a say too.
-_PLAIN_FILES = {"parquet": False, "orc": False, "avro": True, "csv": True, "json": True, "text": True}
+_PLAIN_FILES = dict.fromkeys(("parquet", "orc", "hive"), False)
+_PLAIN_FILES |= dict.fromkeys(("avro", "csv", "json", "text"), True)
 _TODAY = re.compile(r"\b(current_date|curdate)\b|'(today|yesterday|tomorrow)'", re.I)
 _UNSTEADY = re.compile(
     r"\b(current_time(stamp)?|localtimestamp)\b|\bnow\s*\(|'now'|\bunix_timestamp\s*\(\s*\)"
@@ -59,10 +60,12 @@ class CatalogTable:
     def _file_stamps(self) -> list[Stamp]:
         uris = (uri if uri.startswith("file:") else unquote(uri) for uri in sorted(self._frame.inputFiles()))
         try:
-            found = [Location.of(uri).files() for uri in uris]
+            places = list(map(Location.of, uris))
+            found = [file for place in places for file in place.files()]
         except (SparkpoolError, OSError):  # only Spark reaches them, as behind a Connect server
             return []
-        return [file.stamp() for (file,) in found] if all(found) else []
+        # Of a table that Hive's code reads, Spark names only the folder, and partitions may lie elsewhere.
+        return [file.stamp() for file in found] if [file.location for file in found] == places else []
 
     def open(self, wanted: Sequence[str], where: str | None) -> FrameSource:
         with user_errors():

@@ -79,7 +79,9 @@ class Site:
         }
 
     def unshared_jobs(self):
-        encode = ["encode", "--config", "job.toml"]
+        """Each ends a worker, and a new one would compile the scanner of text files again."""
+        pd.DataFrame({"id": [0], "text": ["w1"]}).to_parquet(self.shared / "one.parquet")
+        encode = ["encode", "--config", "job.toml", "--input", str(self.shared / "one.parquet")]
         return {path: [*encode, "--output", path, "--writer", writer] for path, writer in UNSHARED.items()}
 
     def on_a_node(self, command):

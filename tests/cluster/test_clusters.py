@@ -61,16 +61,16 @@ def through_connect(site, jobs, request):
         wait_until(lambda: listens(port), server)
         client = confined([installed], [site.home, installed.parents[1]])
         env = environment(HOME=site.home, TMPDIR=site.driver / "tmp", SPARK_REMOTE=f"sc://127.0.0.1:{port}")
-        return site.run_in_one_session(client, jobs | site.run_job(), env)
+        return site.run_in_one_session(client, site.run_job() | jobs, env)
 
 
 @pytest.fixture(scope="module", params=[on_standalone, through_connect])
 def ran(request, tmp_path_factory, toy):
     site = Site(tmp_path_factory.mktemp("site"), toy)
-    jobs = site.all_jobs() | site.unshared_jobs() | site.api_job() | site.teaching_job()
+    jobs = site.all_jobs() | site.api_job() | site.teaching_job()
     if request.param is through_connect:  # tests/spark runs it on a classic session
         jobs["notebook"] = notebook_job(site.shared / "notebook")
-    return site, request.param(site, jobs, request)
+    return site, request.param(site, jobs | site.unshared_jobs(), request)
 
 
 @pytest.mark.slow

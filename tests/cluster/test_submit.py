@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.cluster.machines import ROOT, SPARK_BIN, environment, free_ports, new_python, run
+from tests.cluster.machines import ROOT, SPARK_BIN, environment, new_python, run
 
 pytestmark = pytest.mark.slow
 
@@ -60,9 +60,10 @@ def test_fit_with_py_files_and_encode_with_archives(site, dist, node_python):
 
 def test_a_job_runs_where_sparks_api_mode_is_connect(site, toy):
     settings = ["api.mode=connect", "connect.grpc.binding.address=127.0.0.1"]
-    settings += [f"connect.grpc.binding.port={free_ports(1)[0]}"]
     command = [SPARK_BIN / "spark-submit", "--master", "local[1]"]
     command += [part for setting in settings for part in ("--conf", f"spark.{setting}")]
     command += [ROOT / "jobs/encode.py", "--model", toy.model, "--input", site.shared / "corpus"]
-    said = run([*command, "--output", "connected"], site.driver, environment(PYTHONPATH=ROOT))
+    # It shares the checkout's machine code. SPARK_TESTING gives the server a free port.
+    env = environment(PYTHONPATH=ROOT, NUMBA_OPT=3, SPARK_TESTING=1)
+    said = run([*command, "--output", "connected", "--verbose"], site.driver, env)
     assert "240 rows" in said and "on Spark" in said
