@@ -65,7 +65,13 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
         builder = builder.enableHiveSupport() if catalog else builder
     elif master:
         builder = builder.master(master)
-    spark = builder.getOrCreate()
+    try:
+        spark = builder.getOrCreate()
+    except TypeError as error:  # PySpark's word for a class that the JVM lacks
+        raise SparkpoolError(
+            f"PySpark cannot start a session ({error}). Leave spark.api.mode out of spark-submit's settings, "
+            "and check that PySpark and SPARK_HOME are of one version."
+        ) from error
     if (context := spark_context(spark)) is None:  # spark.api.mode is connect
         return spark
     if not verbose and not context.getConf().contains("spark.log.level"):

@@ -35,7 +35,6 @@ def environment(**more):
         "SPARK_SUBMIT_OPTS": f"{QUICK_JVM} -Dspark.ui.enabled=false -Dspark.sql.shuffle.partitions=2"
         " -Dspark.task.maxFailures=1 -Dspark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
         "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
-        "NUMBA_OPT": "0",  # each worker compiles anew, for a few rows
         "AWS_EC2_METADATA_DISABLED": "true",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # for Spark's scripts
     }

@@ -58,12 +58,10 @@ def test_fit_with_py_files_and_encode_with_archives(site, dist, node_python):
     shutil.rmtree(site.folder / "spark-encode/work")  # each executor has unpacked the environment there
 
 
-def test_a_job_runs_where_sparks_api_mode_is_connect(site, toy):
-    settings = ["api.mode=connect", "connect.grpc.binding.address=127.0.0.1"]
-    command = [SPARK_BIN / "spark-submit", "--master", "local[1]"]
-    command += [part for setting in settings for part in ("--conf", f"spark.{setting}")]
-    command += [ROOT / "jobs/encode.py", "--model", toy.model, "--input", site.shared / "corpus"]
-    # It shares the checkout's machine code. SPARK_TESTING gives the server a free port.
-    env = environment(PYTHONPATH=ROOT, NUMBA_OPT=3, SPARK_TESTING=1)
-    said = run([*command, "--output", "connected", "--verbose"], site.driver, env)
+def test_a_command_runs_where_sparks_api_mode_is_connect(site, toy):
+    # SPARK_TESTING gives the server a free port.
+    env = environment(PYTHONPATH=ROOT, SPARK_TESTING=1, SPARK_API_MODE="connect")
+    env["SPARK_SUBMIT_OPTS"] += " -Dspark.connect.grpc.binding.address=127.0.0.1"
+    command = [sys.executable, "-m", "sparkpool", "encode", "--master", "local[1]", "--model", toy.model]
+    said = run([*command, "--input", site.shared / "corpus", "--output", "connected"], site.driver, env)
     assert "240 rows" in said and "on Spark" in said
