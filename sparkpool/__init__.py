@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sparkpool.model.encoder import Encoder
     from sparkpool.model.vectorizer import PoolingVectorizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Encoder",
     "KClustersForest",

@@ -45,9 +45,8 @@ def train(
     if model is not None and (vectors or teacher or teacher_column):
         raise SparkpoolError("model= brings its own table. Leave out either it, or vectors= and the teacher.")
     encoder = model if model is None or isinstance(model, Encoder) else Encoder.load(model)
-    table = TableChoice(
-        encoder, vectors and str(vectors), teacher and str(teacher), teacher_column, teacher_rows
-    )
+    vectors, teacher = (str(path) if path else None for path in (vectors, teacher))
+    table = TableChoice(encoder, vectors, teacher, teacher_column, teacher_rows)
     columns = ColumnChoice(as_list(text))
     reading: dict[str, Any] = {"exact_labels": exact_labels, "label_separator": label_separator}
     return train_from_text(
