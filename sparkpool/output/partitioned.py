@@ -131,7 +131,8 @@ class Partitions(Whole):
             [file for file in files if file.get("rows") != 0 or not any("rows" in each for each in kept)],
             staging,
         )
-        staged: list[FileEntry] = [*shortened, *({**file, "run": run["id"]} for file in needed)]
+        staged: list[FileEntry] = [{**file, "run": run["id"]} for file in needed]
+        staged += shortened
         content = {
             **content,
             "runs": [*runs, run],
