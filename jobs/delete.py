@@ -4,4 +4,5 @@ import sys
 
 from sparkpool.cli.main import main
 
-sys.exit(main(["delete", *sys.argv[1:]], on_spark=True))
+if code := main(["delete", *sys.argv[1:]], on_spark=True):
+    sys.exit(code)  # not with 0, which Databricks takes for a failure too

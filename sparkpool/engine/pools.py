@@ -56,6 +56,7 @@ class Processes:
     for as long as this process holds the other end of its lifeline, however this process ends."""
 
     def __init__(self, count: int) -> None:
+        self._count = count
         spawning = multiprocessing.get_context("spawn")
         self._theirs, self._lifeline = spawning.Pipe(duplex=False)
         self._results = Path(tempfile.mkdtemp(prefix="sparkpool-"))
@@ -63,7 +64,10 @@ class Processes:
 
     def submit(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Future]:
         with _deaths(), _as_workers_inherit():
-            return [self._pool.submit(_run, task, item, self._results) for item in items]
+            futures = [self._pool.submit(_run, task, item, self._results) for item in items]
+            if len(items) == self._count:  # the pool watches a new worker only from the next submit on
+                self._pool.submit(int)
+            return futures
 
     def result(self, future: Future) -> Any:
         with _deaths():
