@@ -139,11 +139,18 @@ def _is_doubtful(seen: np.ndarray, count: int, width: int, newline: int) -> bool
     """Whether the quotes of a TSV record may be stray, or may be meant: its first and last lines would be
     rows as they stand, or it is broken only where a backslash escapes them."""
     if count < 0:
-        return bool(((seen[:-1] == _BACKSLASH) & (seen[1:] == _QUOTE)).any())
+        for at in range(1, len(seen)):  # noqa: SIM110  (loading numba's array functions imports SciPy)
+            if seen[at - 1] == _BACKSLASH and seen[at] == _QUOTE:
+                return True
+        return False
     if count != width or _find(seen, 0, _LF, newline, _LF) == len(seen):
         return False
-    breaks = np.flatnonzero((seen == _LF) | (seen == newline))
-    return (seen[: breaks[0]] == _TAB).sum() == (seen[breaks[-1] :] == _TAB).sum() == width - 1
+    first_tabs, tabs = -1, 0
+    for byte in seen:
+        if byte in (_LF, newline):
+            first_tabs, tabs = tabs if first_tabs < 0 else first_tabs, 0
+        tabs += byte == _TAB
+    return first_tabs == tabs == width - 1
 
 
 @compiled

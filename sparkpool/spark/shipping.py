@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import zipfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -114,6 +116,32 @@ def _missing_on_executors(spark: SparkSession) -> list[str]:
         return absent
 
     return spark.range(0, 1, 1, 1).select(F.udf(missing, "array<string>", useArrow=False)()).collect()[0][0]
+
+
+def with_package(spark: SparkSession, function: Callable[..., None]) -> Callable[..., None]:
+    """A Connect server runs foreachBatch in a Python that gets none of the session's added files."""
+    if spark_context(spark):
+        return function
+    pickled, code = cloudpickle.dumps(function), write_package(_outbox(spark) / "carried.zip").read_bytes()
+    version = f'__version__ = "{__version__}"'
+
+    def call(*arguments: Any) -> None:  # pickled by value, like `missing`
+        import atexit
+        import os
+        import pickle
+        import sys
+        import tempfile
+        from importlib.util import find_spec
+
+        spec: Any = find_spec("sparkpool")
+        if not (spec and spec.origin and version in spec.loader.get_source("sparkpool")):
+            with tempfile.NamedTemporaryFile(prefix="sparkpool-", suffix=".zip", delete=False) as file:
+                file.write(code)
+            atexit.register(os.unlink, file.name)
+            sys.path.insert(0, file.name)
+        pickle.loads(pickled)(*arguments)
+
+    return call
 
 
 def write_package(file: Path) -> Path:

@@ -26,6 +26,7 @@ from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import choose_writer
 from sparkpool.spark.predicting import predicting_on
+from sparkpool.spark.shipping import with_package
 from sparkpool.store.formats import OutputManifest, Recipe, total_counts
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.manifest import read_manifest
@@ -104,7 +105,7 @@ def write_stream(
         )
         writing = df.writeStream.option("checkpointLocation", (owner.folder / _SPARK_CHECKPOINT).spark_uri)
         with user_errors("Check the streaming DataFrame."):
-            query = writing.trigger(**trigger).foreachBatch(each_batch).start()
+            query = writing.trigger(**trigger).foreachBatch(with_package(df.sparkSession, each_batch)).start()
         return FeatureQuery(query, stack.pop_all())
 
 

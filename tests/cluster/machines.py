@@ -33,7 +33,7 @@ def environment(**more):
     fixed = {
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_SUBMIT_OPTS": f"{QUICK_JVM} -Dspark.ui.enabled=false -Dspark.sql.shuffle.partitions=2"
-        " -Dspark.task.maxFailures=1 -Dspark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
+        " -Dspark.executor.extraJavaOptions=-XX:TieredStopAtLevel=1",
         "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JVM} -Dspark.master.rest.enabled=false",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",  # for Spark's scripts

@@ -40,6 +40,7 @@ def on_standalone(site, jobs, request):
             stack.enter_context(running(site.on_a_node(command), site.folder, env))
         wait_until(lambda: master.log.read_text().count("Registering worker") >= 2, master)
         submit = [SPARK_BIN / "spark-submit", "--master", url, "--py-files", package]
+        submit += ["--conf", "spark.task.maxFailures=1"]  # the jobs that must fail do so at once
         driver = confined(submit, [site.home])
         return site.run_in_one_session(driver, jobs, env | {"TMPDIR": str(site.driver / "tmp")})
 
