@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,21 @@ def test_a_later_encode_compiles_nothing_and_imports_neither_pandas_nor_scipy(ta
             [sys.executable, "-c", script, "encode", *flags], capture_output=True, text=True
         )
     assert done.stdout.splitlines()[-1] == "[]" and "Compiling" not in done.stderr
+
+
+@pytest.mark.slow
+def test_workers_that_import_from_zip_files_compile_once_between_them(tmp_path):
+    """As with --py-files, each has its own copy of the zip file."""
+
+    def start(name):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("zipped.py"), SCRIPT)
+        script = f"import sys; sys.path.append({str(tmp_path / name)!r}); import zipped"
+        env = os.environ | {"TMPDIR": str(tmp_path)}
+        return subprocess.Popen([sys.executable, "-c", script], env=env, stdout=subprocess.PIPE, text=True)
+
+    workers = [start(f"{number}.zip") for number in range(3)]
+    assert sorted(worker.communicate()[0] for worker in workers) == ["42 0\n", "42 1\n", "42 1\n"]
+
+    (tmp_path / f"sparkpool.compiled.{os.getuid()}").chmod(0o777)
+    assert start("later.zip").communicate()[0] == "42 0\n", "code that others could have written was run"
