@@ -1,4 +1,4 @@
-"""Passes on Spark. All go through `mapInArrow`, which Spark Connect has too."""
+"""Passes on Spark. All can go through `mapInArrow`, which Spark Connect has too."""
 
 import gc
 import pickle
@@ -9,7 +9,7 @@ from functools import cache, cached_property, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,14 @@ from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from sparkpool.arrays import integers
-from sparkpool.engine.interface import BatchTask, Item, Result, SharedFile, State, merge_all
+from sparkpool.engine.interface import BatchTask, Item, LocalFile, Result, SharedFile, State, merge_all
 from sparkpool.errors import WorkerError
 from sparkpool.progress import advance
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.session import is_one_process, spark_context
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 # More states than this are first merged on the executors, into half as many.
 MAX_DRIVER_STATES = 16
@@ -37,8 +40,13 @@ _BATCH_BYTES = 16 << 20
 class SparkEngine:
     """Starts its session at the first need, so that small work never waits for one."""
 
-    def __init__(self, session: SparkSession | Callable[[], SparkSession]) -> None:
-        self._session = session
+    def __init__(
+        self,
+        session: SparkSession | Callable[[], SparkSession],
+        bare_context: "Callable[[], SparkContext | None]" = lambda: None,
+    ) -> None:
+        """`bare_context` may give a local context, which serves `map` with no session."""
+        self._session, self._bare_context = session, bare_context
 
     @cached_property
     def spark(self) -> SparkSession:
@@ -48,10 +56,13 @@ class SparkEngine:
         ensure_package(spark)
         return spark
 
+    @cached_property
+    def _context(self) -> "SparkContext | None":
+        return self._bare_context() or spark_context(self.spark)
+
     @property
     def parallelism(self) -> int:
-        context = spark_context(self.spark)
-        return context.defaultParallelism if context else self._remote_parallelism
+        return self._context.defaultParallelism if self._context else self._remote_parallelism
 
     @cached_property
     def _remote_parallelism(self) -> int:
@@ -61,15 +72,20 @@ class SparkEngine:
     def share(self, file: Path) -> SharedFile:
         from sparkpool.spark.shipping import ship
 
-        return ship(self.spark, file)
+        return LocalFile(file.absolute()) if is_one_process(self._context) else ship(self.spark, file)
 
     def map(
         self, items: Sequence[Item], task: Callable[[Item], Result], label: str = "", size: int = 0
     ) -> list[Result]:
         if not items:
             return []
-        results = self.spread(items, partial(_each_result, task), _RESULTS, tasks=len(items))
-        return self._collect(results, label)
+        if self._context is None:
+            results = self.spread(items, partial(_each_result, task), _RESULTS, tasks=len(items))
+            return self._collect(results, label)
+        # A first query takes seconds to plan and compile, and each later one more than this whole job.
+        tasks = self._context.parallelize([cloudpickle.dumps(item) for item in items], len(items))
+        with user_errors(), self.watch(label):
+            return list(map(pickle.loads, tasks.map(partial(_pickled_result, task)).collect()))
 
     def fold(
         self, items: Sequence[Item], task: Callable[[Item], State], label: str = "", size: int = 0
@@ -100,7 +116,7 @@ class SparkEngine:
 
     def _most_tasks(self) -> int:
         """Enough to even out the work, and for a cluster that is still growing. Each more costs a state."""
-        if is_one_process(self.spark):
+        if is_one_process(self._context):
             return 2 * self.parallelism
         return max(MAX_DRIVER_STATES, 4 * self.parallelism)
 
@@ -147,7 +163,7 @@ class SparkEngine:
         if not label:
             yield
             return
-        context, ended, total = spark_context(self.spark), threading.Event(), 1
+        context, ended, total = self._context, threading.Event(), 1
 
         def poll() -> None:
             nonlocal total
@@ -202,6 +218,11 @@ def _own_items(
     _freeze_imports()
     own = [place for batch in places for place in batch[0].to_pylist()]
     yield from batches_of(pickle.loads(pickled[place]) for place in own)
+
+
+def _pickled_result(task: Callable[[Any], Any], item: bytes) -> bytes:
+    _freeze_imports()
+    return cloudpickle.dumps(task(pickle.loads(item)))
 
 
 def _each_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator[pa.RecordBatch]:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
 
 CONNECT_SECONDS = 30
-_MASTER = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
+_LOCAL = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?")
+_MASTER = re.compile(rf"{_LOCAL.pattern}|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
 JAVA_ADVICE = (
     "Install one, say with `conda install -c conda-forge openjdk=17` or "
     "`sudo apt install openjdk-17-jre-headless`, or point JAVA_HOME at it."
@@ -60,8 +61,7 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
         return builder.remote(remote).getOrCreate()
     os.environ.pop("SPARK_REMOTE", None)  # --master wins
     if "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has started the JVM
-        _prepare_launch(builder, verbose)
-        builder = builder.master(master or "local[*]")
+        builder = builder.config(map=dict(_prepare_launch(verbose))).master(master or "local[*]")
         builder = builder.enableHiveSupport() if catalog else builder
     elif master:
         builder = builder.master(master)
@@ -72,13 +72,35 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
             f"PySpark cannot start a session ({error}). Leave spark.api.mode out of spark-submit's settings, "
             "and check that PySpark and SPARK_HOME are of one version."
         ) from error
-    if (context := spark_context(spark)) is None:  # spark.api.mode is connect
-        return spark
+    if context := spark_context(spark):  # else spark.api.mode is connect
+        _adjust(context, verbose)
+    return spark
+
+
+def start_bare_context(master: str | None, verbose: bool) -> "SparkContext | None":
+    """Local Spark with no SQL session, which would take as long again to start. A later session joins it.
+
+    None where something else decides how Spark starts.
+    """
+    import pyspark
+
+    outside = {"PYSPARK_GATEWAY_PORT", "SPARK_API_MODE", "SPARK_CONNECT_MODE"} & os.environ.keys()
+    context_class = getattr(pyspark, "SparkContext", None)  # a Connect client may lack it
+    if outside or not _LOCAL.fullmatch(master or "") or context_class is None or context_class._gateway:
+        return None
+    os.environ.pop("SPARK_REMOTE", None)
+    # This JVM only hands out tasks. Its optimising compiler would take a third of the start for nothing.
+    settings = _prepare_launch(verbose, "-XX:TieredStopAtLevel=1")
+    context = context_class(master, conf=pyspark.SparkConf().setAll(list(settings.items())))
+    _adjust(context, verbose)
+    return context
+
+
+def _adjust(context: "SparkContext", verbose: bool) -> None:
     if not verbose and not context.getConf().contains("spark.log.level"):
         context.setLogLevel("OFF")
     if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
         context.pythonExec = sys.executable  # the python3 on PATH may lack the dependencies
-    return spark
 
 
 def _check_server(url: str) -> None:
@@ -117,14 +139,15 @@ def submitted_files(spark: SparkSession) -> dict[str, str]:
     return places
 
 
-def _prepare_launch(builder: SparkSession.Builder, verbose: bool) -> None:
+def _prepare_launch(verbose: bool, *java_flags: str) -> dict[str, str]:
+    """Sets up the JVM's environment, and returns Spark's settings."""
     _find_java()
     os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{max(2, (os.cpu_count() or 1) // 2)}g")
-    builder.appName("sparkpool").config("spark.ui.showConsoleProgress", "false")
-    if not verbose:
-        quiet = f"-Dlog4j2.configurationFile={(Path(__file__).parent / 'quiet.properties').as_uri()}"
-        os.environ["SPARK_SUBMIT_OPTS"] = f"{quiet} {os.getenv('SPARK_SUBMIT_OPTS', '')}".strip()
-        builder.config("spark.ui.enabled", "false")
+    quiet = f"-Dlog4j2.configurationFile={(Path(__file__).parent / 'quiet.properties').as_uri()}"
+    flags = [*java_flags, *([] if verbose else [quiet]), os.getenv("SPARK_SUBMIT_OPTS", "")]
+    os.environ["SPARK_SUBMIT_OPTS"] = " ".join(flags).strip()
+    settings = {"spark.app.name": "sparkpool", "spark.ui.showConsoleProgress": "false"}
+    return settings | ({} if verbose else {"spark.ui.enabled": "false"})
 
 
 def _find_java() -> None:
@@ -156,9 +179,8 @@ def spark_context(spark: SparkSession) -> "SparkContext | None":
     return None if type(spark).__module__.startswith("pyspark.sql.connect") else spark.sparkContext
 
 
-def is_one_process(spark: SparkSession) -> bool:
+def is_one_process(context: "SparkContext | None") -> bool:
     """Whether tasks run inside the driver, and so see its files."""
-    context = spark_context(spark)
     return context is not None and re.match(r"local($|\[)", str(context.master)) is not None
 
 

@@ -29,6 +29,7 @@ from sparkpool.store.scratch import Scratch
 _OUTBOXES: "WeakKeyDictionary[Any, Scratch]" = WeakKeyDictionary()
 _PREPARED: "WeakSet[Any]" = WeakSet()
 _TASKS_NEED = ("numba", "numpy", "pandas", "pyarrow")
+_VERSION_LINE = f'__version__ = "{__version__}"'
 _SENDING = threading.RLock()  # CrossValidator fits in several threads
 
 
@@ -43,7 +44,7 @@ class ShippedFile:
 
 
 def ship(spark: SparkSession, file: Path) -> SharedFile:
-    if is_one_process(spark):
+    if is_one_process(spark_context(spark)):
         return LocalFile(file.absolute())
     ensure_package(spark)
     status = file.stat()
@@ -81,9 +82,8 @@ def _outbox(spark: SparkSession) -> Path:
 
 def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
     if context := spark_context(spark):
-        with ThreadPoolExecutor(
-            1
-        ) as other:  # in a query's own thread, it would be added for that query alone
+        # In a query's own thread, it would be added for that query alone.
+        with ThreadPoolExecutor(1) as other:
             other.submit(context.addPyFile if is_code else context.addFile, str(file)).result()
     else:
         spark.addArtifacts(str(file), file=not is_code, pyfile=is_code)
@@ -92,7 +92,7 @@ def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
 def ensure_package(spark: SparkSession) -> None:
     """Send this package to executors that lack this version, and refuse those without its dependencies."""
     with _SENDING:
-        if is_one_process(spark) or _owner(spark) in _PREPARED:
+        if is_one_process(spark_context(spark)) or _owner(spark) in _PREPARED:
             return
         with user_errors():
             missing = _missing_on_executors(spark)
@@ -104,7 +104,7 @@ def ensure_package(spark: SparkSession) -> None:
 
 
 def _missing_on_executors(spark: SparkSession) -> list[str]:
-    packages, version = _TASKS_NEED, f'__version__ = "{__version__}"'
+    packages, version = _TASKS_NEED, _VERSION_LINE
 
     def missing() -> list[str]:  # an inner function is pickled by value, and so runs without sparkpool
         from importlib.util import find_spec
@@ -123,7 +123,7 @@ def with_package(spark: SparkSession, function: Callable[..., None]) -> Callable
     if spark_context(spark):
         return function
     pickled, code = cloudpickle.dumps(function), write_package(_outbox(spark) / "carried.zip").read_bytes()
-    version = f'__version__ = "{__version__}"'
+    version = _VERSION_LINE
 
     def call(*arguments: Any) -> None:  # pickled by value, like `missing`
         import atexit

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sparkpool.engine.embedded import EmbeddedEngine
     from sparkpool.output.writer import Writer
     from sparkpool.spark.engine import SparkEngine
-    from sparkpool.spark.session import SparkSession
+    from sparkpool.spark.session import SparkContext, SparkSession
 
 Summary = dict[str, Any]  # what a step returns; JSON can hold it
 
@@ -26,7 +26,8 @@ class Context:
         self.cores: int | None = None
         self.so_far: Summary = {}  # what a step has done, for the summary of a run that then fails
         self.needs_catalog = False  # takes effect only before Spark starts
-        self._own_session: SparkSession | None = None
+        self._needs_sql = False
+        self._own_session: SparkSession | SparkContext | None = None
         self._submitted: dict[str, str] = {}
 
     @property
@@ -48,7 +49,15 @@ class Context:
         from sparkpool.spark.engine import SparkEngine
 
         self._on_spark = True
-        return SparkEngine(lambda: self.spark)
+        return SparkEngine(lambda: self.spark, self._bare_context)
+
+    def _bare_context(self) -> "SparkContext | None":
+        from sparkpool.spark.session import active_session, start_bare_context
+
+        if self._needs_sql or self.needs_catalog or active_session(self._verbose):
+            return None
+        self._own_session = context = start_bare_context(self.master, self._verbose)
+        return context
 
     @cached_property
     def spark(self) -> "SparkSession":
@@ -83,6 +92,7 @@ class Context:
         """A step's settings, checked, with the engine and the storage that they need made ready."""
         settings = checked(kind, values)
         self._on_spark |= settings.needs_spark
+        self._needs_sql |= settings.needs_spark
         self.needs_catalog |= bool(values.get("table"))
         return settings.with_paths(self.reach)
 
