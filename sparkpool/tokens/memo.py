@@ -37,6 +37,15 @@ class Tokens:
         offsets = [part.offsets[:-1] + start for part, start in zip(parts, starts[:-1], strict=True)]
         return cls(np.concatenate([part.ids for part in parts]), np.concatenate([*offsets, starts[-1:]]))
 
+    def replacing(self, texts: np.ndarray, others: "Tokens") -> "Tokens":
+        """With the tokens of `others` for the texts at these places."""
+        both, order = Tokens.joined([self, others]), np.arange(len(self.offsets) - 1)
+        order[texts] = len(order) + np.arange(len(texts))
+        lengths = np.diff(both.offsets)[order]
+        offsets = np.append(0, np.cumsum(lengths))
+        shifts = np.repeat(both.offsets[order] - offsets[:-1], lengths)
+        return Tokens(both.ids[shifts + np.arange(len(shifts))], offsets)
+
     def slices(self, max_texts: int) -> Iterator["Tokens"]:
         for first in range(0, len(self.offsets) - 1, max_texts):
             offsets = self.offsets[first : first + max_texts + 1]

@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.arrays import as_list_array, list_type
-from sparkpool.compiled import compiled, inlined
+from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.errors import SparkpoolError
+from sparkpool.intrinsics import prefetch
+from sparkpool.tokens.compounds import define_by_parts
 from sparkpool.tokens.lexicon import Spans, mix
 from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_at_punctuation
@@ -23,12 +25,22 @@ from sparkpool.tokens.texts import TextJoin, is_word_list, small_slices
 from sparkpool.tokens.word_rule import split_words
 
 BUCKET_BITS = 22
+_TERM_MASK = (1 << BUCKET_BITS) - 1
 MAX_TERMS = 1 << 18
 MIN_TEXTS = 2  # a term of one text teaches a learner nothing about another
 SPARSE_TYPE = pa.struct([("indices", list_type(pa.int32())), ("values", list_type(pa.float32()))])
 
 
 def _hash_words(pieces: Spans) -> Tokens:
+    return define_by_parts(pieces, _hash_plain, _hash_by_rule)
+
+
+def _hash_plain(words: Spans) -> np.ndarray:
+    view, bounds = words.data.data, zip(words.starts.tolist(), words.stops.tolist(), strict=True)
+    return np.array([zlib.crc32(view[start:stop]) >> 1 for start, stop in bounds], np.int32)
+
+
+def _hash_by_rule(pieces: Spans) -> Tokens:
     words = (split_words(piece, lambda _: False, keep_case=False) for piece in pieces.strings())
     return Tokens.of([[zlib.crc32(word.encode()) >> 1 for word in found] for found in words])
 
@@ -52,7 +64,7 @@ class _WordHasher:
 @inlined
 def _bucket_of(key: int) -> int:
     mixed = mix(key)
-    return mix(mixed ^ mixed >> 32) >> 32 & (1 << BUCKET_BITS) - 1
+    return mix(mixed ^ mixed >> 32) >> 32 & _TERM_MASK
 
 
 @compiled
@@ -68,12 +80,47 @@ def _term_buckets(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return buckets
 
 
-def _distinct(terms: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each text's terms that are not -1, sorted: (text, term, occurrences). One vectorised sort does all."""
+def _distinct(terms: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each text's terms that are not -1, once each."""
     texts = np.repeat(np.arange(len(offsets) - 1, dtype=np.uint32), 2 * np.diff(offsets))
     keys = (texts << BUCKET_BITS | terms.ravel().view(np.uint32))[terms.ravel() >= 0]
-    keys, counts = np.unique(keys, return_counts=True)
-    return keys >> BUCKET_BITS, keys & (1 << BUCKET_BITS) - 1, counts
+    return (
+        np.unique(keys, return_counts=True)[0] & _TERM_MASK
+    )  # with no counts it would hash, which is slower
+
+
+@uncounted
+def _key_columns(buckets: np.ndarray, offsets: np.ndarray, columns: np.ndarray, keys: np.ndarray) -> int:
+    """Write text and column as one key for each of the flat `buckets` that has one, and count them."""
+    count = np.uint64(0)
+    for text in range(len(offsets) - 1):
+        for i in range(2 * offsets[text], 2 * offsets[text + 1]):
+            prefetch(columns, buckets[min(i + 32, len(buckets) - 1)])
+            column = columns[buckets[i]]
+            keys[count] = text << BUCKET_BITS | column
+            count += np.uint64(column >= 0)
+    return int(count)
+
+
+@uncounted
+def _weigh(
+    keys: np.ndarray, idf: np.ndarray, bounds: np.ndarray, found: np.ndarray, values: np.ndarray
+) -> None:
+    """From sorted keys to each text's columns and values."""
+    at = end = 0
+    for text in range(len(bounds) - 1):
+        squares = 0.0
+        while at < len(keys) and keys[at] >> BUCKET_BITS == text:
+            first, at = at, at + 1
+            while at < len(keys) and keys[at] == keys[first]:
+                at += 1
+            found[end] = column = keys[first] & _TERM_MASK
+            values[end] = idf[column] * (1 + np.log(at - first)) if at - first > 1 else idf[column]
+            squares += values[end] ** 2
+            end += 1
+        bounds[text + 1], scale = end, 1 / np.sqrt(squares)
+        for i in range(bounds[text], end):
+            values[np.uint64(i)] *= scale
 
 
 def _terms_in_runs(texts: pa.Array, hasher: _WordHasher) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -97,7 +144,7 @@ def count_terms(join: TextJoin, batches: Iterator[pa.RecordBatch]) -> TermCounts
     for batch in batches:
         n_texts += batch.num_rows
         for buckets, offsets in _terms_in_runs(join(batch.columns), hasher):
-            np.add.at(holding, _distinct(buckets, offsets)[1], 1)
+            np.add.at(holding, _distinct(buckets, offsets), 1)
     return TermCounts(n_texts, holding)
 
 
@@ -141,11 +188,12 @@ class Tfidf:
         return pa.concat_arrays(runs) if runs else pa.array([], SPARSE_TYPE)
 
     def _encode_run(self, buckets: np.ndarray, offsets: np.ndarray) -> pa.Array:
-        text, column, occurrences = _distinct(self._columns[buckets], offsets)
-        values = (1 + np.log(occurrences, dtype=np.float32)) * self.idf[column]
-        values /= np.sqrt(np.bincount(text, values**2))[text]
-        bounds = np.searchsorted(text, np.arange(len(offsets), dtype=np.uint32)).astype(np.int32)
-        lists = [as_list_array(part, bounds) for part in (column.view(np.int32), values)]
+        keys, bounds = np.empty(buckets.size, np.uint32), np.zeros(len(offsets), np.int32)
+        keys = keys[: _key_columns(buckets.ravel(), offsets, self._columns, keys)]
+        keys.sort()  # one vectorised sort orders every text's columns
+        columns, values = np.empty(len(keys), np.int32), np.empty(len(keys), np.float32)
+        _weigh(keys, self.idf, bounds, columns, values)
+        lists = [as_list_array(part[: bounds[-1]], bounds) for part in (columns, values)]
         return pa.StructArray.from_arrays(lists, fields=list(SPARSE_TYPE))
 
     def word_idf(self, words: pa.Array) -> np.ndarray:

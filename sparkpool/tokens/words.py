@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled
 from sparkpool.intrinsics import load_eight
+from sparkpool.tokens.compounds import define_by_parts
 from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans
 from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_at_punctuation
@@ -83,6 +84,8 @@ class WordTokenizer(Tokenizer):
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
+        if np.mean(pieces.data[::61] >= 128) > 0.3:  # the table would settle few of them, so ask only once
+            return self._memo.tokens_of(pieces, firsts)
         rows = self._lexicon.look_up(pieces)
         unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, rows)
         return self._memo.complete(rows, firsts, pieces, unsettled)
@@ -97,6 +100,14 @@ class WordTokenizer(Tokenizer):
         return (RULES[self._rule](text, is_key, self._keep_case) for text in texts), row_of
 
     def _define(self, pieces: Spans) -> Tokens:
+        if self._keep_case:
+            return self._define_by_rule(pieces)
+        rows = self._lexicon.look_up(pieces)
+        cut = _unsettled(pieces.data, pieces.starts, pieces.stops, rows)
+        parts = define_by_parts(pieces.take(cut), self._lexicon.look_up, self._define_by_rule)
+        return Tokens(rows, np.arange(len(rows) + 1)).replacing(cut, parts)
+
+    def _define_by_rule(self, pieces: Spans) -> Tokens:
         tokens, row_of = self._split(pieces.strings())
         return Tokens.of(map(row_of, found) for found in tokens)
 

@@ -57,6 +57,7 @@ TOKENIZERS = {keep_case: tokenizer_of(WORDS, keep_case) for keep_case in (False,
 @settings(max_examples=300)
 @given(texts=st.lists(TEXTS | st.none(), max_size=6), skipped=st.integers(0, 2))
 @example(texts=["a-", "b", "a", "-b", "a", ".", "b"], skipped=0)
+@example(texts=["яяяяяяяяяяя a-b ab-b.1_zz a-do'n't я-a"], skipped=0)
 @example(texts=["J\u030c I\u0307 E\u0301"], skipped=0)
 def test_the_fast_path_follows_the_rule(keep_case, texts, skipped):
     tokenizer, sliced = TOKENIZERS[keep_case], pa.array(texts, pa.large_string())[skipped:]
