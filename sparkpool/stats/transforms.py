@@ -79,11 +79,11 @@ def fit_transform(
 
     rotation = find_rotation(matrix, whitening, seed, ica_rounds, ica_tolerance)
     converged = rotation.change < ica_tolerance
-    if not converged:
+    if rotation.was_cut_short:
         log.warning(
             f"ICA had not settled after {rotation.rounds} rounds: the last one still moved an axis by "
-            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. That is usual on real tables, "
-            "and the model can be used. --ica-rounds allows more."
+            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. "
+            "The model can be used, and --ica-rounds allows more."
         )
     order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")  # by the variance a source explains
     details |= {"rounds": rotation.rounds, "last_change": rotation.change, "converged": converged}

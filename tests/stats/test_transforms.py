@@ -53,6 +53,14 @@ def test_signs_and_order_of_ica_do_not_depend_on_the_seed(shared):
     assert (first.matrix.max(axis=0) > -first.matrix.min(axis=0)).all()
 
 
+def test_ica_stops_once_only_gaussian_axes_still_move(shared, caplog):
+    sources = np.hstack([SOURCES, np.random.default_rng(1).normal(size=(8000, 40))])
+    mixed = (sources @ np.random.default_rng(2).normal(size=(44, 44))).astype(np.float32)
+    transform = fit_transform("ica", shared(mixed))
+    assert transform.facts["rounds"] < 60 and not transform.facts["converged"] and not caplog.text
+    assert np.abs(np.corrcoef(SOURCES.T, transform.apply(mixed).T)[:4, 4:]).max(axis=1).min() > 0.95
+
+
 def test_unsettled_ica_says_how_far_it_got(shared, caplog):
     facts = json.loads(json.dumps(fit_transform("ica", shared(MIXED), ica_rounds=1).facts))
     assert (facts["rounds"], facts["converged"]) == (1, False)
