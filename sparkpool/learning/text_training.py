@@ -27,8 +27,10 @@ from sparkpool.learning.text_tuning import (
     FOLDS,
     PART_NAMES,
     ROUGH,
+    STRESSES,
     Search,
     Trial,
+    centres_of,
     lean_offsets,
     stress_of,
 )
@@ -189,11 +191,11 @@ class _TextFit:
         self._blank = Descent(self.block, len(maker.grams.idf))
         self.splits = [split for split in self.splits if all(map(len, split))]
         self._trials: list[Trial] = []
-        self._stressed = False
+        self._stress, self._idf, self._pull = STRESSES[0], maker.grams.idf, 0.0
 
     def _trial(self, fitted: np.ndarray, held: np.ndarray, stress: np.ndarray | None = None) -> Trial:
-        if stress is None and self._stressed:
-            stress = stress_of(self.block, fitted, len(self.maker.grams.idf))
+        if stress is None:
+            stress = stress_of(self._stress, self.block, fitted, self._idf)
         terms = self.block.terms if stress is None else self.block.terms.rescaled(stress)
         return Trial(self._blank.fork(replace(self.block, terms=terms)), fitted, held, stress)
 
@@ -202,23 +204,25 @@ class _TextFit:
         self._trials += [self._trial(*split) for split in self.splits[len(self._trials) : count]]
         return self._trials[:count]
 
-    def _search(self, stressed: bool) -> Search:
-        self._trials, self._stressed = [], stressed
-        return Search(self.block, self._enough_trials(_ENOUGH_TO_TUNE), bool(self.maker.target.several))
+    def _search(self, stress: str) -> Search:
+        self._trials, self._stress = [], stress
+        trials = self._enough_trials(_ENOUGH_TO_TUNE)
+        return Search(self.block, trials, bool(self.maker.target.several), stress)
 
     def tune(self) -> tuple[np.ndarray, dict[str, Any]]:
         """The first trial's stress is the final one, since the final fit goes on from that trial."""
-        search = min(map(self._search, (False, True)), key=lambda search: search.first_loss)
+        search = min(map(self._search, STRESSES), key=lambda search: search.first_loss)
         self._trials, grams = list(search.trials), self.maker.grams
         stress = search.trials[0].stress if search.trials else None
-        self._stressed = stress is not None
+        self._stress = search.stress
         if stress is not None:
             self.maker = replace(self.maker, grams=Grams(grams.buckets, grams.idf * stress))
-        cs = search.best_cs()
+        self._pull = search.best_pull(cs := search.best_cs())
         advance("Tuning", len(search.tried), len(search.tried))
         return cs, {
             "c": dict(zip(PART_NAMES, cs.tolist(), strict=True)),
-            "stressed": self._stressed,
+            "stress": self._stress,
+            "pull": self._pull,
             "trials": len(search.tried),
             "on": "dev" if self.has_dev else "held-out",
             "rows": sum(len(trial.held) for trial in search.trials),
@@ -240,20 +244,21 @@ class _TextFit:
         held, scores = [np.empty(0, int)], [np.empty((0, self.examples.outputs))]
         for done, trial in enumerate(trials, 1):
             held.append(trial.held)
-            scores.append(trial.scores(cs, FINE))
+            scores.append(self._pulled_scores(trial, cs))
             advance("Calibrating", done, len(trials))
         return np.concatenate(held), np.concatenate(scores)
+
+    def _pulled_scores(self, trial: Trial, cs: np.ndarray) -> np.ndarray:
+        return trial.scores(cs, FINE) + self._pull * trial.likeness(self.block)
 
     def finish(self, cs: np.ndarray) -> tuple[Rows, np.ndarray, np.ndarray]:
         """The rows kept for the score, their scores, and the coefficients once they too are fitted."""
         descent = self._trials[0].descent if self._trials else self._blank.fork(self.block)
         self._trials = []
-        scores = Trial(descent, self.rest, self.scored).scores(cs, FINE)
+        scores = self._pulled_scores(Trial(descent, self.rest, self.scored), cs)
         descent.fit(self.all, cs, FINE)
         scored = self.examples.rows.take(np.isin(np.arange(len(self.examples)), self.scored))
         keys = {KEY: scored.columns[KEY].cast(pa.large_string())}
-        return (
-            replace(scored, columns=scored.columns | keys),
-            scores,
-            descent.coefficients(cs, self.maker.grams.parts),
-        )
+        weights = descent.coefficients(cs, self.maker.grams.parts)
+        weights[1:][: self.block.dense.shape[1]] += self._pull * centres_of(self.block, self.all)
+        return replace(scored, columns=scored.columns | keys), scores, weights

@@ -1,4 +1,4 @@
-"""Choosing the terms' stress, each part's C and a lean towards rare classes, on held-out rows."""
+"""Choosing the terms' stress, each part's C, a pull and a lean towards rare classes, on held-out rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sparkpool.learning.descent import Block, Descent
+from sparkpool.learning.rows import unit_rows
 from sparkpool.progress import advance
 from sparkpool.tokens.grams import PARTS
 
 PART_NAMES = ("pooled", "words", "characters")
 START = (0.2, 0.2, 0.2)
+STRESSES = ("idf", "even", "odds")
 FOLDS = 5
 ROUGH, FINE = 0.1, 0.05  # tolerances of a trial, and of a fit that is kept
 _STEP, _MAX_STEPS = 3.0, 4
 _MIN_GAIN = 1e-3  # less may come from a trial's roughness
+_PULLS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _LEANS = (0.0, 0.03, 0.06, 0.09, 0.12, 0.16, 0.2)
 
 
@@ -31,8 +34,26 @@ class Trial:
         self.descent.fit(self.fitted, cs, tolerance)
         return self.descent.scores(self.held, cs)
 
+    def likeness(self, block: Block) -> np.ndarray:
+        return block.dense[self.held] @ centres_of(block, self.fitted)
 
-def stress_of(block: Block, rows: np.ndarray, terms: int) -> np.ndarray:
+
+def centres_of(block: Block, rows: np.ndarray) -> np.ndarray:
+    """(width, outputs): the direction of each class's pooled features. An SVM knows only the borders between
+    classes, so a pull towards these lowers the scores of a text that is like none of them."""
+    shares = np.zeros(len(block.truths), np.float32)
+    shares[rows] = block.weights[rows]
+    return unit_rows((block.truths.T * shares) @ block.dense).T
+
+
+def stress_of(kind: str, block: Block, rows: np.ndarray, idf: np.ndarray) -> np.ndarray | None:
+    """A factor for each term's idf. Where common words tell the classes apart, "even" takes the idf away."""
+    if kind == "idf":
+        return None
+    return 1 / idf if kind == "even" else _odds_of(block, rows, len(idf))
+
+
+def _odds_of(block: Block, rows: np.ndarray, terms: int) -> np.ndarray:
     """For each term, how far it moves the odds of any class in `rows` (NBSVM; Wang and Manning, 2012)."""
     from scipy.sparse import csr_array
 
@@ -54,6 +75,7 @@ class Search:
     block: Block
     trials: list[Trial]
     several: bool
+    stress: str
     tried: dict[tuple[int, ...], float] = field(default_factory=dict)  # losses, by steps from START
 
     @property
@@ -72,17 +94,31 @@ class Search:
                     break
         return START * _STEP**best
 
+    def best_pull(self, cs: np.ndarray) -> float:
+        """Held-out rows have no text of an unknown class, so a stronger pull wins where they barely mind."""
+        if not self.trials:
+            return 0.0
+        scores = self._scores(cs)
+        likeness = np.concatenate([trial.likeness(self.block) for trial in self.trials])
+        losses = [self._loss_of(scores + pull * likeness) - 2 * _MIN_GAIN * min(pull, 1) for pull in _PULLS]
+        return _PULLS[np.argmin(losses)]
+
     def _is_better(self, new: np.ndarray, old: np.ndarray) -> bool:
         return self._loss(old) - _MIN_GAIN > self._loss(new)
 
     def _loss(self, steps: np.ndarray) -> float:
         if (key := tuple(steps.tolist())) not in self.tried:
             advance("Tuning", len(self.tried))
-            scores = np.concatenate([trial.scores(START * _STEP**steps, ROUGH) for trial in self.trials])
-            held = np.concatenate([trial.held for trial in self.trials])
-            loss: Callable[..., float] = _ranking_loss if self.several else _log_loss
-            self.tried[key] = loss(scores, self.block.truths[held], self.block.weights[held])
+            self.tried[key] = self._loss_of(self._scores(START * _STEP**steps))
         return self.tried[key]
+
+    def _scores(self, cs: np.ndarray) -> np.ndarray:
+        return np.concatenate([trial.scores(cs, ROUGH) for trial in self.trials])
+
+    def _loss_of(self, scores: np.ndarray) -> float:
+        held = np.concatenate([trial.held for trial in self.trials])
+        loss: Callable[..., float] = _ranking_loss if self.several else _log_loss
+        return loss(scores, self.block.truths[held], self.block.weights[held])
 
 
 def _log_loss(scores: np.ndarray, truths: np.ndarray, weights: np.ndarray) -> float:

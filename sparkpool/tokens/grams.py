@@ -1,8 +1,8 @@
 """The terms of a classifier of text, in two parts: words with pairs of words, and runs of characters.
 
 A word is a run of letters and digits, or one punctuation mark, symbol, emoji or Chinese or Japanese
-character. A run is 2 to 5 characters between blanks, with a blank at each end. Terms are hashed, and these
-rules and the hash are part of the predictor format.
+character. A text's start and end make pairs too. A run is 2 to 5 characters between blanks, with a blank at
+each end. Terms are hashed, and these rules and the hash are part of the predictor format.
 """
 
 import math
@@ -79,7 +79,7 @@ def _hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, runs
         if before == _ALONE or (before == _LETTER and role != _LETTER):
             words[n_words] = word >> _SHIFT
             words[n_words + 1] = _then(previous, word) >> _SHIFT
-            n_words += 2 if n_words else 1
+            n_words += 2
             word, previous = _SEED, _then(word ^ word >> _SHIFT, _SPACE)
         if role != _BLANK:
             word = _then(word, np.uint64(code))
@@ -94,7 +94,8 @@ def _hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, runs
         runs[np.uint64(n_runs + 3)] = _PART_START + (five >> _SHIFT)
         n_runs += min(length + 1, 4)
         length = 0 if role == _BLANK else length + 1
-    return n_words, n_runs
+    words[n_words] = _then(previous, _SEED) >> _SHIFT
+    return n_words + (n_words > 0), n_runs
 
 
 def _room_for(offsets: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.svm import LinearSVC
 
 from sparkpool.learning.descent import Block, Descent
 from sparkpool.learning.rows import unit_rows
+from sparkpool.learning.text_tuning import centres_of, stress_of
 from sparkpool.tokens.grams import GramCounts, Grams
 from sparkpool.tokens.texts import as_texts
 from tests.topics import posts
@@ -23,7 +24,8 @@ def terms_of(text):
     text = unicodedata.normalize("NFKC", text).lower()
     words, padded = re.findall(r"[a-z0-9\xc0-\u1fff]+|\S", text), [f" {run} " for run in text.split()]
     runs = (run[at : at + n] for run in padded for n in range(2, 6) for at in range(len(run) - n + 1))
-    return Counter([*words, *zip(words, words[1:], strict=False)]), Counter(runs)  # noqa: RUF007
+    pairs = zip([None, *words], [*words, None], strict=True) if words else ()
+    return Counter([*words, *pairs]), Counter(runs)
 
 
 @settings(max_examples=25)
@@ -64,3 +66,14 @@ def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
     np.testing.assert_allclose(descent.scores(np.arange(200), cs)[:, -1], expected, atol=2e-3)
     found = hstack([np.ones((200, 1)), dense, sparse]) @ descent.coefficients(cs, grams.parts)
     np.testing.assert_allclose(found[:, -1], expected, atol=2e-3)
+
+
+def test_even_stress_takes_the_idf_away_and_centres_are_weighted_directions():
+    texts, dense = as_texts(["a a b", "a c", "a"]), np.array([[1, 0], [0, 1], [0.6, 0.8]], np.float32)
+    grams, truths = Grams.of(GramCounts.of([texts]), 500), np.array([[1, 0], [1, 0], [0, 1]], bool)
+    block = Block(dense, grams.encode(texts), truths, np.array([3.0, 4.0, 1.0]))
+
+    even = block.terms.rescaled(stress_of("even", block, np.arange(3), grams.idf))
+    values = 1 + np.log(sorted(terms_of("a a b")[0].values()))
+    np.testing.assert_allclose(np.sort(even.values[: even.bounds[1]]), values / np.linalg.norm(values), 1e-5)
+    np.testing.assert_allclose(centres_of(block, np.arange(2)).T, [[0.6, 0.8], [0, 0]], atol=1e-6)
