@@ -49,9 +49,9 @@ def compiled(function: F, **options: Any) -> F:
     function.__qualname__ += f"_{_processor()}"
     try:
         is_on_disk = os.path.exists(function.__code__.co_filename)
-        dispatcher: Any = numba.njit(cache=is_on_disk, **_OPTIONS, **options)(function)
+        dispatcher: Any = numba.njit(cache=is_on_disk, **_OPTIONS | options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
-        dispatcher = numba.njit(**_OPTIONS, **options)(function)
+        dispatcher = numba.njit(**_OPTIONS | options)(function)
     if hasattr(stored := getattr(dispatcher, "_cache", None), "_load_overload"):
         stored.load_overload = partial(_load, stored)  # type: ignore[union-attr]
         dispatcher.compile = partial(_compile, dispatcher.compile)

@@ -1,5 +1,7 @@
 """The `sparkpool` command."""
 
+import atexit
+import gc
 import io
 import json
 import signal
@@ -22,7 +24,10 @@ from sparkpool.store.redaction import scrubbed
 
 def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> int:
     """Run one command, and return its exit code."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours, and would spend a fifth of its start collecting garbage
+        arguments = sys.argv[1:]
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a summary may quote words that the locale cannot spell
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -10,7 +10,7 @@ from sparkpool.engine.pools import Processes, Threads
 from sparkpool.progress import advance
 
 # Threads start at once but take turns at whatever is plain Python. Processes take a second to start.
-PROCESS_BYTES = 32 << 20
+PROCESS_BYTES = 1 << 30  # from which they pay on two cores; more threads wait for each other far more
 
 
 class EmbeddedEngine(InlineEngine):
@@ -39,9 +39,10 @@ class EmbeddedEngine(InlineEngine):
         """In order, so that the same fault is reported first in every run. A fault ends all other tasks."""
         report: Callable[..., None] = partial(advance, label) if label else lambda *_: None
         report(0, len(items))
-        if size >= PROCESS_BYTES and min(len(items), self.parallelism) > 1:
+        is_large = size * min(self.parallelism - 1, 6) ** 2 >= PROCESS_BYTES
+        if is_large and min(len(items), self.parallelism) > 1:
             self._processes = self._processes or Processes(self.parallelism)
-        pool = self._processes if self._processes and size >= PROCESS_BYTES else Threads(self.parallelism)
+        pool = self._processes if self._processes and is_large else Threads(self.parallelism)
         try:
             waiting: list[Future] = pool.submit(task, items)[::-1]
             while waiting:

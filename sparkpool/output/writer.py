@@ -61,8 +61,14 @@ def write_rows(
     ):
         for value, batches in _by_partition(plan, quarantine.sifted(rows)):
             for group in row_groups(batches, most_rows):
-                files.write(value, pa.Table.from_batches(map(plan.apply, group)))
+                files.write(value, pa.Table.from_batches(map(plan.apply, _joined(group))))
     return files.entries + quarantine.entries
+
+
+def _joined(group: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Texts that are pooled together share the fetching of their words' rows. A huge text is not copied."""
+    table = pa.Table.from_batches(group)
+    return group if table.nbytes > 2 * ROW_GROUP_BYTES else table.combine_chunks().to_batches()
 
 
 def _by_partition(

@@ -6,12 +6,13 @@ The layout and the hash are part of the model format.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.compiled import inlined, uncounted
+from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.intrinsics import load_eight, prefetch
 from sparkpool.tokens.texts import buffers_of
 
@@ -101,7 +102,7 @@ def value_of(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, 
     return slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
 
 
-@uncounted
+@partial(compiled, nogil=False)  # to give up the GIL for one word would make threads queue for it
 def _get(slots: np.ndarray, keys: np.ndarray, padded: Any) -> int:
     return value_of(slots, keys, padded, 0, len(padded) - PADDING)
 

@@ -3,6 +3,7 @@
 What a piece means is decided by a slow, plain definition (the word rule, or the `tokenizers` library), once.
 """
 
+import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -73,13 +74,13 @@ def _expand(
 
 
 class PieceMemo:
-    """Bounded memory of what `define` says about pieces. Not safe for threads."""
+    """Bounded memory of what `define` says about pieces."""
 
     max_pieces = 1 << 20
     max_bytes = 1 << 25
 
     def __init__(self, define: Callable[[Spans], Tokens]) -> None:
-        self._define = define
+        self._define, self._lock = define, threading.Lock()
         self._forget()
 
     def _forget(self) -> None:
@@ -89,23 +90,25 @@ class PieceMemo:
 
     def tokens_of(self, pieces: Spans, firsts: np.ndarray) -> Tokens:
         """`firsts` holds the index of each text's first piece."""
-        codes = self._codes_of(pieces)
-        return Tokens(*_expand(codes, firsts, self._tokens, self._count_tokens(codes)))
+        codes, memo, total = self._recall(pieces)
+        return Tokens(*_expand(codes, firsts, memo, total))
 
     def complete(self, rows: np.ndarray, firsts: np.ndarray, pieces: Spans, unsettled: np.ndarray) -> Tokens:
         """The same, where all pieces but the `unsettled` ones are single tokens with these `rows`."""
         if not len(unsettled):
             return Tokens(rows, firsts)
-        rows[unsettled] = codes = self._codes_of(pieces.take(unsettled))
-        total = len(rows) - len(codes) + self._count_tokens(codes)
-        return Tokens(*_expand(rows, firsts, self._tokens, total))
+        rows[unsettled], memo, total = self._recall(pieces.take(unsettled))
+        return Tokens(*_expand(rows, firsts, memo, len(rows) - len(unsettled) + total))
 
-    def _count_tokens(self, codes: np.ndarray) -> int:
+    def _recall(self, pieces: Spans) -> tuple[np.ndarray, np.ndarray, int]:
+        """Their codes, the array that those point into, and their number of tokens. Other threads only add
+        to that array, or take a new one."""
+        with self._lock:
+            codes, memo = self._codes_of(pieces), self._tokens
         places = _FIRST_MEMO_CODE - codes[codes < UNKNOWN]
-        return len(codes) - len(places) + int(self._tokens[places].sum())
+        return codes, memo, len(codes) - len(places) + int(memo[places].sum())
 
     def _codes_of(self, pieces: Spans) -> np.ndarray:
-        """Valid until the next call."""
         if self._codes.count > self.max_pieces or self._codes.used + self._used > self.max_bytes:
             self._forget()
         codes, missing = self._codes.find(pieces)

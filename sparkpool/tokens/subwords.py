@@ -65,7 +65,6 @@ def _starts_a_word_at_spaces(definition: dict[str, Any]) -> bool:
 class SubwordTokenizer(Tokenizer):
     def __init__(self, definition: str, rows: np.ndarray) -> None:
         """`rows` holds the table row of each token id."""
-        super().__init__()
         self._definition, self._rows = definition, rows.astype(np.int32, copy=False)
         self._memo = PieceMemo(self._define_pieces)
         parsed = json.loads(definition)

@@ -3,7 +3,6 @@
 The word rule, the hash and the number of buckets are part of the model format.
 """
 
-import threading
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,16 +48,14 @@ class _WordHasher:
     """Remembers the hashes of the pieces that it has met."""
 
     def __init__(self) -> None:
-        self._memo, self._lock = PieceMemo(_hash_words), threading.Lock()
+        self._memo = PieceMemo(_hash_words)
 
     def __call__(self, texts: pa.Array) -> Tokens:
         if is_word_list(texts.type):
             words = self(texts.flatten())
             lengths = pc.list_value_length(texts).fill_null(0).to_numpy()
             return Tokens(words.ids, words.offsets[np.concatenate([[0], np.cumsum(lengths)])])
-        pieces, firsts = cut_at_punctuation(texts, lower=True)
-        with self._lock:
-            return self._memo.tokens_of(pieces, firsts)
+        return self._memo.tokens_of(*cut_at_punctuation(texts, lower=True))
 
 
 @inlined

@@ -1,7 +1,6 @@
 """What the kernel needs from a tokenizer."""
 
 import re
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
@@ -25,9 +24,6 @@ class Tokenizer(ABC):
     # Finds a place where a text can be cut without a change to its tokens.
     _seam: re.Pattern[bytes] | None = re.compile(rb"[ \t\r\n]")
 
-    def __init__(self) -> None:
-        self._memo_lock = threading.Lock()
-
     def tokenize(self, texts: pa.Array) -> Tokens:
         """The table rows of each text's tokens; a null has none."""
         return Tokens.joined([self._tokenize_slice(part) for part in small_slices(texts, 1 << 14)])
@@ -39,13 +35,12 @@ class Tokenizer(ABC):
             raise SparkpoolError(
                 f"A text has {len(data):,} bytes, and the limit is 1 GiB. Split it into rows."
             )
-        with self._memo_lock:
-            if len(texts) == 1 and strings is texts and len(data) > _SECTION_BYTES:
-                ids = np.concatenate([self._tokenize_texts(part).ids for part in self._sections(data)])
-                return Tokens(ids, np.array([0, len(ids)]))
-            if strings is texts:
-                return self._tokenize_texts(texts)
-            tokens = self._tokenize_words(strings)
+        if len(texts) == 1 and strings is texts and len(data) > _SECTION_BYTES:
+            ids = np.concatenate([self._tokenize_texts(part).ids for part in self._sections(data)])
+            return Tokens(ids, np.array([0, len(ids)]))
+        if strings is texts:
+            return self._tokenize_texts(texts)
+        tokens = self._tokenize_words(strings)
         lengths = pc.list_value_length(texts).fill_null(0).to_numpy()
         return Tokens(tokens.ids, tokens.offsets[np.concatenate([[0], np.cumsum(lengths)])])
 

@@ -54,7 +54,6 @@ class WordTokenizer(Tokenizer):
     _seam = BLANK_OR_COMMA
 
     def __init__(self, lexicon: Lexicon, keep_case: bool, rule: str = NEWEST_RULE) -> None:
-        super().__init__()
         self._lexicon, self._keep_case, self._rule = lexicon, keep_case, rule
         self._memo = PieceMemo(self._define)
 
