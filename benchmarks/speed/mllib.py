@@ -1,18 +1,12 @@
-"""What people run today, each with its best ordinary settings.
-
-`python -m benchmarks.peers mllib|pandas TABLE CORPUS OUTPUT` runs one as a whole command.
-"""
+"""The peer on Spark, with its best ordinary settings. As a whole command it takes: table, corpus, output."""
 
 import json
 import os
-import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pyarrow.parquet as pq
 from pyspark.ml.feature import Word2VecModel
 from pyspark.ml.functions import vector_to_array
@@ -45,7 +39,7 @@ def write(frame: DataFrame, output: Path) -> None:
     writer.option("parquet.enable.dictionary", "false").parquet(str(output))
 
 
-def mllib(spark: SparkSession, table: Path) -> Transform:
+def word2vec(spark: SparkSession, table: Path) -> Transform:
     """MLlib divides by the number of all tokens, known or not."""
     saved = table.with_suffix(".mllib")
     if not saved.exists():
@@ -71,26 +65,7 @@ def mllib(spark: SparkSession, table: Path) -> Transform:
     return transform
 
 
-def pandas_udf(spark: SparkSession, table: Path) -> Transform:
-    stored = pq.read_table(table)
-    rows = {word: row for row, word in enumerate(stored["word"].to_pylist())}
-    shared = spark.sparkContext.broadcast((rows, np.stack(stored["vector"].to_numpy())))
-
-    @F.pandas_udf("array<float>")
-    def mean(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
-        rows, matrix = shared.value
-        split, zeros = re.compile("[a-z0-9а-я]+").findall, np.zeros(matrix.shape[1], np.float32)
-        for texts in batches:
-            known = ([rows[word] for word in split(text.lower()) if word in rows] for text in texts)
-            yield pd.Series([matrix[found].mean(axis=0) if found else zeros for found in known])
-
-    return lambda frame: frame.select("label", mean("text").alias("features"))
-
-
-PEERS = {"mllib": mllib, "pandas": pandas_udf}
-
 if __name__ == "__main__":
-    name, *paths = sys.argv[1:]
-    table, corpus, output = map(Path, paths)
+    table, corpus, output = map(Path, sys.argv[1:])
     session = start_spark()
-    write(PEERS[name](session, table)(read(session, corpus)), output)
+    write(word2vec(session, table)(read(session, corpus)), output)

@@ -1,0 +1,121 @@
+"""Rates that leave out start-up: in a running Spark session, and of `Encoder.encode` on one core."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
+
+from benchmarks.measure import seconds_of
+from benchmarks.speed import mllib
+from benchmarks.speed.track import Track
+from benchmarks.workspace import MINILM, command, minilm_in_model2vec
+from sparkpool import Encoder
+from sparkpool.spark import encode
+
+ROWS, ONE_CORE_ROWS, _WARM_UP_ROWS = 400_000, 100_000, 30_000
+Job = Callable[[Path], float]  # the seconds that it takes for a corpus
+
+
+def _texts_of(corpus: Path) -> pa.Array:
+    read = pq.read_table if corpus.suffix == ".parquet" else pyarrow.csv.read_csv
+    return read(corpus)["text"].combine_chunks()
+
+
+def on_spark(track: Track) -> None:
+    with mllib.start_spark() as spark:  # commands then share this session
+        for kind in ("long", "fresh", "cyrillic"):
+            jobs = _spark_jobs(track, spark, kind)
+            track.race(
+                f"{kind} warm", {name: partial(_warmed, track, kind, job) for name, job in jobs.items()}
+            )
+
+
+def _warmed(track: Track, kind: str, job: Job, run: int) -> float:
+    """A small run comes first: the JVM goes on compiling and collecting for the job before."""
+    job(track.corpus(kind, _WARM_UP_ROWS))
+    return job(track.corpus(kind, ROWS, run))
+
+
+def _spark_jobs(track: Track, spark: SparkSession, kind: str) -> dict[str, Job]:
+    def ours(model: Path) -> Job:
+        return lambda corpus: track.timed(partial(command, *track.encoding(model, corpus), on_spark=True))
+
+    def through_spark(transform: mllib.Transform) -> Job:
+        return lambda corpus: track.timed(
+            lambda: mllib.write(transform(mllib.read(spark, corpus)), track.work.output)
+        )
+
+    work, table = track.work, track.work.word_table(cyrillic=kind == "cyrillic")
+    model = work.model("mean", name=kind, vectors=table) if kind == "cyrillic" else work.model("mean")
+    encoder, peer = Encoder.load(model), mllib.word2vec(spark, table)
+    _check_agreement(spark, encoder, peer, table, track.corpus(kind, _WARM_UP_ROWS))
+    jobs = {"spark": ours(model), "floor": partial(_floor, track, encoder), "mllib": through_spark(peer)}
+    if kind == "long":
+        jobs["sif"] = ours(work.model("sif", "--input", track.corpus(kind, ROWS)))
+        jobs["dataframe"] = through_spark(partial(encode, model=encoder))
+    return jobs
+
+
+def _floor(track: Track, encoder: Encoder, corpus: Path) -> float:
+    """The kernel and pyarrow's writer, with the texts in memory, if every core were as quick as one alone."""
+    texts = _texts_of(corpus)
+    schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
+    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
+
+    def run() -> None:
+        track.work.output.mkdir()
+        file = track.work.output / "floor.parquet"
+        with pq.ParquetWriter(file, schema, write_batch_size=1 << 18, **plain) as writer:
+            for start in range(0, len(texts), 10_000):
+                matrix = encoder.encode(texts[start : start + 10_000])
+                offsets = np.arange(len(matrix) + 1, dtype=np.int32) * encoder.width
+                column = pa.ListArray.from_arrays(offsets, matrix.reshape(-1), schema.types[0])
+                writer.write_table(pa.table([column], schema=schema))
+
+    return track.timed(run) / (os.cpu_count() or 1)
+
+
+def _check_agreement(
+    spark: SparkSession, encoder: Encoder, peer: mllib.Transform, table: Path, corpus: Path
+) -> None:
+    """On texts of plain words, which both split alike."""
+    known = set(pq.read_table(table, columns=["word"])["word"].to_pylist())
+    words = (re.findall("[a-z0-9а-я]+", text.lower()) for text in _texts_of(corpus)[:200].to_pylist())
+    plain = [" ".join(word for word in text if word in known) for text in words]
+    frame = spark.createDataFrame(list(enumerate(plain)), "label int, text string")
+    found = [row.features for row in sorted(peer(frame).collect())]
+    np.testing.assert_allclose(found, encoder.encode(plain), atol=1e-4, equal_nan=False)
+
+
+def one_core(track: Track) -> None:
+    """Each run has a newly loaded encoder that has seen one short text, so it remembers no word."""
+
+    def ours(texts: list[str], with_terms: bool, _: int) -> float:
+        def run(texts: list[str]) -> object:
+            return encoder.encode(texts), with_terms and encoder.model.tfidf.encode(pa.array(texts))
+
+        encoder = Encoder.load(model)
+        run(["café"])
+        track.clear()
+        return seconds_of(partial(run, texts))
+
+    corpus = ("--tfidf", "--input", track.corpus("long", ONE_CORE_ROWS))
+    model = track.work.model("mean", *corpus, name="minilm-tfidf", vectors=MINILM)
+    with patch.dict(os.environ, TOKENIZERS_PARALLELISM="false"):
+        theirs = partial(minilm_in_model2vec().encode, max_length=None, use_multiprocessing=False)
+        for kind in ("long", "fresh"):
+            texts = _texts_of(track.corpus(kind, ONE_CORE_ROWS)).to_pylist()
+            np.testing.assert_allclose(
+                Encoder.load(model).encode(texts[:500]), theirs(texts[:500]), atol=1e-5
+            )
+            jobs = {"encoder": partial(ours, texts, False), "tfidf": partial(ours, texts, True)}
+            jobs["model2vec"] = lambda _, texts=texts: track.timed(partial(theirs, texts))
+            track.race(f"{kind} core", jobs)
