@@ -99,8 +99,11 @@ def one_core(track: Track) -> None:
     """Each run has a newly loaded encoder that has seen one short text, so it remembers no word."""
 
     def ours(texts: list[str], with_terms: bool, _: int) -> float:
-        def run(texts: list[str]) -> object:
-            return encoder.encode(texts), with_terms and encoder.model.tfidf.encode(pa.array(texts))
+        def run(texts: list[str]) -> None:
+            column = pa.array(texts, pa.large_string())
+            encoder.encode(column)
+            if with_terms:
+                encoder.model.tfidf.encode(column)
 
         encoder = Encoder.load(model)
         run(["café"])
