@@ -56,16 +56,9 @@ def find_changes(
         note["values"] = sorted((value for value in own if not erased.has_partition(value)), key=str)
         index[path] = note
     present = {value for path in listed for value in index[path]["values"]}
-    for path, passed in left.items():  # as an export does that holds other days each night; they stay
-        if passed := (passed - present).union(index.get(path + _FORMER, {"values": []})["values"]):
-            index[path + _FORMER] = {**index[path], "values": sorted(passed, key=str), "lost": True}
-    folders = {_folder_of(path, column)[0] for path in listed} - {""}
-    for path in index.keys() - listed.keys():
-        if _folder_of(path, column)[0] in folders and not index[path].get("lost"):
-            values.update(index.pop(path)["values"])  # a day's folder, delivered again, is the truth
-        else:
-            index[path] = {**index[path], "lost": True}
-    values &= present
+    for path, passed in left.items():
+        _note_passed(index, path, passed - present)
+    values = (values | _note_vanished(index, set(listed), column)) & present
     known = index.keys() | (earlier.get("input_partitions", {}).keys() if earlier else ())
     _check_none_lost({value: written[value] for value in values & written.keys()}, index, known, column)
     chosen = [
@@ -74,6 +67,24 @@ def find_changes(
         if values.intersection(index[path]["values"]) or (path in fresh and not found.get(file.name))
     ]
     return Changes(values, chosen, index)
+
+
+def _note_passed(index: dict[str, InputNote], path: str, passed: set[Value]) -> None:
+    """An export may hold other days each night. Those that it no longer holds stay in the output."""
+    if passed := passed.union(index.get(path + _FORMER, {"values": []})["values"]):
+        index[path + _FORMER] = {**index[path], "values": sorted(passed, key=str), "lost": True}
+
+
+def _note_vanished(index: dict[str, InputNote], listed: set[str], column: str) -> set[Value]:
+    """A day's folder that is delivered again is the truth, so the days that have lost a file there are
+    returned to be written again. Any other file that has gone is marked as lost."""
+    folders, values = {_folder_of(path, column)[0] for path in listed} - {""}, set[Value]()
+    for path in index.keys() - listed:
+        if _folder_of(path, column)[0] in folders and not index[path].get("lost"):
+            values.update(index.pop(path)["values"])
+        else:
+            index[path] = {**index[path], "lost": True}
+    return values
 
 
 def without_values(index: dict[str, InputNote], values: Container[Value]) -> dict[str, InputNote]:
