@@ -216,7 +216,9 @@ def test_a_manifest_that_is_replaced_between_two_requests_is_read_again(proxy):
     new, file = old | {"metrics": {}}, Location.of(f"{BUCKET}/report/_manifest.json")
     file.write_bytes(json.dumps(old).encode())
     proxy.interfere = lambda head: (
-        head.startswith("GET") and once.acquire(blocking=False) and file.write_bytes(json.dumps(new).encode())
+        head.startswith("GET /bucket/report/_manifest.json")  # not a listing, which comes before the size
+        and once.acquire(blocking=False)
+        and file.write_bytes(json.dumps(new).encode())
     )
     assert read_manifest(Location.of(proxy.uri("report"))) == new
 

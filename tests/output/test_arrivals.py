@@ -25,10 +25,9 @@ def csv_of(ids):
 
 @pytest.fixture
 def cut_upload(save, monkeypatch):
-    """Its first blocks can be read, by more than one task."""
-    monkeypatch.setattr("sparkpool.corpus.records.BLOCK_BYTES", 20_000)
+    """Its first blocks can be read, by more than one task. They are of real size, as on executors."""
     monkeypatch.setattr("sparkpool.corpus.splits.MIN_SPLIT_BYTES", 20_000)
-    whole = gzip.compress(csv_of(range(20_000)), 1)
+    whole = gzip.compress(csv_of(range(20_000)).replace(b" ", b" " * 300), 1)
     save("in/a.csv.gz", whole[: len(whole) * 9 // 10])
     return whole
 
