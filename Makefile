@@ -29,7 +29,7 @@ test-slow: setup
 	$(BIN)/pytest -m slow $(IN_PARALLEL)
 
 lifetimes: setup
-	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/output/test_lifetimes.py
+	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/destinations/test_lifetimes.py
 
 fuzz: setup
 	$(BIN)/python -m pip install --quiet atheris

@@ -34,14 +34,14 @@ from benchmarks.classifying_peers import (
 from benchmarks.corpora import LONG, real_texts, splice, write_corpus
 from benchmarks.measure import hardware, run_measured
 from sparkpool import Predictor, TextClassifier
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.common.input import Input
+from sparkpool.commands.common.labelled import labelled_texts
+from sparkpool.commands.evaluate import EvaluateSettings, evaluate
+from sparkpool.commands.train import TrainSettings, train
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.text_training import DEFAULT_VECTORS, TableChoice
-from sparkpool.output.plan import ColumnChoice
-from sparkpool.steps.context import Context
-from sparkpool.steps.evaluate import EvaluateSettings, evaluate
-from sparkpool.steps.input import Input
-from sparkpool.steps.labelled import labelled_texts
-from sparkpool.steps.train import TrainSettings, train
+from sparkpool.pipeline.plan import ColumnChoice
 
 FEW = 1000
 

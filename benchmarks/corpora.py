@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from sparkpool.steps.docstrings import labelled_paragraphs
+from sparkpool.sources.demo_corpus import labelled_paragraphs
 
 SHORT, LONG = 39, 90  # mean words of AG News and of Yahoo! Answers
 YAHOO_COLUMNS = ("label", "title", "content", "best_answer")

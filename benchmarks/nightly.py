@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import hardware, seconds_of, time_command
 from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags, command
-from sparkpool.corpus import list_files
+from sparkpool.sources.files import list_files
 
 
 def typical(work: Callable[[], object], runs: int = 3) -> float:

@@ -23,9 +23,9 @@ import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from sparkpool.corpus import ReadOptions, list_files, open_corpus
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
+from sparkpool.sources.files import ReadOptions, list_files, open_corpus
 
 ROWS = 240_000
 

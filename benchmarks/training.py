@@ -22,11 +22,11 @@ import pyarrow.parquet as pq
 
 from benchmarks.measure import hardware, run_measured, seconds_of
 from sparkpool import read_features
-from sparkpool.steps.context import Context
-from sparkpool.steps.encode import EncodeSettings, encode
-from sparkpool.steps.evaluate import EvaluateSettings, evaluate
-from sparkpool.steps.predict import PredictSettings, predict
-from sparkpool.steps.train import TrainSettings, train
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.encode import EncodeSettings, encode
+from sparkpool.commands.evaluate import EvaluateSettings, evaluate
+from sparkpool.commands.predict import PredictSettings, predict
+from sparkpool.commands.train import TrainSettings, train
 
 TOPICS, WORDS, DIMENSIONS, POST_WORDS, TEST_ROWS = 10, 20_000, 300, 40, 20_000
 C = 0.3

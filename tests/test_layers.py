@@ -9,8 +9,8 @@ import pytest
 import sparkpool
 
 ROOT = Path(sparkpool.__file__).parent
-ORDER = ["engine", "store", "corpus", "vectors", "stats", "tokens", "model", "pairs", "features", "output"]
-ORDER += ["learning", "spark", "steps", "cli"]
+ORDER = ["engine", "store", "features", "sources", "vectors", "stats", "tokens", "model", "pairs"]
+ORDER += ["destinations", "pipeline", "learning", "spark", "commands", "cli"]
 
 
 def imports_of(file):

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkpool.arrays import as_list_array
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.evaluate import EvaluateSettings, evaluate
+from sparkpool.commands.train import TrainSettings, train
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.model.fitting import fit_encoder
 from sparkpool.model.options import FitOptions
-from sparkpool.steps.context import Context
-from sparkpool.steps.evaluate import EvaluateSettings, evaluate
-from sparkpool.steps.train import TrainSettings, train
 from sparkpool.store.formats import total_counts
 from sparkpool.store.publish import Publisher
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benchmarks.reproduce import answers, similarity, supervised, teaching, topics
 from benchmarks.reproduce.lab import Lab
+from sparkpool.commands.common.context import Context
 from sparkpool.errors import SparkpoolError
-from sparkpool.steps.context import Context
 
 TABLES = {
     "similarity": similarity.table,

@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
+from sparkpool.commands import encode, evaluate, fit, train
+from sparkpool.commands.common.context import Context
 from sparkpool.errors import SparkpoolError
-from sparkpool.steps import encode, evaluate, fit, train
-from sparkpool.steps.context import Context
 
 Result = dict[str, Any]  # the summary of `evaluate`, and the "tuning" of `train`
 Corpora = Mapping[str, Path]  # train and test, and perhaps dev

@@ -1,12 +1,12 @@
-"""The commands. Each lives in `sparkpool.steps.NAME`, which holds `NameSettings`, the function
+"""The commands. Each lives in `sparkpool.commands.NAME`, which holds `NameSettings`, the function
 `NAME(settings, context)` and `describe(summary)`, and is imported only when it is used."""
 
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
-from sparkpool.steps.context import Context, Summary
-from sparkpool.steps.settings import Settings
+from sparkpool.commands.common.context import Context, Summary
+from sparkpool.commands.common.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Command:
 
     @property
     def _module(self) -> ModuleType:
-        return import_module(f"sparkpool.steps.{self.name}")
+        return import_module(f"sparkpool.commands.{self.name}")
 
     @property
     def settings(self) -> type[Settings]:

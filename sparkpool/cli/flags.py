@@ -8,8 +8,8 @@ from pydantic.fields import FieldInfo
 
 from sparkpool import __version__
 from sparkpool.cli.commands import COMMANDS, Command
+from sparkpool.commands.common.settings import CorpusSettings, EngineSettings
 from sparkpool.errors import SparkpoolError, did_you_mean
-from sparkpool.steps.settings import CorpusSettings, EngineSettings
 
 
 class _Parser(argparse.ArgumentParser):

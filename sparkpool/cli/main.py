@@ -15,10 +15,10 @@ from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.console import reporting
 from sparkpool.cli.flags import choose_command, parse_flags
 from sparkpool.cli.summary import FAILED, stored_summary
+from sparkpool.commands.common.config import check_keys, checked, layered, read_toml
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.common.settings import EngineSettings
 from sparkpool.errors import SparkpoolError
-from sparkpool.steps.config import check_keys, checked, layered, read_toml
-from sparkpool.steps.context import Context
-from sparkpool.steps.settings import EngineSettings
 from sparkpool.store.redaction import scrubbed
 
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 from typing import Any
 
+from sparkpool.commands.common.context import Context, Summary
 from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.progress import log
-from sparkpool.steps.context import Context, Summary
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import MANIFEST, now, write_json
 from sparkpool.store.redaction import scrubbed
@@ -75,7 +75,7 @@ def stored_summary(
 
 def _check_apart(file: Location, values: dict[str, Any]) -> None:
     """A summary replaces only another, and lies where no command takes it for something else."""
-    from sparkpool.corpus.listing import InputFolder
+    from sparkpool.sources.files.listing import InputFolder
 
     real = file.resolved()
     with storage_errors(f"write the summary {file}"):

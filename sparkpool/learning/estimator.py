@@ -11,14 +11,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sparkpool.corpus.source import Source, Tally
 from sparkpool.engine.interface import BatchTask, InlineEngine, LocalBatches, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.text_rows import LabelledTexts
 from sparkpool.learning.text_training import TableChoice, train_from_text
 from sparkpool.model.encoder import Encoder
-from sparkpool.output.plan import ColumnChoice
+from sparkpool.pipeline.plan import ColumnChoice
+from sparkpool.sources.source import Source, Tally
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import TextJoin, as_texts
 

@@ -20,7 +20,7 @@ from sparkpool.learning.registry import restore
 from sparkpool.learning.row_inputs import RowInputs, blend_numbers
 from sparkpool.learning.rows import NUMBERS, TERMS, TEXT, Rows, unit_rows
 from sparkpool.model.model import Model, Pooled, mapped_model
-from sparkpool.output.computation import COUNT_FIELDS
+from sparkpool.pipeline.computation import COUNT_FIELDS
 from sparkpool.tokens.texts import TextJoin
 
 PREDICTION = "prediction"

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.corpus.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.dataset import Maybe, no_labels, role_column
 from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, Rows
-from sparkpool.output.plan import ColumnChoice, text_columns
+from sparkpool.pipeline.plan import ColumnChoice, text_columns
+from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.grams import GramCounts, plain_texts
 from sparkpool.tokens.texts import TextJoin
 

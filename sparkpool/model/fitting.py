@@ -11,7 +11,6 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.corpus.source import Selection, Source, column_named
 from sparkpool.engine.interface import Batches, BatchTask, Engine, LocalFile, SharedFile, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.coverage import coverage_advice, warn_of_coverage, warn_of_empty_terms
@@ -25,6 +24,7 @@ from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
 from sparkpool.model.teaching import check_enough, held_out, lessons_from, teach
 from sparkpool.progress import advance
+from sparkpool.sources.source import Selection, Source, column_named
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts

@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkpool.corpus.source import column_named
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
-from sparkpool.output.computation import Computation, Encoding
-from sparkpool.output.plan import ColumnChoice, free_names, text_columns
+from sparkpool.pipeline.computation import Computation, Encoding
+from sparkpool.pipeline.plan import ColumnChoice, free_names, text_columns
+from sparkpool.sources.source import column_named
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource, arrow_schema

@@ -13,7 +13,7 @@ from sparkpool.learning.row_inputs import RowInputs
 from sparkpool.learning.text_rows import LabelledTexts
 from sparkpool.learning.text_training import TableChoice, train_from_text
 from sparkpool.model.encoder import Encoder
-from sparkpool.output.plan import ColumnChoice
+from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.spark.api import as_list
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource

@@ -7,14 +7,14 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from sparkpool.destinations.destination import Whole
+from sparkpool.destinations.folder.partitioned import Partitions
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.encoder import Encoder
-from sparkpool.output.computation import feature_column, precision_of
-from sparkpool.output.destination import Whole
-from sparkpool.output.gates import Gates
-from sparkpool.output.partitioned import Partitions
-from sparkpool.output.pipeline import write_output
-from sparkpool.output.plan import ColumnChoice, plan_output
+from sparkpool.pipeline.computation import feature_column, precision_of
+from sparkpool.pipeline.gates import Gates
+from sparkpool.pipeline.pipeline import write_output
+from sparkpool.pipeline.plan import ColumnChoice, plan_output
 from sparkpool.spark.api import as_list, encoding_on
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource

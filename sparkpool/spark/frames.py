@@ -14,13 +14,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import ArrayType, StringType, StructField, StructType
 
-from sparkpool.corpus import BadRow, Split, SplitReader
-from sparkpool.corpus.file_source import FileSource, good_rows, read_split
-from sparkpool.corpus.schema import find_path, type_at
-from sparkpool.corpus.source import RowTask, Tally, without_trace
 from sparkpool.engine.interface import BatchTask, Result, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.portable import as_batch, portable_type
+from sparkpool.sources.files import BadRow, Split, SplitReader
+from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
+from sparkpool.sources.files.schema import find_path, type_at
+from sparkpool.sources.source import RowTask, Tally, without_trace
 from sparkpool.spark.engine import SparkEngine, task_number
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.quoting import quoted

@@ -11,15 +11,15 @@ from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
-from sparkpool.corpus.file_source import FileSource
-from sparkpool.corpus.source import Source
+from sparkpool.destinations.parquet_file import MAX_FILE_BYTES, attempt_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FEW_VALUES
 from sparkpool.features.partition_names import MAX_PARTITIONS, check_count, folder_name
-from sparkpool.output.computation import Computation
-from sparkpool.output.parquet_file import MAX_FILE_BYTES, attempt_name
-from sparkpool.output.plan import Plan
-from sparkpool.output.writer import DRIVER_MARK, ArrowWriter, Writer, check_shared, write_rows
+from sparkpool.pipeline.computation import Computation
+from sparkpool.pipeline.plan import Plan
+from sparkpool.pipeline.writer import DRIVER_MARK, ArrowWriter, Writer, check_shared, write_rows
+from sparkpool.sources.files.file_source import FileSource
+from sparkpool.sources.source import Source
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource

@@ -6,8 +6,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkpool.learning.predictor import Predictor
-from sparkpool.output.computation import Computation
-from sparkpool.output.plan import ColumnChoice
+from sparkpool.pipeline.computation import Computation
+from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.spark.api import as_list, keep_alive, with_columns
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.udfs import first_field_udf

@@ -12,10 +12,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 from sparkpool.columns import loose_name
-from sparkpool.corpus import CorpusFile, ReadOptions, is_temporary, list_files
-from sparkpool.corpus.listing import InputFolder, with_formats
-from sparkpool.corpus.survey import Survey, survey_files
 from sparkpool.engine.interface import InlineEngine
+from sparkpool.sources.files import CorpusFile, ReadOptions, is_temporary, list_files
+from sparkpool.sources.files.listing import InputFolder, with_formats
+from sparkpool.sources.files.survey import Survey, survey_files
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import text_frame
 from sparkpool.spark.session import mute_query_errors

@@ -22,15 +22,15 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkpool.columns import SOURCE_FILE, SOURCE_ROW, loose_name
-from sparkpool.corpus import CorpusFile, ReadOptions, open_corpus
-from sparkpool.corpus.file_source import FileSource, good_rows, read_split
-from sparkpool.corpus.listing import with_formats
-from sparkpool.corpus.schema import Columns
-from sparkpool.corpus.source import TRACE_COLUMNS, Tally
-from sparkpool.corpus.survey import Survey, survey_files
 from sparkpool.engine.interface import InlineEngine, merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.portable import as_batch
+from sparkpool.sources.files import CorpusFile, ReadOptions, open_corpus
+from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
+from sparkpool.sources.files.listing import with_formats
+from sparkpool.sources.files.schema import Columns
+from sparkpool.sources.files.survey import Survey, survey_files
+from sparkpool.sources.source import TRACE_COLUMNS, Tally
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource, file_path, for_jvm, with_file_columns

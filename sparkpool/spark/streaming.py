@@ -10,16 +10,16 @@ from typing import Any, cast
 
 from pyspark.sql import DataFrame
 
+from sparkpool.destinations.folder.batches import StreamBatches
 from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.learning.predictor import Predictor
 from sparkpool.model.encoder import Encoder
-from sparkpool.output.batches import StreamBatches
-from sparkpool.output.computation import Computation, feature_column, precision_of
-from sparkpool.output.gates import Gates
-from sparkpool.output.ledger import lost_checkpoint
-from sparkpool.output.pipeline import describe_output, write_output
-from sparkpool.output.plan import ColumnChoice, Plan, plan_output
-from sparkpool.output.writer import Writer
+from sparkpool.pipeline.computation import Computation, feature_column, precision_of
+from sparkpool.pipeline.gates import Gates
+from sparkpool.pipeline.pipeline import describe_output, write_output
+from sparkpool.pipeline.plan import ColumnChoice, Plan, plan_output
+from sparkpool.pipeline.writer import Writer
+from sparkpool.sources.taken.ledger import lost_checkpoint
 from sparkpool.spark.api import as_list, encoding_on
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors

@@ -8,7 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, from_arrow_type
 
-from sparkpool.output.computation import Computation
+from sparkpool.pipeline.computation import Computation
 from sparkpool.spark.quoting import quoted
 
 _RESULT = "__sparkpool_result"

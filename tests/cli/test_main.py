@@ -10,7 +10,7 @@ import sparkpool
 from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.flags import parse_flags
 from sparkpool.cli.main import main
-from sparkpool.steps.config import checked
+from sparkpool.commands.common.config import checked
 
 
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)

@@ -20,9 +20,9 @@ import json, os, pathlib, sys, time
 
 sys.modules["pyspark"] = None
 from sparkpool.cli.main import main
-from sparkpool.corpus import splits
+from sparkpool.sources.files import splits
 from sparkpool.engine import embedded
-from sparkpool.output.parquet_file import PartFile
+from sparkpool.destinations.parquet_file import PartFile
 
 embedded.PROCESS_BYTES, splits.MIN_SPLIT_BYTES = 0, 1000
 if __name__ == "__main__":

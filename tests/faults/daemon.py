@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sparkpool.output.computation import Encoding
-from sparkpool.output.parquet_file import PartFile
+from sparkpool.destinations.parquet_file import PartFile
+from sparkpool.pipeline.computation import Encoding
 
 
 def trap(point):

@@ -14,8 +14,8 @@ from contextlib import suppress
 import psutil
 
 from sparkpool.cli.main import main
-from sparkpool.corpus import splits
 from sparkpool.engine import embedded
+from sparkpool.sources.files import splits
 from sparkpool.store.location import Location
 from tests.faults.jobs import Jobs
 

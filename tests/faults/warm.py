@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from sparkpool.cli.commands import COMMANDS
-from sparkpool.corpus import ReadOptions, list_files, open_corpus
 from sparkpool.engine.interface import InlineEngine
+from sparkpool.sources.files import ReadOptions, list_files, open_corpus
 from tests.faults.jobs import Jobs
 
 for name in ("encode", "stream", "compact", "delete"):

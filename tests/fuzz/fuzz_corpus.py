@@ -24,12 +24,15 @@ import pyarrow.parquet as pq
 # The scanners check their indices, and so must not share a cache with those that do not.
 os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(Path(sys.argv[1]).absolute() / "numba")}
 
-with atheris.instrument_imports(include=["sparkpool.corpus"], exclude=["sparkpool.corpus.scanners"]):
-    from sparkpool.corpus import BadRow, ReadOptions, list_files, open_corpus, records, splits
-    from sparkpool.corpus.content import zstd
+with atheris.instrument_imports(
+    include=["sparkpool.sources.files"], exclude=["sparkpool.sources.files.formats.scanners"]
+):
     from sparkpool.engine.interface import InlineEngine
     from sparkpool.errors import SparkpoolError
     from sparkpool.features.portable import as_batch, portable_type
+    from sparkpool.sources.files import BadRow, ReadOptions, list_files, open_corpus, splits
+    from sparkpool.sources.files.content import zstd
+    from sparkpool.sources.files.formats import records
 
 CSV = b'Title,\r\n\r\nn,text\r\n1,"a ""b""\nc"\r\n,\r\n2,\\"d\xc3\xa9\r\nn,text\r\n'
 LINES = b'{"text": "a", "n": 1, "p": {"b": [1.5]}}\n{"text": null, "n": 9007199254740993, "p": "x"}\n'

@@ -11,13 +11,13 @@ from scipy.optimize import minimize
 from sklearn.preprocessing import normalize
 
 from sparkpool import Encoder, PoolingVectorizer
+from sparkpool.commands.inspect import describe
 from sparkpool.engine.interface import InlineEngine, LocalBatches, merge_all
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
 from sparkpool.model.teaching import lessons_from
 from sparkpool.stats.cosines import raise_cosines
 from sparkpool.stats.ridge import solve_ridge
-from sparkpool.steps.inspect import describe
 from sparkpool.tokens.texts import TextJoin
 from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors, token_states
 

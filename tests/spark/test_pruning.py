@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sparkpool import read_features
-from sparkpool.corpus import list_files
+from sparkpool.sources.files import list_files
 from sparkpool.spark.pruning import conjuncts
 from sparkpool.store.location import Location
 from tests.feeds import drop

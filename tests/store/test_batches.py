@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.output.ledger import Ledger, Taken
+from sparkpool.sources.taken.ledger import Ledger, Taken
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, read_manifest

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sparkpool.errors import GateError, SparkpoolError
-from sparkpool.output.gates import Gates
+from sparkpool.pipeline.gates import Gates
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, open_manifest, read_manifest

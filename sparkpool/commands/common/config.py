@@ -1,0 +1,82 @@
+"""TOML files of settings, and checking settings from anywhere."""
+
+import tomllib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from sparkpool.commands.common.settings import Settings
+from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.store.location import Location, storage_errors
+
+S = TypeVar("S", bound=Settings)
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    """Keys come back as settings name them: `Bad-Rows` as `bad_rows`."""
+    file = Location.of(path)
+    path = str(file)  # for messages: without a URI's secrets
+    with storage_errors(f"read the settings {path}"):
+        content = file.read_bytes()
+    try:
+        return _respelled(tomllib.loads(content.decode("utf-8-sig")), path)
+    except UnicodeDecodeError as error:
+        raise SparkpoolError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SparkpoolError(
+            f"{path} is not valid TOML: {error}. "
+            "Texts need straight quotes, and a backslash needs 'single' ones."
+        ) from error
+
+
+def _respelled(table: dict[str, Any], path: str) -> dict[str, Any]:
+    respelled = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if name in respelled:
+            raise SparkpoolError(f"{path} sets {name} twice, in two spellings. Remove one.")
+        respelled[name] = _respelled(value, path) if isinstance(value, dict) else value
+    return respelled
+
+
+def check_keys(keys: Iterable[str], known: Iterable[str], place: str) -> None:
+    names = set(known)
+    for key in keys:
+        if key not in names:
+            advice = did_you_mean(key, names) or f" The keys are: {', '.join(sorted(names))}."
+            raise SparkpoolError(f"{place} has an unknown key {key!r}.{advice}")
+
+
+def layered(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win. One that names a corpus replaces an earlier one's --input and --table alike."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.keys() & {"input", "table"}:
+            merged = {key: value for key, value in merged.items() if key not in ("input", "table")}
+        merged |= layer
+    return merged
+
+
+def checked(kind: type[S], values: dict[str, Any]) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise SparkpoolError(
+            " ".join(dict.fromkeys(_explain(kind, fault) for fault in error.errors()))
+        ) from error
+
+
+def _explain(kind: type[Settings], fault: Any) -> str:
+    if not fault["loc"]:
+        return str(fault["msg"]).removeprefix("Value error, ")
+    name = str(fault["loc"][0])
+    flag = "--" + name.replace("_", "-")
+    if name not in kind.model_fields:
+        return f"There is no setting {name!r}.{did_you_mean(name, kind.model_fields)}"
+    field = kind.model_fields[name]
+    if isinstance(extra := field.json_schema_extra, dict) and extra.get("positional"):
+        flag = str(extra["placeholder"])
+    if fault["type"] == "missing":
+        return f"{flag} is missing: {field.description}."
+    return f"{flag} is {fault['input']!r}. {fault['msg'].replace('Input', 'It', 1)}."

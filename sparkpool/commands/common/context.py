@@ -1,0 +1,114 @@
+"""What the steps of one command share: its engine, and Spark's session if that is Spark."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from sparkpool.commands.common.config import S, checked
+from sparkpool.engine.interface import Engine
+from sparkpool.store.location import Location
+
+if TYPE_CHECKING:
+    from sparkpool.engine.embedded import EmbeddedEngine
+    from sparkpool.pipeline.writer import Writer
+    from sparkpool.spark.engine import SparkEngine
+    from sparkpool.spark.session import SparkContext, SparkSession
+
+Summary = dict[str, Any]  # what a step returns; JSON can hold it
+
+
+class Context:
+    """The engine is the embedded one, until the user names Spark or the job turns out to need it."""
+
+    def __init__(self, master: str | None = None, verbose: bool = False, *, on_spark: bool = False) -> None:
+        """A session that is already active is used as it is, and left running."""
+        self.master, self._verbose, self._on_spark = master, verbose, on_spark
+        self.cores: int | None = None
+        self.so_far: Summary = {}  # what a step has done, for the summary of a run that then fails
+        self.needs_catalog = False  # takes effect only before Spark starts
+        self._needs_sql = False
+        self._own_session: SparkSession | SparkContext | None = None
+        self._submitted: dict[str, str] = {}
+
+    @property
+    def uses_spark(self) -> bool:
+        return bool(self._on_spark or self.master or os.getenv("SPARK_REMOTE"))
+
+    @property
+    def engine(self) -> Engine:
+        return self.spark_engine if self.uses_spark else self.embedded_engine
+
+    @cached_property
+    def embedded_engine(self) -> "EmbeddedEngine":
+        from sparkpool.engine.embedded import EmbeddedEngine
+
+        return EmbeddedEngine(self.cores)
+
+    @cached_property
+    def spark_engine(self) -> "SparkEngine":
+        from sparkpool.spark.engine import SparkEngine
+
+        self._on_spark = True
+        return SparkEngine(lambda: self.spark, self._bare_context)
+
+    def _bare_context(self) -> "SparkContext | None":
+        from sparkpool.spark.session import active_session, start_bare_context
+
+        if self._needs_sql or self.needs_catalog or active_session(self._verbose):
+            return None
+        self._own_session = context = start_bare_context(self.master, self._verbose)
+        return context
+
+    @cached_property
+    def spark(self) -> "SparkSession":
+        from sparkpool.spark.session import active_session, start_session
+
+        self._on_spark = True
+        if session := active_session(self._verbose):
+            return session
+        self._own_session = start_session(self.master, catalog=self.needs_catalog, verbose=self._verbose)
+        return self._own_session
+
+    def writer(self, name: str, folder: Location) -> "Writer":
+        """The one that --writer `name` means, for a staging `folder`."""
+        from sparkpool.pipeline.writer import ArrowWriter
+
+        if name != "spark" and not self.uses_spark:
+            return ArrowWriter()
+        from sparkpool.spark.jvm_writer import choose_writer
+
+        return choose_writer(name, folder, self.spark_engine)
+
+    def reach(self, path: str) -> str:
+        """`path` as this process finds it. Storage that only Hadoop reaches starts Spark."""
+        first, slash, rest = os.path.normpath(path).partition("/")
+        if first in self._submitted and not os.path.exists(first):
+            path = self._submitted[first] + slash + rest
+        if not Location.of(path).storage.reached_by_tasks:
+            self.spark  # noqa: B018
+        return path
+
+    def settle(self, kind: type[S], values: dict[str, Any]) -> S:
+        """A step's settings, checked, with the engine and the storage that they need made ready."""
+        settings = checked(kind, values)
+        self._on_spark |= settings.needs_spark
+        self._needs_sql |= settings.needs_spark
+        self.needs_catalog |= bool(values.get("table"))
+        return settings.with_paths(self.reach)
+
+    def __enter__(self) -> Self:
+        if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit; YARN fails a job that is slow to start Spark
+            from sparkpool.spark.session import submitted_files
+
+            self._submitted = submitted_files(self.spark)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if "embedded_engine" in vars(self):
+            self.embedded_engine.close()
+        try:
+            if self._own_session:
+                self._own_session.stop()
+        except Exception:
+            if kind is None:  # else the JVM is probably gone, and the first error says why
+                raise

@@ -1,0 +1,88 @@
+"""From a command's corpus settings to a source."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.common.settings import CorpusSettings
+from sparkpool.errors import SparkpoolError
+from sparkpool.sources.files import CorpusFile, list_files, open_corpus
+from sparkpool.sources.files.file_source import FileSource
+from sparkpool.sources.source import Source
+from sparkpool.store.formats import Stamp
+from sparkpool.store.location import Location
+from sparkpool.store.publish import ChosenInputs
+from sparkpool.tokens.texts import TextJoin
+
+if TYPE_CHECKING:
+    from sparkpool.spark.tables import CatalogTable
+
+
+class Input:
+    """Lists its files once, so that a manifest names just those that were read."""
+
+    def __init__(
+        self, settings: CorpusSettings, context: Context, files: Sequence[CorpusFile] | None = None
+    ) -> None:
+        """`files` stand in for those of --input."""
+        if bool(settings.input) == bool(settings.table):
+            raise SparkpoolError("Give the corpus with either --input PATH or --table NAME.")
+        self._settings, self._context = settings, context
+        self.options, self.join = settings.read_options(), TextJoin(settings.escaped_newlines)
+        self.files, self._passed_over = list(files or ()), list[Location]()
+        notes_every_file = getattr(settings, "changed_only", False)
+        if settings.input and files is None and settings.where and not notes_every_file:
+            from sparkpool.spark.pruning import files_for
+
+            chosen = files_for(context.spark_engine, settings.input, self.options, settings.where)
+            self.files, self._passed_over = chosen
+        elif settings.input and files is None:
+            self.files = list_files(settings.input)
+        self.read: FileSource | None = None  # once it is open, unless Spark has to fetch the files
+
+    @cached_property
+    def _table(self) -> "CatalogTable":
+        from sparkpool.spark.tables import CatalogTable
+
+        return CatalogTable(self._context.spark_engine, str(self._settings.table))
+
+    def stamps(self) -> list[Stamp]:
+        """What tells whether the input has changed since a manifest was written."""
+        stamps = self._table.stamps() if self._settings.table else [f.stored.stamp() for f in self.files]
+        if self._settings.where:
+            from sparkpool.spark.tables import condition_stamps
+
+            stamps += condition_stamps(self._context.spark_engine, self._settings.where)
+        return ChosenInputs(stamps, self._passed_over)
+
+    def check_apart_from(self, output: Location, folder: Location | None = None) -> None:
+        """An output among the input, or in its `folder`, would be read as input by the next run."""
+        source = folder or (self._settings.input and Location.of(self._settings.input))
+        if not source or source.root != output.root:
+            return
+        output = output.resolved()
+        if source.is_folder() and not output.relative_to(source.resolved()).startswith((".", "_")):
+            raise SparkpoolError(f"{output} lies inside the input {source}. Choose a folder outside it.")
+        folders = {file.stored.location.parent for file in self.files}
+        if any(each.resolved().relative_to(output).split("/")[0] != ".." for each in folders):
+            raise SparkpoolError(f"The input {source} has files inside {output}. Choose another folder.")
+
+    def open(self, wanted: Sequence[str], pinned: pa.Schema | None = None) -> Source:
+        """`wanted` are the columns that the user named, which every file must have."""
+        context, where = self._context, self._settings.where
+        if self._settings.table:
+            return self._table.open(wanted, where)
+        if not self.files[0].stored.location.storage.reached_by_tasks:
+            from sparkpool.spark.readers import read_with_spark
+
+            return read_with_spark(context.spark_engine, self.files, self.options, wanted, pinned, where)
+        engine = context.spark_engine if where else context.engine
+        self.read = files = FileSource(open_corpus(self.files, self.options, wanted, engine, pinned), engine)
+        if not where:
+            return files
+        from sparkpool.spark.frames import FrameSource
+
+        return FrameSource.over(files, context.spark_engine, files.schema.names, where)

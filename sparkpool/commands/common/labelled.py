@@ -1,0 +1,77 @@
+"""Labelled features or texts as input: what `train` and `evaluate` share."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from sparkpool.commands.common.context import Context
+from sparkpool.commands.common.input import Input
+from sparkpool.commands.common.settings import CorpusSettings, Names, setting
+from sparkpool.features.folder import FeatureFolder
+from sparkpool.learning.dataset import Budget
+from sparkpool.learning.holdout import RowChoice
+from sparkpool.learning.row_inputs import RowInputs
+from sparkpool.learning.text_rows import LabelledTexts
+from sparkpool.pipeline.plan import ColumnChoice
+
+
+class LabelledSettings(CorpusSettings):
+    for_texts: ClassVar[set[str]] = CorpusSettings.model_fields.keys() - {"where"}
+
+    features: Names = setting([], "DIR", "folders from `sparkpool encode`, in place of --input", several=True)
+    label_separator: str | None = setting(None, "CHAR", "what stands between a text's several labels")
+    exact_labels: bool = setting(False, "", "keep spellings such as 1 and 1.0, or Spam and spam, apart")
+    memory: int = setting(256, "MB", "features up to this size stay in this process; more are read in passes")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_kind_of_input(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A TOML file that serves `encode` too names both a corpus and its features."""
+        if not any(map(values.get, ("features", "input", "table"))):
+            raise ValueError("Give labelled texts with --input or --table, or features with --features.")
+        return {k: v for k, v in values.items() if not (values.get("features") and k in cls.for_texts)}
+
+    @property
+    def label_reading(self) -> dict[str, Any]:
+        return {"exact_labels": self.exact_labels, "label_separator": self.label_separator}
+
+    def folders(self) -> list[FeatureFolder]:
+        return [FeatureFolder.open(path) for path in self.features]
+
+    def budget(self, context: Context) -> Budget:
+        return Budget(self.memory << 20, lambda: context.engine)
+
+
+def labelled_texts(
+    corpus: Input, columns: ColumnChoice, label: str, row_inputs: RowInputs, also: str | None = None
+) -> LabelledTexts:
+    source = corpus.open([*columns.needed, *filter(None, [label, row_inputs.group, row_inputs.weight, also])])
+    return LabelledTexts(source, columns, corpus.join, label, row_inputs)
+
+
+def row_choice(where: str | None, context: Context, among: RowChoice | None) -> RowChoice | None:
+    """Spark reads the condition at every size, so that it means what it does for `encode`."""
+
+    def choose(folder: FeatureFolder) -> list[bytes]:
+        from sparkpool.spark.conditions import choose_rows
+
+        return choose_rows(context.spark_engine, str(where), folder)
+
+    if not where:
+        return among
+    return RowChoice(where, choose).both(among) if among else RowChoice(where, choose)
+
+
+def stamps_of(folders: Sequence[FeatureFolder]) -> list[dict[str, Any]]:
+    """Every write gives its files new names, so their list tells whether a folder has changed."""
+    return [
+        {
+            "path": str(folder.location),
+            "model": folder.model_fingerprint,
+            "files": hashlib.sha256(json.dumps(folder.manifest["files"]).encode()).hexdigest(),
+        }
+        for folder in folders
+    ]

@@ -1,0 +1,128 @@
+"""Settings that several commands share. Each field is a flag and a TOML key of the same name."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from sparkpool.pipeline.gates import Gates
+
+if TYPE_CHECKING:
+    from sparkpool.sources.files import ReadOptions
+
+_PATH_PLACEHOLDERS = {"PATH", "DIR", "FILE", "FILE.toml", "SOURCE"}
+_Format = Literal["csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "text", "fasttext", "documents"]
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _comma_separated(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_one_or_more)]  # a flag that may repeat
+AnyCase = BeforeValidator(_lower)
+
+
+def setting(default: Any, placeholder: str, help: str, **extra: Any) -> Any:
+    """A field. `...` as default makes it required; `positional=True` gives it no flag, and
+    `several=True` lets one flag take several values. A `placeholder` such as PATH or DIR marks a path."""
+    return Field(default, description=help, json_schema_extra={"placeholder": placeholder, **extra})
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @property
+    def needs_spark(self) -> bool:
+        return bool(
+            getattr(self, "where", None)
+            or getattr(self, "table", None)
+            or getattr(self, "writer", "") == "spark"
+        )
+
+    @classmethod
+    def path_names(cls) -> list[str]:
+        extras: dict[str, Any] = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        return [name for name, extra in extras.items() if extra["placeholder"] in _PATH_PLACEHOLDERS]
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        paths = {name: value for name in self.path_names() if (value := getattr(self, name))}
+        changed = {
+            name: change(v) if isinstance(v, str) else list(map(change, v)) for name, v in paths.items()
+        }
+        return self.model_copy(update=changed)
+
+
+class EngineSettings(Settings):
+    cores: Annotated[int, Field(ge=1)] | None = setting(
+        None, "N", "how many cores to use without Spark; default: all"
+    )
+
+
+class CorpusSettings(Settings):
+    input: str | None = setting(None, "PATH", "a file, a folder or a glob, compressed or not")
+    table: str | None = setting(None, "NAME", "a catalog table, in place of --input")
+    text: Names = setting(["text"], "COL", "the text column; several are joined by a space")
+    id: str | None = setting(None, "COL", "your key column, in place of source_file and source_row")
+    where: str | None = setting(None, "SQL", "a Spark SQL condition that chooses rows")
+    format: Annotated[_Format, AnyCase] | None = setting(
+        None, "", "the files' format, if their names do not tell"
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(_comma_separated)] | None = setting(
+        None, "A,B,C", "the columns of files that have no header"
+    )
+    encoding: str = setting("utf-8", "NAME", "the files' text encoding")
+    delimiter: str | None = setting(None, "CHAR", "the field separator, if the first rows do not tell")
+    quote: str | None = setting(None, "CHAR", 'what encloses a field, or `none`; default: "')
+    escape: str | None = setting(
+        None, "CHAR", "what comes before a quote inside a field, if it is not doubled"
+    )
+    rows_at: str | None = setting(None, "KEY", "the JSON key, or the sheet, that holds the rows")
+    escaped_newlines: bool = setting(False, "", r"read a literal \n in a text as a line break")
+    bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
+        "fail", "", "stop at a malformed row, or set it aside and go on"
+    )
+
+    def read_options(self) -> "ReadOptions":
+        from sparkpool.sources.files import ReadOptions
+
+        texts = (*self.text, *filter(None, [getattr(self, "pair_text", None)]))
+        return ReadOptions(**self.model_dump(include=set(ReadOptions.__annotations__)), texts=texts)
+
+    def corpus_recipe(self) -> dict[str, Any]:
+        """What decides the rows and their texts, besides the files themselves."""
+        return self.model_dump(mode="json", include=CorpusSettings.model_fields.keys() - {"input", "table"})
+
+
+class SinkSettings(CorpusSettings):
+    output: str = setting(..., "DIR", "the folder to write")
+    keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
+    add_columns: bool = setting(False, "", "let new input columns join a stream or a partitioned folder")
+    writer: Annotated[Literal["auto", "arrow", "spark"], AnyCase] = setting(
+        "auto", "", "who writes the Parquet: pyarrow inside the tasks, or Spark"
+    )
+    max_bad_share: float | None = setting(None, "SHARE", "publish nothing if more is quarantined (0 to 1)")
+    min_known_share: float | None = setting(
+        None, "SHARE", "publish nothing if fewer tokens are known (0 to 1)"
+    )
+    min_rows: int | None = setting(None, "N", "publish nothing if there are fewer rows")
+
+    def gates(self) -> Gates:
+        return Gates(self.max_bad_share, self.min_known_share, self.min_rows)
+
+
+class OutputSettings(SinkSettings):
+    overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
+    changed_only: bool = setting(
+        False, "", "write just the partitions that are new, or whose files have changed"
+    )
+    partition_by: str | None = setting(
+        None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
+    )

@@ -1,0 +1,39 @@
+"""Words for what several commands report."""
+
+from sparkpool.commands.common.context import Summary
+
+
+def describe_teaching(fitted: Summary) -> list[str]:
+    if not (facts := fitted.get("teaching")):
+        return []
+    before, after = facts["before"], facts["after"]
+    return [
+        f"Taught with {facts['texts']:,} texts or sentences. On {facts['held_out']:,} other texts, the "
+        f"cosine to the teacher went from {before['cosine']:.3f} to {after['cosine']:.3f}, and the share of "
+        f"its ten nearest neighbours found from {before['neighbours']:.0%} to {after['neighbours']:.0%}."
+    ]
+
+
+def describe_counts(counts: Summary) -> list[str]:
+    """Lines on the `counts` of a manifest, or on a summary that holds them."""
+    lines = []
+    if counts["quarantined_rows"] or counts["quarantined_files"]:
+        files = (
+            f", and {counts['quarantined_files']:,} unreadable files" if counts["quarantined_files"] else ""
+        )
+        lines.append(
+            f"Rows: {counts['rows_in']:,} in = {counts['rows']:,} out + {counts['quarantined_rows']:,} "
+            f"quarantined{files}; see _quarantine/."
+        )
+    if erased := counts.get("erased_rows"):
+        lines.append(f"Rows left out because they were deleted from this folder before: {erased:,}.")
+    if blank := counts.get("blank_rows"):
+        lines.append(f"Blank rows skipped: {blank:,}.")
+    if counts["tokens"]:
+        lines.append(f"Known tokens: {counts['known_share']:.1%} of {counts['tokens']:,}.")
+    if counts["empty_rows"]:
+        lines.append(f"Rows with no known word: {counts['empty_rows']:,}.")
+    if unknown := counts.get("unknown_words"):
+        listed = ", ".join(f"{entry['word']!r} ({entry['count']})" for entry in unknown)
+        lines.append(f"Commonest unknown words in a sample: {listed}.")
+    return lines

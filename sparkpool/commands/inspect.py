@@ -1,0 +1,113 @@
+"""`sparkpool inspect`: what a folder holds, and whether it is whole."""
+
+import json
+from statistics import median
+
+from sparkpool.commands.common.context import Context, Summary
+from sparkpool.commands.common.history import describe_history, with_falls
+from sparkpool.commands.common.settings import Settings, setting
+from sparkpool.commands.common.wording import describe_counts, describe_teaching
+from sparkpool.errors import SparkpoolError
+from sparkpool.store.formats import ModelManifest, ReportManifest
+from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import open_manifest
+from sparkpool.store.publish import Publisher
+from sparkpool.store.stream_folder import read_history
+
+SHAPES = "shapes.png"
+_INPUTS_SHOWN = 3
+
+
+class InspectSettings(Settings):
+    path: str = setting(..., "PATH", "a folder that sparkpool wrote", positional=True)
+    report: str | None = setting(None, "DIR", f"a folder to draw {SHAPES} into, for a ggd-fv model")
+
+
+def inspect(settings: InspectSettings, context: Context) -> Summary:
+    folder = Location.of(settings.path)
+    manifest = open_manifest(folder)
+    if manifest["kind"] == "model":
+        from sparkpool.model.encoder import Encoder
+
+        Encoder.load(folder)  # checks the table against its checksum
+    if "stream" in manifest:
+        manifest["history"] = with_falls(read_history(folder, manifest))
+    drawn = {"report": _draw_shapes(manifest, settings.report)} if settings.report else {}
+    return {"path": str(folder), **manifest, **drawn}
+
+
+def _draw_shapes(manifest: ModelManifest, folder: str) -> str:
+    from sparkpool.model.shapes_figure import draw_shapes
+
+    if manifest["kind"] != "model" or "shapes" not in manifest["fitted"]:
+        raise SparkpoolError(
+            "--report draws the shapes that the ggd-fv pooling fits. Give a model of such a method, "
+            "like ica+ggd-fv, or leave --report out."
+        )
+    figure = draw_shapes({manifest["settings"]["method"]: manifest["fitted"]["shapes"]})
+    with Publisher[ReportManifest](folder, "report") as publisher:
+        with storage_errors(f"write to {publisher.folder}"):
+            (publisher.staging / SHAPES).write_bytes(figure)
+        publisher.publish({"model": {"fingerprint": manifest["fingerprint"]}}, [{"name": SHAPES}])
+    return str(publisher.folder / SHAPES)
+
+
+def describe(summary: Summary) -> list[str]:
+    size = sum(file["size"] for file in summary["files"])
+    lines = [
+        f"{summary['path']}: {summary['kind']}, format {summary['format_version']}, {size / 1e6:,.1f} MB, "
+        f"written {summary['created']} by sparkpool {summary['sparkpool']}."
+    ]
+    if summary["kind"] == "model":
+        lines += _describe_model(summary)
+    elif "schema" in summary:
+        lines += _describe_output(summary)
+    if "history" in summary:
+        lines += describe_history(summary["history"])
+    if column := summary.get("partition_by"):
+        values = {file["partition"] for file in summary["files"] if "partition" in file}
+        lines.append(f"Partitions by {column}: {len(values):,}, from {len(summary['runs']):,} runs.")
+    if chosen := {name: value for name, value in summary.get("settings", {}).items() if value}:
+        lines.append(
+            "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())
+        )
+    lines += _describe_files("Input", summary.get("inputs"))
+    return lines + ([f"Report: {summary['report']}"] if "report" in summary else [])
+
+
+def _describe_model(manifest: Summary) -> list[str]:
+    fitted = manifest["fitted"]
+    lines = [
+        f"Method: {manifest['settings']['method']}; {manifest['table_rows']:,} words, "
+        f"{manifest['width']:,} features, token rule {manifest['tokenizer']['rule']}.",
+        f"Fingerprint: {manifest['fingerprint']}",
+        *_describe_files("Source", manifest.get("vectors")),
+    ]
+    for part in ("vectors", "transform", "corpus", "skipped", "tfidf"):
+        facts = [
+            f"{name.replace('_', ' ')} {value}"
+            for name, value in fitted.get(part, {}).items()
+            if not isinstance(value, list)
+        ]
+        lines += [f"{part.capitalize()}: {', '.join(facts)}."] if facts else []
+    if shapes := fitted.get("shapes"):
+        lines.append(f"Shapes: {min(shapes):.2f} to {max(shapes):.2f}, median {median(shapes):.2f}.")
+    lines += [f"Revision of {name}: {commit}" for name, commit in fitted.get("revisions", {}).items()]
+    return lines + describe_teaching(fitted)
+
+
+def _describe_output(manifest: Summary) -> list[str]:
+    model, key = manifest["model"], " and ".join(manifest["key_columns"]) or "no key"
+    return [
+        f"Rows: {manifest['counts']['rows']:,}, traced by {key}.",
+        *describe_counts({**manifest["counts"], "unknown_words": manifest.get("unknown_words")}),
+        f"Model: {model['method']}, {model['width']:,} features, {model['fingerprint'][:12]}, "
+        f"from {model['location'] or 'memory'}.",
+        "Columns: " + ", ".join(f"{column['name']} ({column['type']})" for column in manifest["schema"]),
+    ]
+
+
+def _describe_files(title: str, stamps: list[Summary] | None) -> list[str]:
+    names = [str(stamp.get("path") or next(iter(stamp.values()))) for stamp in stamps or []]
+    more = f" and {len(names) - _INPUTS_SHOWN:,} more" if len(names) > _INPUTS_SHOWN else ""
+    return [f"{title}: {', '.join(names[:_INPUTS_SHOWN])}{more}"] if names else []

@@ -1,0 +1,125 @@
+"""`sparkpool stream`: each file that arrives in a folder is encoded once, into batches of Parquet."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from sparkpool.commands.common.context import Context, Summary
+from sparkpool.commands.common.file_stream import FileStream
+from sparkpool.commands.common.settings import AnyCase, SinkSettings, setting
+from sparkpool.commands.common.wording import describe_counts
+from sparkpool.commands.common.writing import Work
+from sparkpool.commands.encode import FeatureSettings, encoding_work
+from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.store.formats import total_counts
+from sparkpool.store.location import Location
+
+
+class StreamSettings(FeatureSettings, SinkSettings):
+    # A file whose top level names these for `encode` and `predict` must not change what its stream writes.
+    not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
+
+    model: str | None = setting(None, "DIR", "a model from `sparkpool fit`")
+    predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
+    top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
+    once: bool = setting(False, "", "encode what is new, and exit")
+    every: Annotated[float, Field(ge=0.01, le=86400)] = setting(1.0, "SECONDS", "how often to look for files")
+    max_files: Annotated[int, Field(ge=1)] = setting(1000, "N", "the most files in one batch")
+    bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
+        "quarantine", "", "stop at a malformed row or file, or set it aside and go on"
+    )
+
+
+def stream(settings: StreamSettings, context: Context) -> Summary:
+    if settings.table or not settings.input:
+        raise SparkpoolError(
+            "stream watches a folder: give it with --input. "
+            "For a table, pass spark.readStream.table(NAME) to sparkpool.spark.write_stream."
+        )
+    started, stop = time.monotonic(), threading.Event()
+    job = FileStream(settings, _work(settings), context)
+    with job.publisher, _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
+        job.resume()
+        if not settings.once:
+            log.info("Watching %s.", Location.of(settings.input))
+        while True:
+            for _ in job.look(settings.max_files):
+                if stop.is_set():
+                    break
+            if settings.once or stop.wait(settings.every):
+                break
+    if settings.once and not job.summary["batches"]:
+        job.gates.check(total_counts([]), subject="No file is new, so a batch")
+    status = "stopped" if stop.is_set() else "written" if job.summary["batches"] else "up to date"
+    return {"status": status, **job.summary, "seconds": round(time.monotonic() - started, 2)}
+
+
+def _work(settings: StreamSettings) -> Work:
+    if settings.predictor:
+        from sparkpool.commands.predict import predicting_work
+
+        return predicting_work(settings.predictor, settings.pair_text, settings.top)
+    if not settings.model:
+        raise SparkpoolError(
+            "--model is missing: a model from `sparkpool fit`. For predictions, give --predictor."
+        )
+    return encoding_work(settings.model, settings)
+
+
+@contextmanager
+def _stopping_on_sigterm(stop: threading.Event) -> Iterator[None]:
+    """The first SIGTERM lets the batch under way finish. A second one does not wait."""
+
+    def ask_to_stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, before)
+        stop.set()
+
+    before = signal.signal(signal.SIGTERM, ask_to_stop)
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, SparkpoolError) or not stop.is_set():
+            raise
+        log.info("Spark was stopped too. The next start encodes what was under way.")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """A warning about a column would else come again with every batch."""
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        subject = record.msg, str(next(iter(record.args or ()), ""))
+        is_first = subject not in said
+        said.add(subject)
+        return is_first
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+def describe(summary: Summary) -> list[str]:
+    lines = [f"Nothing to do: no file is new to {summary['output']}."]
+    if summary["batches"]:
+        lines = [
+            f"Encoded {summary['rows']:,} rows of {summary['files']:,} files to {summary['output']} "
+            f"in {summary['batches']:,} batches and {summary['seconds']:.1f} s.",
+            *describe_counts(summary),
+        ]
+    if changed := summary["changed_files"]:
+        lines.append(f"Files that changed after they were encoded: {len(changed):,}, such as {changed[0]}.")
+    return lines

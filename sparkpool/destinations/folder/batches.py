@@ -1,0 +1,115 @@
+"""A stream's folder as a destination: each publish adds one `batch=N`."""
+
+import posixpath
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Protocol
+
+from sparkpool.destinations.destination import Destination
+from sparkpool.store.formats import (
+    BatchRecord,
+    FileEntry,
+    OutputManifest,
+    Recipe,
+    left_out,
+    total_counts,
+    with_version,
+)
+from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.manifest import BATCH_COLUMN, BATCH_RECORD, MANIFEST, now, read_manifest, write_json
+from sparkpool.store.publish import Publisher, discard, keep_only, new_staging, sealed
+from sparkpool.store.stream_folder import append_batch, read_history
+
+_INPUTS_NAMED = 3
+
+
+class Checkpoint(Protocol):
+    """Knows which input is in which batch, and whose turn it is to write."""
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The names of the files of the batch under way."""
+
+    def check(self) -> None:
+        """Raise unless this job may still write."""
+
+    def prepare(self, content: OutputManifest) -> None:
+        """The batch has passed the gates, and is about to appear."""
+
+
+class StreamBatches(Destination):
+    """Holds no lock and remembers nothing, so that a Spark Connect server can run it too."""
+
+    reserved = (BATCH_COLUMN,)
+
+    def __init__(
+        self,
+        publisher: Publisher[OutputManifest],
+        recipe: Recipe,
+        source: Literal["files", "dataframe"],
+        checkpoint: Checkpoint,
+        adds_columns: bool,
+    ) -> None:
+        super().__init__(publisher, recipe, source, adds_columns)
+        self._checkpoint = checkpoint
+        self.check_alike({key: value for key, value in recipe.items() if key != "inputs"})
+
+    def existing(self) -> OutputManifest | None:
+        with storage_errors(f"read {self.folder}"):
+            manifest = self._manifest() if (self.folder / MANIFEST).exists() else None
+        return manifest if manifest and (manifest["stream"]["batches"] or "erased" in manifest) else None
+
+    def _manifest(self) -> OutputManifest:
+        return read_manifest(self.folder, with_batches=False)
+
+    @contextmanager
+    def staging(self) -> Iterator[Location]:
+        staging = new_staging(self.folder)
+        try:
+            with storage_errors(f"write to {self.folder}"):
+                staging.make_folder()
+            yield staging
+        finally:
+            discard(staging)
+
+    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
+        checkpoint = self._checkpoint
+        with storage_errors(f"write to {self.folder}"), sealed(staging) as staged:
+            # An empty file would show readers a schema that the first real rows may not have.
+            files = keep_only(staged, [file for file in files if file.get("rows") != 0])
+            checkpoint.check()
+            checkpoint.prepare(content)
+            before = self._manifest()
+            manifest: OutputManifest = with_version({**before, **content, "counts": before["counts"]})
+            if manifest != before:  # the first rows bring the columns
+                checkpoint.check()
+                write_json(self.folder / MANIFEST, manifest)
+            record = BatchRecord(
+                batch=manifest["stream"]["batches"],
+                written=now(),
+                input_files=len(checkpoint.inputs),
+                first_inputs=list(checkpoint.inputs[:_INPUTS_NAMED]),
+                counts=content["counts"],
+                files=files,
+            )
+            append_batch(self.folder, staged, record, manifest, checkpoint.check)
+        return {"batch": record["batch"]}
+
+
+def replace_files(
+    publisher: Publisher[OutputManifest], manifest: OutputManifest, gone: set[str], staged: list[FileEntry]
+) -> None:
+    """Swap files of a stream in one step. The batches' records move into a history, and their lists of
+    files into the manifest."""
+    history, stream = f"_history-{uuid.uuid4().hex[:16]}.json", manifest["stream"]
+    write_json(publisher.staging / history, read_history(publisher.folder, manifest), indent=None)
+    kept = [
+        file
+        for file in manifest["files"]
+        if file["name"] not in gone
+        and posixpath.basename(file["name"]) not in (BATCH_RECORD, stream["history"])
+    ]
+    stream = {**stream, "compacted": stream["batches"], "history": history}
+    counts = total_counts([*kept, *staged, left_out(manifest["counts"])])
+    publisher.publish({**manifest, "stream": stream, "counts": counts}, [*staged, {"name": history}], kept)

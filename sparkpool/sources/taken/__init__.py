@@ -1,0 +1,1 @@
+"""What has already been taken of which input file."""
