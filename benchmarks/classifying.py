@@ -39,8 +39,8 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import labelled_texts
 from sparkpool.commands.evaluate import EvaluateSettings, evaluate
 from sparkpool.commands.train import TrainSettings, train
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.text_training import DEFAULT_VECTORS, TableChoice
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.training.text_training import DEFAULT_VECTORS, TableChoice
 from sparkpool.pipeline.plan import ColumnChoice
 
 FEW = 1000

@@ -68,7 +68,7 @@ def prepared(tmp_path_factory, spark, toy):
 @pytest.fixture
 def workplace(prepared, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "work"))
-    monkeypatch.setattr("sparkpool.learning.text_training.DEFAULT_VECTORS", "glove.txt")
+    monkeypatch.setattr("sparkpool.learning.training.text_training.DEFAULT_VECTORS", "glove.txt")
 
 
 @having(command_lines)

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, best_tuned, cell, markdown, number
 from sparkpool import Encoder, read_features
-from sparkpool.learning.ranking import ranking_metrics
+from sparkpool.learning.evaluation.ranking import ranking_metrics
 from sparkpool.model.shapes_figure import draw_shapes
 from sparkpool.pairs.overlaps import NAMES
 

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.reproduce.lab import Result
 from sparkpool import Encoder
-from sparkpool.learning.metrics import bootstrap
+from sparkpool.learning.evaluation.metrics import bootstrap
 
 CENTROIDS = 5000
 _CLUSTERED_WORDS = 30_000

@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, cell, markdown, number
 from sparkpool import Encoder
-from sparkpool.learning.metrics import RESAMPLES, interval, pearson
+from sparkpool.learning.evaluation.metrics import RESAMPLES, interval, pearson
 from sparkpool.pairs.pairing import cosines
 from sparkpool.stats.components import SecondMoment
 

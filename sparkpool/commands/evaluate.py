@@ -9,8 +9,13 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, labelled_texts, row_choice, stamps_of
 from sparkpool.commands.common.settings import setting
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.evaluation import Evaluation, data_for_models, evaluate_on_texts, evaluate_predictor
-from sparkpool.learning.holdout import RowChoice
+from sparkpool.learning.data.holdout import RowChoice
+from sparkpool.learning.evaluation.evaluating import (
+    Evaluation,
+    data_for_models,
+    evaluate_on_texts,
+    evaluate_predictor,
+)
 from sparkpool.learning.predictor import Predictor
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.store.formats import Recipe, ReportManifest
@@ -83,7 +88,7 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | No
 
 
 def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable[[], Evaluation]) -> Summary:
-    from sparkpool.learning.report import render_report
+    from sparkpool.learning.evaluation.report import render_report
 
     with Publisher[ReportManifest](folder, "report") as publisher:
         page = publisher.folder / REPORT

@@ -12,8 +12,8 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import Names, Settings, setting
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.learning.holdout import RowChoice, one_in_five
-from sparkpool.learning.row_inputs import RowInputs
+from sparkpool.learning.data.holdout import RowChoice, one_in_five
+from sparkpool.learning.data.row_inputs import RowInputs
 from sparkpool.model.fitting import KnownTransforms
 from sparkpool.model.method import Method
 from sparkpool.progress import log

@@ -18,16 +18,16 @@ from sparkpool.commands.evaluate import describe_scores
 from sparkpool.commands.train_text import train_on_corpus
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.dataset import Dataset, group_by_model
-from sparkpool.learning.evaluation import data_for_models
-from sparkpool.learning.holdout import RowChoice
-from sparkpool.learning.learner import Learner
-from sparkpool.learning.linear import LinearLearner
+from sparkpool.learning.data.dataset import Dataset, group_by_model
+from sparkpool.learning.data.holdout import RowChoice
+from sparkpool.learning.data.row_inputs import RowInputs, levels_of, pairing_of
+from sparkpool.learning.data.rows import NUMBERS
+from sparkpool.learning.evaluation.evaluating import data_for_models
+from sparkpool.learning.learners.learner import Learner
+from sparkpool.learning.learners.linear import LinearLearner
+from sparkpool.learning.learners.registry import LEARNERS
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.registry import LEARNERS
-from sparkpool.learning.row_inputs import RowInputs, levels_of, pairing_of
-from sparkpool.learning.rows import NUMBERS
-from sparkpool.learning.training import train_learner
+from sparkpool.learning.training.sequence import train_learner
 from sparkpool.model.encoder import Encoder
 from sparkpool.store.formats import PredictorManifest
 from sparkpool.store.location import Location

@@ -6,9 +6,9 @@ from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import labelled_texts
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.row_inputs import RowInputs
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.text_training import TableChoice, train_from_text
+from sparkpool.learning.training.text_training import TableChoice, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.teacher import teacher_stamps
 from sparkpool.pipeline.plan import ColumnChoice

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparkpool.engine.interface import BatchTask, InlineEngine, LocalBatches, State
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.text_rows import LabelledTexts
-from sparkpool.learning.text_training import TableChoice, train_from_text
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.text_rows import LabelledTexts
+from sparkpool.learning.training.text_training import TableChoice, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.sources.source import Source, Tally

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparkpool.learning.forest_nodes import cluster_targets, fit_svm
+from sparkpool.learning.learners.forest_nodes import cluster_targets, fit_svm
 from sparkpool.learning.trees import Trees, predict_trees
 from sparkpool.progress import advance
 

@@ -14,12 +14,12 @@ from safetensors.numpy import save_file
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.registry import describe
-from sparkpool.learning.row_inputs import RowInputs
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.targets import TARGETS, Classes, Target
+from sparkpool.learning.learners.registry import describe
+from sparkpool.learning.learners.text_linear import TextLinear
 from sparkpool.learning.scoring import PREDICTION, Answering, Predicting, SharedLearner, TextScorer
-from sparkpool.learning.targets import TARGETS, Classes, Target
-from sparkpool.learning.text_linear import TextLinear
-from sparkpool.learning.training import Trained
+from sparkpool.learning.training.sequence import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
 from sparkpool.store.formats import CheckedFile, ModelCopy, ModelManifest, PredictorManifest, Recipe

@@ -15,10 +15,10 @@ from sparkpool.arrays import as_list_array, as_number_array, list_type
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.engine.interface import SharedFile
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.learner import Fitted
-from sparkpool.learning.registry import restore
-from sparkpool.learning.row_inputs import RowInputs, blend_numbers
-from sparkpool.learning.rows import NUMBERS, TERMS, TEXT, Rows, unit_rows
+from sparkpool.learning.data.row_inputs import RowInputs, blend_numbers
+from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, Rows, unit_rows
+from sparkpool.learning.learners.learner import Fitted
+from sparkpool.learning.learners.registry import restore
 from sparkpool.model.model import Model, Pooled, mapped_model
 from sparkpool.pipeline.computation import COUNT_FIELDS
 from sparkpool.tokens.texts import TextJoin

@@ -7,11 +7,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.evaluation import Evaluation, evaluate_on_texts
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.text_rows import LabelledTexts
+from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_on_texts
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.text_rows import LabelledTexts
-from sparkpool.learning.text_training import TableChoice, train_from_text
+from sparkpool.learning.training.text_training import TableChoice, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.spark.api import as_list
@@ -66,7 +66,7 @@ class Figures(dict[str, Any]):
         self._predictor, self._evaluation = predictor, evaluation
 
     def to_html(self) -> str:
-        from sparkpool.learning.report import render_report
+        from sparkpool.learning.evaluation.report import render_report
 
         return render_report(self._predictor, self._evaluation, ["a DataFrame"])
 

@@ -17,7 +17,7 @@ def test_the_wheel_holds_the_whole_package_and_its_licence(wheel):
     files = (file for file in (ROOT / "sparkpool").rglob("*.*") if "__pycache__" not in file.parts)
     packaged = {name for name in names if ".dist-info/" not in name}
     assert packaged == {file.relative_to(ROOT).as_posix() for file in files}
-    assert {"sparkpool/py.typed", "sparkpool/learning/report.html"} <= packaged
+    assert {"sparkpool/py.typed", "sparkpool/learning/evaluation/report.html"} <= packaged
     assert any(name.endswith("/licenses/LICENSE") for name in names)
 
 

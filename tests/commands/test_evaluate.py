@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import Predictor, SparkpoolError
-from sparkpool.learning.report import confused_together, telling_words
+from sparkpool.learning.evaluation.report import confused_together, telling_words
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 NAMES = dict(zip(TOPICS, ["<b>x</b>", "{{ 7 * 7 }}", '"><script>alert(1)</script>'], strict=True))

@@ -8,7 +8,7 @@ import pytest
 
 from sparkpool import Predictor, read_features
 from sparkpool.engine.interface import InlineEngine
-from sparkpool.learning.rows import Rows, unit_rows
+from sparkpool.learning.data.rows import Rows, unit_rows
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 STORED = Path(__file__).parents[1] / "stored"

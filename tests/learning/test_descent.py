@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array, hstack
 from sklearn.svm import LinearSVC
 
-from sparkpool.learning.descent import Block, Descent
-from sparkpool.learning.rows import unit_rows
-from sparkpool.learning.text_tuning import centres_of, stress_of
+from sparkpool.learning.data.rows import unit_rows
+from sparkpool.learning.learners.descent import Block, Descent
+from sparkpool.learning.training.text_tuning import centres_of, stress_of
 from sparkpool.tokens.grams import GramCounts, Grams
 from sparkpool.tokens.texts import as_texts
 from tests.topics import posts

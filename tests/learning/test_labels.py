@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from sparkpool import Predictor
-from sparkpool.learning.labels import class_numbers, group_spellings
+from sparkpool.learning.data.labels import class_numbers, group_spellings
 from tests.topics import make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 

@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
 from sparkpool.engine.interface import merge_all
-from sparkpool.learning.linear import Logistic, Ridge, Svm
-from sparkpool.learning.neighbours import Knn
-from sparkpool.learning.rows import Examples, Rows, unit_rows
+from sparkpool.learning.data.rows import Examples, Rows, unit_rows
+from sparkpool.learning.learners.linear import Logistic, Ridge, Svm
+from sparkpool.learning.learners.neighbours import Knn
 
 
 def examples(rows, classes, seed=0):

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from sparkpool.learning.metrics import classification_metrics, regression_metrics
+from sparkpool.learning.evaluation.metrics import classification_metrics, regression_metrics
 
 
 def test_classification_matches_scikit_learn():

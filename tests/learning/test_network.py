@@ -3,7 +3,13 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from sparkpool.learning.network import NetworkShape, gradients, probabilities, spread_targets, train_network
+from sparkpool.learning.learners.network import (
+    NetworkShape,
+    gradients,
+    probabilities,
+    spread_targets,
+    train_network,
+)
 
 
 @pytest.mark.parametrize("paired", [False, True])

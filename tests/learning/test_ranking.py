@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import pytrec_eval
 
-from sparkpool.learning.ranking import ranking_scores
+from sparkpool.learning.evaluation.ranking import ranking_scores
 
 
 @pytest.mark.parametrize("levels", [1, 3, 10**6])

@@ -11,10 +11,10 @@ from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, Names, setting
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.dataset import Budget
-from sparkpool.learning.holdout import RowChoice
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.text_rows import LabelledTexts
+from sparkpool.learning.data.dataset import Budget
+from sparkpool.learning.data.holdout import RowChoice
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.text_rows import LabelledTexts
 from sparkpool.pipeline.plan import ColumnChoice
 
 

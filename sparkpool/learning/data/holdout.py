@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES, find_column
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.dataset import Chooser
-from sparkpool.learning.labels import as_text
+from sparkpool.learning.data.dataset import Chooser
+from sparkpool.learning.data.labels import as_text
 from sparkpool.store.location import storage_errors
 
 _SALT = "sparkpool fifth."  # so that the fifth is none of the folds of tuning

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.blend import Blend
-from sparkpool.learning.learner import Learner
-from sparkpool.learning.linear import Linear, Logistic, Ridge, Svm
-from sparkpool.learning.neighbours import Knn, Neighbours
-from sparkpool.learning.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
-from sparkpool.learning.stacking import Stack
-from sparkpool.learning.text_linear import TextLinear
+from sparkpool.learning.learners.blend import Blend
+from sparkpool.learning.learners.learner import Learner
+from sparkpool.learning.learners.linear import Linear, Logistic, Ridge, Svm
+from sparkpool.learning.learners.neighbours import Knn, Neighbours
+from sparkpool.learning.learners.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
+from sparkpool.learning.learners.stacking import Stack
+from sparkpool.learning.learners.text_linear import TextLinear
 
 LEARNERS: dict[str, type[Learner]] = {
     "svm": Svm,

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.dataset import Maybe, no_labels, role_column
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, Rows
+from sparkpool.learning.data.dataset import Maybe, no_labels, role_column
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, Rows
 from sparkpool.pipeline.plan import ColumnChoice, text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.grams import GramCounts, plain_texts

@@ -13,7 +13,7 @@ from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF, fi
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.rows import GROUP, NUMBERS, TERMS, WEIGHT
+from sparkpool.learning.data.rows import GROUP, NUMBERS, TERMS, WEIGHT
 from sparkpool.pairs.pairing import Pairing
 
 

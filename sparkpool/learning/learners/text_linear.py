@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from sparkpool.learning.lanes import scores_of, to_sheets
-from sparkpool.learning.rows import TEXT, Rows
+from sparkpool.learning.data.rows import TEXT, Rows
+from sparkpool.learning.learners.lanes import scores_of, to_sheets
 from sparkpool.tokens.grams import PARTS, Grams
 
 

@@ -15,20 +15,20 @@ from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.dataset import Budget, Chooser, Dataset, count_unlabelled, group_by_model
-from sparkpool.learning.labels import JOINER, class_numbers, each_label
-from sparkpool.learning.metrics import (
+from sparkpool.learning.data.dataset import Budget, Chooser, Dataset, count_unlabelled, group_by_model
+from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.rows import KEY, LABEL, TEXT, Rows
+from sparkpool.learning.data.targets import MAX_CLASSES, Classes, Ranks, Target
+from sparkpool.learning.data.text_rows import LabelledTexts
+from sparkpool.learning.evaluation.metrics import (
     calibration_error,
     classification_metrics,
     regression_metrics,
     several_label_metrics,
 )
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.rows import KEY, LABEL, TEXT, Rows
 from sparkpool.learning.scoring import PREDICTION, SCORES, Predicting, SharedLearner
-from sparkpool.learning.targets import MAX_CLASSES, Classes, Ranks, Target
-from sparkpool.learning.text_rows import LabelledTexts
 from sparkpool.progress import log
 
 MISTAKES = 25
@@ -216,7 +216,7 @@ def evaluation_of(
     if isinstance(target, Classes):
         metrics, confusion = _class_metrics(target, tally)
     elif isinstance(target, Ranks):
-        from sparkpool.learning.ranking import ranking_metrics
+        from sparkpool.learning.evaluation.ranking import ranking_metrics
 
         relevant, scores, groups = np.concatenate(tally.numbers).T
         metrics = ranking_metrics(groups, relevant, scores)

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkpool.learning.learner import Fitted
-from sparkpool.learning.linear import Ridge, Svm
-from sparkpool.learning.rows import Examples, Rows
-from sparkpool.learning.tuning import Tuner
+from sparkpool.learning.data.rows import Examples, Rows
+from sparkpool.learning.learners.learner import Fitted
+from sparkpool.learning.learners.linear import Ridge, Svm
+from sparkpool.learning.training.tuning import Tuner
 
 
 def _split(rows: Rows, widths: Sequence[int]) -> list[Rows]:

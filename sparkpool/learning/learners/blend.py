@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkpool.learning.learner import Fitted
-from sparkpool.learning.linear import Ridge, Svm
-from sparkpool.learning.rows import NUMBERS, Examples, Rows
-from sparkpool.learning.stacking import fit_members, member_scores
-from sparkpool.learning.targets import Classes, Ranks
-from sparkpool.learning.tuning import Tuner
+from sparkpool.learning.data.rows import NUMBERS, Examples, Rows
+from sparkpool.learning.data.targets import Classes, Ranks
+from sparkpool.learning.learners.learner import Fitted
+from sparkpool.learning.learners.linear import Ridge, Svm
+from sparkpool.learning.learners.stacking import fit_members, member_scores
+from sparkpool.learning.training.tuning import Tuner
 
 _GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
 _SCORE_SPREAD = 3  # the other numbers have 1, so the penalty holds the learner's scores back less

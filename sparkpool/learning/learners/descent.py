@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from sparkpool.compiled import uncounted
-from sparkpool.learning.lanes import WIDTH, add_products, add_scaled, from_sheets, scores_of, zero_sheets
+from sparkpool.learning.learners.lanes import (
+    WIDTH,
+    add_products,
+    add_scaled,
+    from_sheets,
+    scores_of,
+    zero_sheets,
+)
 from sparkpool.tokens.grams import TermRows
 
 _MAX_EPOCHS = 60

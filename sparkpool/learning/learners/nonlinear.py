@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from sparkpool.learning.learner import Learner
-from sparkpool.learning.network import NetworkShape, probabilities, spread_targets, train_network
-from sparkpool.learning.rows import Examples, Rows
+from sparkpool.learning.data.rows import Examples, Rows
+from sparkpool.learning.learners.learner import Learner
+from sparkpool.learning.learners.network import NetworkShape, probabilities, spread_targets, train_network
 from sparkpool.learning.trees import Trees, predict_trees
 
 _TREE_SHARE, _MOST_TREE_ROWS = 0.7, 4000  # a forest stores about a plane for every five rows of each tree

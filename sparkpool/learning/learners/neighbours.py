@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from sparkpool.compiled import compiled
-from sparkpool.learning.learner import Learner
-from sparkpool.learning.rows import Examples, Rows, unit_rows
+from sparkpool.learning.data.rows import Examples, Rows, unit_rows
+from sparkpool.learning.learners.learner import Learner
 
 _QUERY_ROWS, _KNOWN_ROWS = 1024, 2048
 

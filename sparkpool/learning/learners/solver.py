@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from sparkpool.engine.interface import State
-from sparkpool.learning.learner import Passes
-from sparkpool.learning.rows import TERMS, Examples
+from sparkpool.learning.data.rows import TERMS, Examples
+from sparkpool.learning.learners.learner import Passes
 from sparkpool.progress import log
 
 MAX_PASSES = 200

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.dataset import Dataset
-from sparkpool.learning.labels import class_numbers, each_label, group_spellings, is_list, joined_lists
-from sparkpool.learning.rows import LABEL, WEIGHT, Examples, Rows
+from sparkpool.learning.data.dataset import Dataset
+from sparkpool.learning.data.labels import class_numbers, each_label, group_spellings, is_list, joined_lists
+from sparkpool.learning.data.rows import LABEL, WEIGHT, Examples, Rows
 
 if TYPE_CHECKING:
-    from sparkpool.learning.text_rows import LabelledTexts
+    from sparkpool.learning.data.text_rows import LabelledTexts
 
 MAX_CLASSES = 1000
 MAX_NUMBER = 1e15  # learners add up squares of these in float32
@@ -118,7 +118,7 @@ class Ranks:
         )
 
     def merit(self, held: Examples, scores: np.ndarray) -> float:
-        from sparkpool.learning.ranking import ranking_scores
+        from sparkpool.learning.evaluation.ranking import ranking_scores
 
         return float(ranking_scores(held.rows.draws(), held.targets, scores[:, -1])["map"].mean())
 

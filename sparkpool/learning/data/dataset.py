@@ -15,9 +15,9 @@ from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFile, FeatureFolder
-from sparkpool.learning.labels import as_text, label_texts
-from sparkpool.learning.row_inputs import RowInputs, blend_numbers, row_weights
-from sparkpool.learning.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, WEIGHT, Rows, unit_rows
+from sparkpool.learning.data.labels import as_text, label_texts
+from sparkpool.learning.data.row_inputs import RowInputs, blend_numbers, row_weights
+from sparkpool.learning.data.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, WEIGHT, Rows, unit_rows
 from sparkpool.progress import log
 from sparkpool.store.location import storage_errors
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sparkpool.learning.learner import Learner
-from sparkpool.learning.rows import Examples
-from sparkpool.learning.targets import Classes, Target
+from sparkpool.learning.data.rows import Examples
+from sparkpool.learning.data.targets import Classes, Target
+from sparkpool.learning.learners.learner import Learner
 from sparkpool.progress import advance
 
 FOLDS = 5

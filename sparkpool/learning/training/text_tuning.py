@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sparkpool.learning.descent import Block, Descent
-from sparkpool.learning.rows import unit_rows
+from sparkpool.learning.data.rows import unit_rows
+from sparkpool.learning.learners.descent import Block, Descent
 from sparkpool.progress import advance
 from sparkpool.tokens.grams import PARTS
 

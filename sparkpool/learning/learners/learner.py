@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from sparkpool.engine.interface import State
-from sparkpool.learning.rows import Examples, Rows
+from sparkpool.learning.data.rows import Examples, Rows
 
 
 class Fitted(Protocol):

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sparkpool.compiled import compiled
-from sparkpool.learning.learner import Passes, ScalableLearner
-from sparkpool.learning.rows import TERMS, Examples, Rows
-from sparkpool.learning.solver import Loss, Solver, cross_entropy, squared_error, squared_hinge
+from sparkpool.learning.data.rows import TERMS, Examples, Rows
+from sparkpool.learning.learners.learner import Passes, ScalableLearner
+from sparkpool.learning.learners.solver import Loss, Solver, cross_entropy, squared_error, squared_hinge
 
 
 @compiled

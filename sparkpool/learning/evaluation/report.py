@@ -9,9 +9,9 @@ import numpy as np
 import regex
 from jinja2 import Environment, StrictUndefined
 
-from sparkpool.learning.evaluation import Evaluation
+from sparkpool.learning.data.targets import Classes
+from sparkpool.learning.evaluation.evaluating import Evaluation
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.targets import Classes
 
 _COMMON_WORDS, _WORDS_PER_CLASS = 10_000, 10
 _WORST = 10  # classes, and pairs of them

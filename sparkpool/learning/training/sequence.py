@@ -7,15 +7,11 @@ from typing import Any
 
 from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.blend import fit_blend
 from sparkpool.learning.confidence import Calibration, calibrate
-from sparkpool.learning.dataset import Budget, Dataset, count_unlabelled
-from sparkpool.learning.learner import Fitted, Learner, ScalableLearner
-from sparkpool.learning.linear import Svm
-from sparkpool.learning.row_inputs import RowInputs
-from sparkpool.learning.rows import KEY, Examples, Rows
-from sparkpool.learning.stacking import fit_stack
-from sparkpool.learning.targets import (
+from sparkpool.learning.data.dataset import Budget, Dataset, count_unlabelled
+from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.rows import KEY, Examples, Rows
+from sparkpool.learning.data.targets import (
     Classes,
     Target,
     check_precision,
@@ -23,7 +19,11 @@ from sparkpool.learning.targets import (
     survey_numbers,
     survey_ranks,
 )
-from sparkpool.learning.tuning import UNSEEN, Tuner
+from sparkpool.learning.learners.blend import fit_blend
+from sparkpool.learning.learners.learner import Fitted, Learner, ScalableLearner
+from sparkpool.learning.learners.linear import Svm
+from sparkpool.learning.learners.stacking import fit_stack
+from sparkpool.learning.training.tuning import UNSEEN, Tuner
 from sparkpool.progress import advance
 
 SAMPLE_BYTES = 96 << 20

@@ -14,15 +14,16 @@ import pyarrow as pa
 from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import calibrate
-from sparkpool.learning.dataset import count_unlabelled
-from sparkpool.learning.descent import Block, Descent
-from sparkpool.learning.evaluation import evaluation_of, tally_scores
+from sparkpool.learning.data.dataset import count_unlabelled
+from sparkpool.learning.data.rows import KEY, TEXT, WEIGHT, Examples, Rows, unit_rows
+from sparkpool.learning.data.targets import Classes, check_precision, survey_classes
+from sparkpool.learning.data.text_rows import ENOUGH_TEXTS, LabelledTexts, TextSurvey
+from sparkpool.learning.evaluation.evaluating import evaluation_of, tally_scores
+from sparkpool.learning.learners.descent import Block, Descent
+from sparkpool.learning.learners.text_linear import TextLinear
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.rows import KEY, TEXT, WEIGHT, Examples, Rows, unit_rows
-from sparkpool.learning.targets import Classes, check_precision, survey_classes
-from sparkpool.learning.text_linear import TextLinear
-from sparkpool.learning.text_rows import ENOUGH_TEXTS, LabelledTexts, TextSurvey
-from sparkpool.learning.text_tuning import (
+from sparkpool.learning.training.sequence import Trained
+from sparkpool.learning.training.text_tuning import (
     FINE,
     FOLDS,
     PART_NAMES,
@@ -34,7 +35,6 @@ from sparkpool.learning.text_tuning import (
     lean_offsets,
     stress_of,
 )
-from sparkpool.learning.training import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import TEACHER_ROWS, FitOptions

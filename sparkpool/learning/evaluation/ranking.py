@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparkpool.learning.metrics import bootstrap
+from sparkpool.learning.evaluation.metrics import bootstrap
 
 
 def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> pd.DataFrame:

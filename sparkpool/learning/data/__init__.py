@@ -1,0 +1,1 @@
+"""Labelled rows: reading them from a source, and what their labels mean."""
