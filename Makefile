@@ -9,7 +9,7 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: fuzz setup demo test test-slow lifetimes faults lint dist bench reproduce
+.PHONY: fuzz setup demo test test-slow cluster-setup test-cluster lifetimes faults lint dist bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -23,10 +23,21 @@ demo: setup
 	$(BIN)/sparkpool demo --master 'local[*]'
 
 test: setup
-	$(BIN)/pytest -m 'not slow' $(IN_PARALLEL)
+	$(BIN)/pytest -m 'not slow and not cluster' $(IN_PARALLEL)
 
 test-slow: setup
 	$(BIN)/pytest -m slow $(IN_PARALLEL)
+
+# Delta and Iceberg have no jars for the newest Spark, so their tests get a Spark 4.1.
+cluster-setup: setup
+	scripts/spark-env.sh 4.1 .venv/spark41
+	.venv/spark41/bin/python scripts/get_jars.py delta iceberg
+
+FORM ?= full
+CLUSTER_TESTS = -m pytest -m 'cluster$(if $(filter short,$(FORM)), and not long)' $(ARGS)
+test-cluster: export SPARKPOOL_CLUSTER = $(FORM)
+test-cluster: cluster-setup
+	.venv/spark41/bin/python $(CLUSTER_TESTS) tests/cluster/tables
 
 lifetimes: setup
 	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/destinations/test_lifetimes.py

@@ -1,4 +1,4 @@
-"""Spark 3.5, in the environment that scripts/spark35-env.sh makes."""
+"""Spark 3.5, in the environment that scripts/spark-env.sh makes."""
 
 import os
 import sys

@@ -1,0 +1,36 @@
+"""The jars that scripts/get_jars.py has fetched for the PySpark that runs the tests."""
+
+import os
+import sys
+
+import pytest
+
+from scripts import get_jars
+
+
+def jars(*names):
+    """The paths of these sets' jars. Without them a test is skipped, except under `make test-cluster`."""
+    if missing := [name for name in names if not get_jars.is_fetched(name)]:
+        stop = pytest.fail if os.environ.get("SPARKPOOL_CLUSTER") else pytest.skip
+        stop(f"needs jars: {sys.executable} scripts/get_jars.py {' '.join(missing)}")
+    return [str(jar) for name in names for jar in sorted((get_jars.FOLDER / name).glob("*.jar"))]
+
+
+def lakehouse_settings(warehouse):
+    """Spark's settings for Delta tables in the default catalog, and Iceberg tables in the catalog `ice`."""
+    return {
+        "spark.jars": ",".join(jars("delta", "iceberg")),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension,"
+        "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.warehouse.dir": f"{warehouse}/delta",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.ice.type": "hadoop",
+        "spark.sql.catalog.ice.warehouse": f"{warehouse}/iceberg",
+        "spark.databricks.delta.snapshotPartitions": "1",  # the default of 50 makes each query slow
+    }
+
+
+def as_options(settings):
+    """The same settings as flags of spark-submit."""
+    return [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
