@@ -39,8 +39,8 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import labelled_texts
 from sparkpool.commands.evaluate import EvaluateSettings, evaluate
 from sparkpool.commands.train import TrainSettings, train
-from sparkpool.learning.data.row_inputs import RowInputs
-from sparkpool.learning.training.text_training import DEFAULT_VECTORS, TableChoice
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.training.text_training import DEFAULT_VECTORS, TableOptions
 from sparkpool.pipeline.plan import ColumnChoice
 
 FEW = 1000
@@ -69,9 +69,9 @@ def run_sparkpool(task: LabelledSet, home: Path, table: Path) -> dict[str, Any]:
             TrainSettings(**shared, **wanted, dev=dev, model=[str(table)], overwrite=True),
         )
         if not table.exists():  # as `train` does with no --model
-            data = labelled_texts(Input(settings, context), ColumnChoice(["text"]), "label", RowInputs())
+            data = labelled_texts(Input(settings, context), ColumnChoice(["text"]), "label", InputOptions())
             started = time.process_time()
-            TableChoice().fit(data, data.survey()).save(table)
+            TableOptions().fit(data, data.survey()).save(table)
             print(f"{task.name}: {time.process_time() - started:.0f} CPU s for the table", file=sys.stderr)
         started = time.process_time()
         train(settings, context)

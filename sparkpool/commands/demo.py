@@ -8,7 +8,7 @@ from typing import Any
 from sparkpool.commands import encode, evaluate, fit, train
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Settings, setting
-from sparkpool.learning.data.holdout import rows_where
+from sparkpool.learning.data.row_filters import rows_where
 from sparkpool.sources.demo_corpus import labelled_paragraphs
 from sparkpool.store.location import storage_errors
 

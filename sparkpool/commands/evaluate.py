@@ -9,7 +9,7 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, labelled_texts, row_choice, stamps_of
 from sparkpool.commands.common.settings import setting
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.holdout import RowChoice
+from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.evaluation.evaluating import (
     Evaluation,
     data_for_models,
@@ -37,13 +37,13 @@ class EvaluateSettings(LabelledSettings):
     )
 
 
-def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | None = None) -> Summary:
+def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows, as --where does."""
     started, choice = time.monotonic(), row_choice(settings.where, context, among)
     where, choose = (choice.condition, choice.choose) if choice else (None, None)
     predictor = Predictor.open(settings.predictor)
     predictor.read_labels_with(**settings.label_reading)
-    label, row_inputs = settings.label or predictor.label, predictor.row_inputs
+    label, input_options = settings.label or predictor.label, predictor.input_options
     deciding = {"label": label, "where": where, **settings.label_reading}
     if folders := settings.folders():
         stamps = stamps_of(folders)
@@ -60,13 +60,13 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowChoice | No
     def measure() -> Evaluation:
         if not folders:
             columns = ColumnChoice(
-                settings.text, settings.id, None, settings.pair_text, row_inputs.given_columns
+                settings.text, settings.id, None, settings.pair_text, input_options.given_columns
             )
-            return evaluate_on_texts(predictor, labelled_texts(corpus, columns, label, row_inputs))
+            return evaluate_on_texts(predictor, labelled_texts(corpus, columns, label, input_options))
         if predictor.reads_text:
             raise SparkpoolError(f"{predictor.location} was trained from text. Give it texts, with --input.")
         models = [model["fingerprint"] for model in predictor.models]
-        data = data_for_models(models, folders, label, predictor.unit_length, choose, row_inputs)
+        data = data_for_models(models, folders, label, predictor.unit_length, choose, input_options)
         return evaluate_predictor(predictor, data, settings.budget(context))
 
     if settings.report is None:

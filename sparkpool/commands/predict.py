@@ -20,7 +20,7 @@ def predicting_work(folder: str, pair_text: str | None, top: int | None = None) 
     predictor.check_pairs(bool(pair_text), "--pair-text")
     predictor.answering(top)  # checks it
     recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}, "top": top}
-    compute, numbers = partial(predictor.computation, top=top), predictor.row_inputs.given_columns
+    compute, numbers = partial(predictor.computation, top=top), predictor.input_options.given_columns
     return Work("predictions", "Predicting", predictor.encoders[0], compute, recipe, pair_text, numbers)
 
 

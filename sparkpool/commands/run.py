@@ -12,8 +12,8 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import Names, Settings, setting
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.learning.data.holdout import RowChoice, one_in_five
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.row_filters import RowFilter, one_in_five
 from sparkpool.model.fitting import KnownTransforms
 from sparkpool.model.method import Method
 from sparkpool.progress import log
@@ -120,7 +120,7 @@ class _Run:
             own = self.context.settle(
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
-            given = RowInputs(own.pairing, blend=tuple(training.blend)).given_columns
+            given = InputOptions(own.pairing, blend=tuple(training.blend)).given_columns
             needed = [training.label, *given, *filter(None, [training.group, training.weight])]
             if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
                 own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})
@@ -176,8 +176,8 @@ class _Run:
     def learn(self, name: str, methods: list[str], steps: dict[str, Summary]) -> Summary:
         training, evaluation = self._training(name, methods), self._evaluation(name, methods)
         folders = training.folders()
-        trained_on: RowChoice | None = None
-        held_out: RowChoice | None = None
+        trained_on: RowFilter | None = None
+        held_out: RowFilter | None = None
         if not self.settings.test and evaluation.where:
             rest = f"({training.where or 'true'}\n) AND NOT coalesce({evaluation.where}\n, false)"
             training = training.model_copy(update={"where": rest})

@@ -19,8 +19,8 @@ from sparkpool.commands.train_text import train_on_corpus
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.dataset import Dataset, group_by_model
-from sparkpool.learning.data.holdout import RowChoice
-from sparkpool.learning.data.row_inputs import RowInputs, levels_of, pairing_of
+from sparkpool.learning.data.input_options import InputOptions, levels_of, pairing_of
+from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.data.rows import NUMBERS
 from sparkpool.learning.evaluation.evaluating import data_for_models
 from sparkpool.learning.learners.learner import Learner
@@ -89,7 +89,7 @@ class TrainSettings(LabelledSettings):
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
-def train(settings: TrainSettings, context: Context, among: RowChoice | None = None) -> Summary:
+def train(settings: TrainSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows, as --where does."""
     started = time.monotonic()
     if not settings.features:
@@ -115,12 +115,16 @@ def train(settings: TrainSettings, context: Context, among: RowChoice | None = N
         if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
             return _summary(publisher, publisher.existing, "up to date", started)
         unit_length = not settings.keep_length
-        row_inputs = replace(_row_inputs(settings, learner, folders[0]), levels=levels_of(groups.values()))
+        input_options = replace(_row_inputs(settings, learner, folders[0]), levels=levels_of(groups.values()))
         data = Dataset(
-            list(groups.values()), settings.label, unit_length, choice.choose if choice else None, row_inputs
+            list(groups.values()),
+            settings.label,
+            unit_length,
+            choice.choose if choice else None,
+            input_options,
         )
         dev = (
-            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, row_inputs)
+            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, input_options)
             if dev_folders
             else None
         )
@@ -152,7 +156,7 @@ def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]
     return settings.c or settings.k or settings.epochs
 
 
-def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> RowInputs:
+def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> InputOptions:
     pairing, columns = pairing_of(folder), folder.schema
     if learner.needs_both_texts and not (pairing and pairing.features == "both"):
         raise SparkpoolError(
@@ -166,7 +170,7 @@ def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder
     if settings.weight and settings.learner == "krf":
         raise SparkpoolError("The krf learner counts all rows alike. Leave out --weight.")
     has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)
-    row_inputs = RowInputs(
+    input_options = InputOptions(
         pairing,
         has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
         tuple(settings.blend),
@@ -175,7 +179,7 @@ def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder
         **settings.label_reading,
     )
     return replace(
-        row_inputs, blend=tuple(dict.fromkeys(row_inputs.sources(folder).get(NUMBERS, ())))
+        input_options, blend=tuple(dict.fromkeys(input_options.sources(folder).get(NUMBERS, ())))
     )  # as spelled there
 
 

@@ -6,9 +6,9 @@ from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import labelled_texts
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.training.text_training import TableChoice, train_from_text
+from sparkpool.learning.training.text_training import TableOptions, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.teacher import teacher_stamps
 from sparkpool.pipeline.plan import ColumnChoice
@@ -77,19 +77,19 @@ def train_on_corpus(settings: "TrainSettings", context: Context) -> tuple[Publis
         return publisher, _trained(settings, corpus, dev, table).publish(publisher, recipe), "written"
 
 
-def _table(settings: "TrainSettings") -> TableChoice:
+def _table(settings: "TrainSettings") -> TableOptions:
     if not settings.model:
-        return TableChoice(
+        return TableOptions(
             None, settings.vectors, settings.teacher, settings.teacher_column, settings.teacher_rows
         )
     if settings.vectors or settings.teacher or settings.teacher_column:  # a TOML file may hold them for `fit`
         log.warning("The table is that of --model, so --vectors and a teacher are not used.")
-    return TableChoice(Encoder.load(settings.model[0]))
+    return TableOptions(Encoder.load(settings.model[0]))
 
 
-def _trained(settings: "TrainSettings", corpus: Input, dev: Input | None, table: TableChoice) -> Predictor:
-    columns, reading = ColumnChoice(settings.text), RowInputs(**settings.label_reading)
-    weighted = RowInputs(**settings.label_reading, weight=settings.weight)
+def _trained(settings: "TrainSettings", corpus: Input, dev: Input | None, table: TableOptions) -> Predictor:
+    columns, reading = ColumnChoice(settings.text), InputOptions(**settings.label_reading)
+    weighted = InputOptions(**settings.label_reading, weight=settings.weight)
     return train_from_text(
         labelled_texts(corpus, columns, settings.label, weighted, table.teacher_column),
         table,

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparkpool.engine.interface import BatchTask, InlineEngine, LocalBatches, State
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.text_rows import LabelledTexts
-from sparkpool.learning.training.text_training import TableChoice, train_from_text
+from sparkpool.learning.training.text_training import TableOptions, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.sources.source import Source, Tally
@@ -72,7 +72,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             source = cast(Source, _TableSource(pa.table({"text": as_texts(X), **own})))
         except (pa.ArrowException, TypeError) as error:
             raise SparkpoolError(f"Each text needs one label, and all labels one type: {error}") from error
-        row_inputs = RowInputs(
+        input_options = InputOptions(
             exact_labels=self.exact_labels,
             label_separator=self.label_separator,
             weight=None if sample_weight is None else "weight",
@@ -80,8 +80,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         model = self.model if isinstance(self.model, Encoder | None) else Encoder.load(self.model)
         vectors, teacher = (os.fspath(place) if place else None for place in (self.vectors, self.teacher))
         self.predictor_ = train_from_text(
-            LabelledTexts(source, ColumnChoice(["text"]), TextJoin(), "label", row_inputs),
-            TableChoice(model, vectors, teacher, teacher_rows=self.teacher_rows),
+            LabelledTexts(source, ColumnChoice(["text"]), TextJoin(), "label", input_options),
+            TableOptions(model, vectors, teacher, teacher_rows=self.teacher_rows),
             balanced=self.class_weights == "balanced",
             precision=None if self.precision is None else float(self.precision),
         )

@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
 from sparkpool.learning.learners.registry import describe
 from sparkpool.learning.learners.text_linear import TextLinear
@@ -49,7 +49,7 @@ class Predictor:
             self.models: list[ModelCopy] = manifest["models"]
             self.label: str = manifest["label"]
             self.unit_length: bool = manifest["unit_length"]
-            self.row_inputs = replace(RowInputs.restore(manifest.get("reading", {})), weight=None)
+            self.input_options = replace(InputOptions.restore(manifest.get("reading", {})), weight=None)
             stored = manifest.get("calibration")
             self.calibration = Calibration(**stored) if stored else None
             self._described, self._arrays = manifest["fitted"], manifest["arrays"]
@@ -89,7 +89,7 @@ class Predictor:
             ]
         deciding = {
             "unit_length": unit_length,
-            "reading": asdict(trained.row_inputs),
+            "reading": asdict(trained.input_options),
             "target": {"kind": trained.target.kind, **asdict(trained.target)},
             "calibration": trained.calibration and asdict(trained.calibration),
             "models": models,
@@ -145,22 +145,22 @@ class Predictor:
 
     def read_labels_with(self, exact_labels: bool, label_separator: str | None) -> None:
         """For an evaluation. What is not given stays as it was in training."""
-        own = self.row_inputs
+        own = self.input_options
         exact, separator = exact_labels or own.exact_labels, label_separator or own.label_separator
-        self.row_inputs = replace(own, exact_labels=exact, label_separator=separator)
+        self.input_options = replace(own, exact_labels=exact, label_separator=separator)
         if exact and isinstance(self.target, Classes):
             self.target = replace(self.target, exact=True)
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
-        if has_second and not self.row_inputs.pairing:
+        if has_second and not self.input_options.pairing:
             raise SparkpoolError(f"{self.location} was trained on single texts. Leave out {argument}.")
-        if self.row_inputs.pairing and not has_second:
+        if self.input_options.pairing and not has_second:
             raise SparkpoolError(
                 f"{self.location} was trained on pairs. Give the second texts with {argument}."
             )
 
     def _given(self, columns: Mapping[str, Any]) -> list[pa.Array]:
-        names = self.row_inputs.given_columns
+        names = self.input_options.given_columns
         try:
             table = pa.table({name: columns[name] for name in names})
         except (KeyError, TypeError, pa.ArrowException) as error:
@@ -192,7 +192,7 @@ class Predictor:
     @cached_property
     def _scorer(self) -> TextScorer:
         models = [encoder.model for encoder in self.encoders]
-        return TextScorer(self.learner(InlineEngine()).open(), models, self.unit_length, self.row_inputs)
+        return TextScorer(self.learner(InlineEngine()).open(), models, self.unit_length, self.input_options)
 
     def learner(self, engine: Engine) -> SharedLearner:
         return SharedLearner(self._described, engine.share(self._file(self._arrays)))
@@ -200,7 +200,7 @@ class Predictor:
     def computation(self, engine: Engine, join: TextJoin, top: int | None = None) -> Predicting:
         tables = [engine.share(encoder.file) for encoder in self.encoders]
         return Predicting(
-            self.learner(engine), tables, self.unit_length, self.answering(top), join, self.row_inputs
+            self.learner(engine), tables, self.unit_length, self.answering(top), join, self.input_options
         )
 
     @cached_property

@@ -15,8 +15,8 @@ from sparkpool.arrays import as_list_array, as_number_array, list_type
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.engine.interface import SharedFile
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.data.row_inputs import RowInputs, blend_numbers
-from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, Rows, unit_rows
+from sparkpool.learning.data.input_options import InputOptions, blend_numbers
+from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch, unit_rows
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import restore
 from sparkpool.model.model import Model, Pooled, mapped_model
@@ -36,7 +36,7 @@ class TextScorer:
     fitted: Fitted
     models: list[Model]
     unit_length: bool
-    row_inputs: RowInputs
+    input_options: InputOptions
 
     def __call__(self, texts: pa.Array, *others: pa.Array) -> list[np.ndarray]:
         """The scores, and the first model's counts of all tokens and of known ones.
@@ -51,30 +51,32 @@ class TextScorer:
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
     def _score_block(self, texts: pa.Array, *others: pa.Array) -> tuple[np.ndarray, ...]:
-        row_inputs, (first, *rest) = self.row_inputs, self.models
+        input_options, (first, *rest) = self.input_options, self.models
         pooled: list[Pooled]
         made, columns = {}, {TEXT: texts}
-        if row_inputs.pairing:
-            plain = replace(row_inputs.pairing, similarities=False)
-            pairs = (row_inputs.pairing if SIMILARITIES in row_inputs.blend else plain).pool(
+        if input_options.pairing:
+            plain = replace(input_options.pairing, similarities=False)
+            pairs = (input_options.pairing if SIMILARITIES in input_options.blend else plain).pool(
                 first, texts, others[0]
             )
             pooled = [pairs, *(plain.pool(model, texts, others[0]) for model in rest)]
             made, others = pairs.measures(), others[1:]
         else:
             pooled = [model.pool(texts) for model in self.models]
-        if row_inputs.tfidf and first.tfidf:
+        if input_options.tfidf and first.tfidf:
             columns[TERMS] = first.tfidf.encode(texts)
-        if row_inputs.blend:
+        if input_options.blend:
             made |= {
                 N_TOKENS: as_number_array(pooled[0].n_tokens),
                 N_KNOWN: as_number_array(pooled[0].n_known),
             }
-            made |= dict(zip(row_inputs.given_columns, others, strict=True))
-            columns[NUMBERS] = blend_numbers(row_inputs.blend, [made[name] for name in row_inputs.blend])
-        features = [row_inputs.as_in_training(model, each.features) for model, each in enumerate(pooled)]
+            made |= dict(zip(input_options.given_columns, others, strict=True))
+            columns[NUMBERS] = blend_numbers(
+                input_options.blend, [made[name] for name in input_options.blend]
+            )
+        features = [input_options.as_in_training(model, each.features) for model, each in enumerate(pooled)]
         features = [unit_rows(each) if self.unit_length else each for each in features]
-        rows = Rows(features[0] if len(features) == 1 else np.hstack(features), columns)
+        rows = FeatureBatch(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
 
 
@@ -139,7 +141,7 @@ class Predicting:
     unit_length: bool
     answering: Answering
     join: TextJoin
-    row_inputs: RowInputs
+    input_options: InputOptions
 
     @property
     def _outputs(self) -> int:
@@ -156,12 +158,12 @@ class Predicting:
 
     def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
         models = [mapped_model(table.path()) for table in self.tables]
-        given = len(columns) - len(self.row_inputs.given_columns)
+        given = len(columns) - len(self.input_options.given_columns)
         groups = (
             [columns[: given - 1], columns[given - 1 : given]]
-            if self.row_inputs.pairing
+            if self.input_options.pairing
             else [columns[:given]]
         )
-        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.row_inputs)
+        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.input_options)
         scores, *counts = scorer(*map(self.join, groups), *columns[given:])
         return [*self.answering(scores).values(), *map(as_number_array, counts)]

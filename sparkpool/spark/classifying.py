@@ -7,11 +7,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.text_rows import LabelledTexts
 from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_on_texts
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.training.text_training import TableChoice, train_from_text
+from sparkpool.learning.training.text_training import TableOptions, train_from_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.spark.api import as_list
@@ -46,13 +46,13 @@ def train(
         raise SparkpoolError("model= brings its own table. Leave out either it, or vectors= and the teacher.")
     encoder = model if model is None or isinstance(model, Encoder) else Encoder.load(model)
     vectors, teacher = (str(path) if path else None for path in (vectors, teacher))
-    table = TableChoice(encoder, vectors, teacher, teacher_column, teacher_rows)
+    table = TableOptions(encoder, vectors, teacher, teacher_column, teacher_rows)
     columns = ColumnChoice(as_list(text))
     reading: dict[str, Any] = {"exact_labels": exact_labels, "label_separator": label_separator}
     return train_from_text(
-        _labelled(df, columns, label, RowInputs(**reading, weight=weight), teacher_column),
+        _labelled(df, columns, label, InputOptions(**reading, weight=weight), teacher_column),
         table,
-        dev=None if dev is None else _labelled(dev, columns, label, RowInputs(**reading)),
+        dev=None if dev is None else _labelled(dev, columns, label, InputOptions(**reading)),
         balanced=class_weights == "balanced",
         precision=precision,
     )
@@ -88,16 +88,16 @@ def evaluate(
     """Score a predictor on labelled rows. `label` is by default the column that it was trained on."""
     predictor = opened(predictor)
     predictor.check_pairs(pair_text is not None, "pair_text")
-    columns = ColumnChoice(as_list(text), id, None, pair_text, predictor.row_inputs.given_columns)
-    rows = _labelled(df, columns, label or predictor.label, predictor.row_inputs)
+    columns = ColumnChoice(as_list(text), id, None, pair_text, predictor.input_options.given_columns)
+    rows = _labelled(df, columns, label or predictor.label, predictor.input_options)
     return Figures(predictor, evaluate_on_texts(predictor, rows))
 
 
 def _labelled(
-    df: DataFrame, columns: ColumnChoice, label: str, row_inputs: RowInputs, also: str | None = None
+    df: DataFrame, columns: ColumnChoice, label: str, input_options: InputOptions, also: str | None = None
 ) -> LabelledTexts:
     if df.isStreaming:
         raise SparkpoolError("train and evaluate need a batch DataFrame. To score a stream, use predict.")
-    wanted = [*columns.needed, *filter(None, [label, row_inputs.group, row_inputs.weight, also])]
+    wanted = [*columns.needed, *filter(None, [label, input_options.group, input_options.weight, also])]
     source = FrameSource(df, SparkEngine(df.sparkSession), wanted)
-    return LabelledTexts(source, columns, TextJoin(), label, row_inputs)
+    return LabelledTexts(source, columns, TextJoin(), label, input_options)

@@ -31,7 +31,7 @@ def predict(
     predictor = opened(predictor)
     predictor.check_pairs(pair_text is not None, "pair_text")
     kept = None if keep is None else as_list(keep)
-    columns = ColumnChoice(as_list(text), None, kept, pair_text, predictor.row_inputs.given_columns)
+    columns = ColumnChoice(as_list(text), None, kept, pair_text, predictor.input_options.given_columns)
     return with_columns(df, columns, predicting_on(df.sparkSession, predictor, top))
 
 

@@ -71,7 +71,7 @@ def write_stream(
             raise SparkpoolError("bits= is for features. Leave it out with a predictor.")
         predictor.check_pairs(pair_text is not None, "pair_text")
         encoder, computation = predictor.encoders[0], predicting_on(df.sparkSession, predictor)
-        columns = ColumnChoice(as_list(text), id, kept, pair_text, predictor.row_inputs.given_columns)
+        columns = ColumnChoice(as_list(text), id, kept, pair_text, predictor.input_options.given_columns)
         made_by: Recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}}
         made_by["pair_text"] = pair_text
     else:

@@ -8,7 +8,7 @@ import pytest
 
 from sparkpool import Predictor, read_features
 from sparkpool.engine.interface import InlineEngine
-from sparkpool.learning.data.rows import Rows, unit_rows
+from sparkpool.learning.data.rows import FeatureBatch, unit_rows
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -34,7 +34,12 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
     assert cli("encode", "--model", home / "model-mean", *corpus, "--output", tmp_path / "f").code == 0
 
     features, columns = read_features(tmp_path / "f")
-    scores = Predictor.open(home / "svm").learner(InlineEngine()).open().scores(Rows(unit_rows(features), {}))
+    scores = (
+        Predictor.open(home / "svm")
+        .learner(InlineEngine())
+        .open()
+        .scores(FeatureBatch(unit_rows(features), {}))
+    )
     found = pd.read_parquet(tmp_path / "out").set_index("id").loc[columns["id"]]
     assert (
         list(found.columns) == ["prediction", "confidence", "scores", "n_tokens", "n_known"]
@@ -58,7 +63,7 @@ def test_a_predictor_of_8_bit_features_rounds_texts_and_exact_features_alike(hom
             == 0
         )
     run_train(str(tmp_path / "8"), predictor, c=1)
-    stored = Rows(unit_rows(read_features(tmp_path / "8")[0]), {})
+    stored = FeatureBatch(unit_rows(read_features(tmp_path / "8")[0]), {})
     expected = Predictor.open(predictor).learner(InlineEngine()).open().scores(stored)
     assert np.array_equal(Predictor.load(predictor).scores(posts(300)["text"]), expected)
     exact, rounded = (run_evaluate(str(tmp_path / bits), predictor) for bits in ("32", "8"))

@@ -11,7 +11,8 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from sparkpool import Predictor, SparkpoolError
-from sparkpool.learning import dataset, training
+from sparkpool.learning.data import dataset
+from sparkpool.learning.training import sequence as training
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(900), posts(600, seed=1)

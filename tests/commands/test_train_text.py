@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score
 
 from sparkpool import Predictor, TextClassifier
-from sparkpool.learning import text_training
+from sparkpool.learning.training import text_training
 from tests.topics import TOPICS, make_model, posts, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(1500).to_pandas(), posts(3000, seed=1).to_pandas()

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
 from sparkpool.engine.interface import merge_all
-from sparkpool.learning.data.rows import Examples, Rows, unit_rows
+from sparkpool.learning.data.rows import Examples, FeatureBatch, unit_rows
 from sparkpool.learning.learners.linear import Logistic, Ridge, Svm
 from sparkpool.learning.learners.neighbours import Knn
 
@@ -22,7 +22,7 @@ def examples(rows, classes, seed=0):
         ((centres[targets] + random.normal(size=(rows, 20))) * spreads + 0.5).astype(np.float32)
     )
     targets = targets if classes else targets + 1e6
-    return Examples(Rows(features, {}), targets, random.uniform(0.5, 2, rows), classes or 1)
+    return Examples(FeatureBatch(features, {}), targets, random.uniform(0.5, 2, rows), classes or 1)
 
 
 def in_passes(learner, train, c):
@@ -78,6 +78,6 @@ def test_neighbours_match_scikit_learn_across_blocks():
 
 
 def test_a_row_of_zeros_gets_the_commonest_class_and_k_may_exceed_the_rows():
-    train = Examples(Rows(np.eye(3, dtype=np.float32), {}), np.array([0, 1, 1]), np.ones(3), 2)
-    scores = Knn().fit(train, 25).scores(Rows(np.array([[0, 0, 0], [2, 0, 0]], np.float32), {}))
+    train = Examples(FeatureBatch(np.eye(3, dtype=np.float32), {}), np.array([0, 1, 1]), np.ones(3), 2)
+    scores = Knn().fit(train, 25).scores(FeatureBatch(np.array([[0, 0, 0], [2, 0, 0]], np.float32), {}))
     np.testing.assert_allclose(scores, [[1 / 3, 2 / 3], [1, 0]], atol=1e-6, equal_nan=False)

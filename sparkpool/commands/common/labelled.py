@@ -12,8 +12,8 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, Names, setting
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.dataset import Budget
-from sparkpool.learning.data.holdout import RowChoice
-from sparkpool.learning.data.row_inputs import RowInputs
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.data.text_rows import LabelledTexts
 from sparkpool.pipeline.plan import ColumnChoice
 
@@ -46,13 +46,15 @@ class LabelledSettings(CorpusSettings):
 
 
 def labelled_texts(
-    corpus: Input, columns: ColumnChoice, label: str, row_inputs: RowInputs, also: str | None = None
+    corpus: Input, columns: ColumnChoice, label: str, input_options: InputOptions, also: str | None = None
 ) -> LabelledTexts:
-    source = corpus.open([*columns.needed, *filter(None, [label, row_inputs.group, row_inputs.weight, also])])
-    return LabelledTexts(source, columns, corpus.join, label, row_inputs)
+    source = corpus.open(
+        [*columns.needed, *filter(None, [label, input_options.group, input_options.weight, also])]
+    )
+    return LabelledTexts(source, columns, corpus.join, label, input_options)
 
 
-def row_choice(where: str | None, context: Context, among: RowChoice | None) -> RowChoice | None:
+def row_choice(where: str | None, context: Context, among: RowFilter | None) -> RowFilter | None:
     """Spark reads the condition at every size, so that it means what it does for `encode`."""
 
     def choose(folder: FeatureFolder) -> list[bytes]:
@@ -62,7 +64,7 @@ def row_choice(where: str | None, context: Context, among: RowChoice | None) -> 
 
     if not where:
         return among
-    return RowChoice(where, choose).both(among) if among else RowChoice(where, choose)
+    return RowFilter(where, choose).both(among) if among else RowFilter(where, choose)
 
 
 def stamps_of(folders: Sequence[FeatureFolder]) -> list[dict[str, Any]]:

@@ -15,9 +15,9 @@ from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.learning.data.input_options import InputOptions, blend_numbers, row_weights
 from sparkpool.learning.data.labels import as_text, label_texts
-from sparkpool.learning.data.row_inputs import RowInputs, blend_numbers, row_weights
-from sparkpool.learning.data.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, WEIGHT, Rows, unit_rows
+from sparkpool.learning.data.rows import GROUP, KEY, LABEL, NUMBERS, TEXT, WEIGHT, FeatureBatch, unit_rows
 from sparkpool.progress import log
 from sparkpool.store.location import storage_errors
 
@@ -44,7 +44,7 @@ class LabelledFile:
     column: FeatureColumn
     sources: dict[str, list[str]]  # for each role, the file's columns that make it
     unit_length: bool
-    row_inputs: RowInputs
+    input_options: InputOptions
     model: int  # its place in a stack
     chosen: bytes | None = None
 
@@ -57,7 +57,7 @@ class LabelledFile:
             return np.ones(self.stored.rows, bool)
         return np.unpackbits(np.frombuffer(self.chosen, np.uint8), count=self.stored.rows).astype(bool)
 
-    def blocks(self, roles: Sequence[str], features: bool = True) -> Iterator[Rows]:
+    def blocks(self, roles: Sequence[str], features: bool = True) -> Iterator[FeatureBatch]:
         """Blocks that are not empty. If the label is among the `roles`, rows that have none are left out."""
         names = sorted({name for role in roles for name in self.sources[role]})
         mask, start = self._mask(), 0
@@ -66,9 +66,9 @@ class LabelledFile:
         with storage_errors(f"read {self.stored.location}"):
             for batch in self.stored.batches([*names, FEATURES] if features else names, _BLOCK_ROWS):
                 matrix = self.column.unpack(batch[FEATURES]) if features else np.empty((len(batch), 0))
-                matrix = self.row_inputs.as_in_training(self.model, matrix) if features else matrix
+                matrix = self.input_options.as_in_training(self.model, matrix) if features else matrix
                 columns = {
-                    role: role_column(role, batch.select(self.sources[role]), self.row_inputs)
+                    role: role_column(role, batch.select(self.sources[role]), self.input_options)
                     for role in roles
                 }
                 kept = mask[start : start + len(batch)]
@@ -77,22 +77,22 @@ class LabelledFile:
                 start += len(batch)
                 stop_if_cancelled()
                 if kept.any():
-                    rows = Rows(matrix, columns).take(kept)
-                    yield Rows(unit_rows(rows.features), rows.columns) if self.unit_length else rows
+                    rows = FeatureBatch(matrix, columns).take(kept)
+                    yield FeatureBatch(unit_rows(rows.features), rows.columns) if self.unit_length else rows
 
 
-def role_column(role: str, own: pa.RecordBatch, row_inputs: RowInputs) -> pa.Array:
+def role_column(role: str, own: pa.RecordBatch, input_options: InputOptions) -> pa.Array:
     """From the columns that make it. Labels, keys and texts become strings."""
     if role == NUMBERS:
         return blend_numbers(own.schema.names, own.columns)
     if role == WEIGHT:
-        return row_weights(str(row_inputs.weight), own[0])
+        return row_weights(str(input_options.weight), own[0])
     if role not in (LABEL, KEY, TEXT, GROUP):
         return own[0]
     if not own.num_columns:
         return pa.nulls(len(own), pa.large_string())
     if role == LABEL:
-        return label_texts(own[0], row_inputs.exact_labels, row_inputs.label_separator)
+        return label_texts(own[0], input_options.exact_labels, input_options.label_separator)
     texts = [as_text(column) for column in own.columns]
     if role in (TEXT, GROUP):
         texts = [text.fill_null("") for text in texts]
@@ -123,16 +123,16 @@ class Dataset:
         label: str,
         unit_length: bool,
         choose: Chooser | None = None,
-        row_inputs: RowInputs = RowInputs(),  # noqa: B008  (it is frozen)
+        input_options: InputOptions = InputOptions(),  # noqa: B008  (it is frozen)
     ) -> None:
-        self.row_inputs = row_inputs
+        self.input_options = input_options
         self.groups, self.label, self.unit_length = groups, label, unit_length
         self.widths = [group[0].column.width for group in groups]
         self.label_types = [_label_field(folder, label).type for folder in groups[0]]
         self.files = [file for folder in groups[0] for file in self._files(folder, True, choose)]
-        self._read_roles = list(row_inputs.sources(groups[0][0]))
+        self._read_roles = list(input_options.sources(groups[0][0]))
         for folder in (folder for group in groups for folder in group):
-            row_inputs.check(folder)
+            input_options.check(folder)
         _check_same_files(groups)
         self.rows = sum(file.rows for file in self.files)  # with or without a label
         if not self.rows:
@@ -156,7 +156,7 @@ class Dataset:
             TEXT: [name for name in texts if name in folder.schema.names],
             N_TOKENS: [N_TOKENS],
             N_KNOWN: [N_KNOWN],
-            **(self.row_inputs.sources(folder) if labelled else {}),
+            **(self.input_options.sources(folder) if labelled else {}),
         }
         files, model = (
             folder.files,
@@ -164,7 +164,7 @@ class Dataset:
         )
         masks: Sequence[bytes | None] = choose(folder) if choose else [None] * len(files)
         return [
-            LabelledFile(file, folder.column, sources, self.unit_length, self.row_inputs, model, mask)
+            LabelledFile(file, folder.column, sources, self.unit_length, self.input_options, model, mask)
             for file, mask in zip(files, masks, strict=True)
         ]
 
@@ -172,7 +172,7 @@ class Dataset:
         """The bytes that the features of so many rows take."""
         counts = self.groups[0][0].manifest["counts"]
         terms = (
-            2 * counts["tokens"] // max(counts["rows"], 1) if self.row_inputs.tfidf else 0
+            2 * counts["tokens"] // max(counts["rows"], 1) if self.input_options.tfidf else 0
         )  # at most, on average
         return rows * (sum(self.widths) * 4 + terms * 8)
 
@@ -187,7 +187,7 @@ class Dataset:
         self,
         engine: Engine,
         roles: Sequence[str],
-        task: Callable[[Rows], State],
+        task: Callable[[FeatureBatch], State],
         label: str = "",
         features: bool = True,
     ) -> State:
@@ -201,7 +201,7 @@ class Dataset:
             raise no_labels(self.rows, str(self), self.label)
         return state
 
-    def load(self, roles: Sequence[str] = (), labelled_rows: int | None = None) -> Rows:
+    def load(self, roles: Sequence[str] = (), labelled_rows: int | None = None) -> FeatureBatch:
         """All labelled rows, with their keys, in this process."""
         capacity = self.rows if labelled_rows is None else labelled_rows
         if self.size(capacity) > MAX_LOADED_BYTES:
@@ -212,7 +212,7 @@ class Dataset:
             )
         roles = list({LABEL, KEY, *roles, *self._read_roles})
         blocks = (block for file in self.files for block in file.blocks(roles))
-        first = Rows.join(blocks, capacity, self.widths[0])
+        first = FeatureBatch.join(blocks, capacity, self.widths[0])
         if not len(first):
             raise no_labels(self.rows, str(self), self.label)
         if len(self.groups) == 1:
@@ -222,7 +222,7 @@ class Dataset:
         members[0][:] = first.features
         for group, member in zip(self.groups[1:], members[1:], strict=True):
             self._fill_by_key(group, first.columns[KEY], member)
-        return Rows(features, first.columns)
+        return FeatureBatch(features, first.columns)
 
     def _fill_by_key(self, group: Sequence[FeatureFolder], keys: pa.Array, out: np.ndarray) -> None:
         import pandas as pd
@@ -280,7 +280,7 @@ class Maybe:
 
 
 def _fold_file(
-    roles: Sequence[str], features: bool, task: Callable[[Rows], State], file: LabelledFile
+    roles: Sequence[str], features: bool, task: Callable[[FeatureBatch], State], file: LabelledFile
 ) -> Maybe:
     return reduce(Maybe.merge, (Maybe(task(block)) for block in file.blocks(roles, features)), Maybe())
 

@@ -30,7 +30,7 @@ class RowCount:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class FeatureBatch:
     features: np.ndarray  # float32 (rows, width); for a stack, each model's features side by side
     columns: dict[str, pa.Array]
 
@@ -40,23 +40,25 @@ class Rows:
     def count(self) -> "RowCount":
         return RowCount(len(self))
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: np.ndarray) -> "FeatureBatch":
         """The rows where the mask `chosen` is true."""
         if chosen.all():
             return self
         mask = pa.array(chosen)
-        return Rows(
+        return FeatureBatch(
             self.features[chosen], {name: values.filter(mask) for name, values in self.columns.items()}
         )
 
-    def blocks(self, size: int) -> Iterator["Rows"]:
+    def blocks(self, size: int) -> Iterator["FeatureBatch"]:
         for start in range(0, len(self), size):
             columns = {name: values.slice(start, size) for name, values in self.columns.items()}
-            yield Rows(self.features[start : start + size], columns)
+            yield FeatureBatch(self.features[start : start + size], columns)
 
-    def with_features(self, features: np.ndarray) -> "Rows":
+    def with_features(self, features: np.ndarray) -> "FeatureBatch":
         """In place of its own, the sparse ones too."""
-        return Rows(features, {name: values for name, values in self.columns.items() if name != TERMS})
+        return FeatureBatch(
+            features, {name: values for name, values in self.columns.items() if name != TERMS}
+        )
 
     def terms(self, width: int | None = None) -> Any:
         """The sparse features, as a CSR matrix of `width` columns or else of as many as these rows use."""
@@ -82,7 +84,7 @@ class Rows:
         return draws
 
     @classmethod
-    def join(cls, blocks: Iterable["Rows"], capacity: int, width: int) -> "Rows":
+    def join(cls, blocks: Iterable["FeatureBatch"], capacity: int, width: int) -> "FeatureBatch":
         """At most `capacity` rows, with no second copy in memory."""
         features, filled = np.empty((capacity, width), np.float32), 0
         pieces: dict[str, list[pa.Array]] = {}
@@ -98,7 +100,7 @@ class Rows:
 class Examples:
     """Rows with their answers."""
 
-    rows: Rows
+    rows: FeatureBatch
     # Class numbers (-1 for a label that is no class), booleans for each of several labels, or numbers.
     targets: np.ndarray
     weights: np.ndarray  # float64 (rows,)

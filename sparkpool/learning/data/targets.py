@@ -12,7 +12,7 @@ from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.dataset import Dataset
 from sparkpool.learning.data.labels import class_numbers, each_label, group_spellings, is_list, joined_lists
-from sparkpool.learning.data.rows import LABEL, WEIGHT, Examples, Rows
+from sparkpool.learning.data.rows import LABEL, WEIGHT, Examples, FeatureBatch
 
 if TYPE_CHECKING:
     from sparkpool.learning.data.text_rows import LabelledTexts
@@ -49,7 +49,7 @@ class Classes:
     def measure(self) -> str:
         return "macro F1" if self.several else "balanced accuracy" if self.balanced else "accuracy"
 
-    def examples(self, rows: Rows) -> Examples:
+    def examples(self, rows: FeatureBatch) -> Examples:
         weights, outputs = _weights_of(rows, self.mean_weight), len(self.names)
         if self.several:
             owners, labels = each_label(rows.columns[LABEL])
@@ -88,7 +88,7 @@ class Numbers:
         pairs = (self.mean, other.mean), (self.mean_weight, other.mean_weight)
         return Numbers(rows, *(own + (others - own) * other.rows / rows for own, others in pairs))
 
-    def examples(self, rows: Rows) -> Examples:
+    def examples(self, rows: FeatureBatch) -> Examples:
         return Examples(rows, _numbers_of(rows), _weights_of(rows, self.mean_weight), 1)
 
     def merit(self, held: Examples, scores: np.ndarray) -> float:
@@ -109,7 +109,7 @@ class Ranks:
     balanced: bool = False
     mean_weight: float = 1.0
 
-    def examples(self, rows: Rows) -> Examples:
+    def examples(self, rows: FeatureBatch) -> Examples:
         relevant, weights = _relevance_of(rows), _weights_of(rows, self.mean_weight)
         if self.balanced:
             weights = weights * 0.5 / np.where(relevant, self.mean, 1 - self.mean)
@@ -127,7 +127,7 @@ Target = Classes | Numbers | Ranks
 TARGETS: dict[str, Any] = {target.kind: target for target in (Classes, Numbers, Ranks)}
 
 
-def _weights_of(rows: Rows, mean: float = 1.0) -> np.ndarray:
+def _weights_of(rows: FeatureBatch, mean: float = 1.0) -> np.ndarray:
     if WEIGHT not in rows.columns:
         return np.ones(len(rows))
     weights = rows.columns[WEIGHT].to_numpy()
@@ -141,7 +141,7 @@ def _weights_of(rows: Rows, mean: float = 1.0) -> np.ndarray:
     return weights / mean
 
 
-def _numbers_of(rows: Rows) -> np.ndarray:
+def _numbers_of(rows: FeatureBatch) -> np.ndarray:
     try:
         values = pc.utf8_trim_whitespace(rows.columns[LABEL]).cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid as error:
@@ -156,7 +156,7 @@ def _numbers_of(rows: Rows) -> np.ndarray:
     return values
 
 
-def _relevance_of(rows: Rows) -> np.ndarray:
+def _relevance_of(rows: FeatureBatch) -> np.ndarray:
     labels = pc.replace_substring_regex(pc.ascii_lower(rows.columns[LABEL]), "^true$", "1")
     try:
         labels = pc.replace_substring_regex(labels, "^false$", "0")
@@ -168,7 +168,7 @@ def _relevance_of(rows: Rows) -> np.ndarray:
         ) from error
 
 
-def _relevant_share(rows: Rows) -> Numbers:
+def _relevant_share(rows: FeatureBatch) -> Numbers:
     return Numbers(len(rows), float(_relevance_of(rows).mean()), float(_weights_of(rows).mean()))
 
 
@@ -182,7 +182,7 @@ def survey_ranks(data: Dataset, engine: Engine, outputs: int, balanced: bool) ->
     return Ranks(found.rows, found.mean, outputs, balanced, found.mean_weight)
 
 
-def _mean_of(rows: Rows) -> Numbers:
+def _mean_of(rows: FeatureBatch) -> Numbers:
     return Numbers(len(rows), float(_numbers_of(rows).mean()), float(_weights_of(rows).mean()))
 
 
@@ -204,7 +204,7 @@ class _LabelCounts:
         )
 
 
-def _count_labels(rows: Rows) -> _LabelCounts:
+def _count_labels(rows: FeatureBatch) -> _LabelCounts:
     owners, labels = each_label(rows.columns[LABEL])
     counts = Counter({each["values"]: each["counts"] for each in pc.value_counts(labels).to_pylist()})
     several = not np.array_equal(owners, np.arange(len(rows)))
@@ -213,9 +213,9 @@ def _count_labels(rows: Rows) -> _LabelCounts:
 
 def survey_classes(data: "Dataset | LabelledTexts", engine: Engine, balanced: bool) -> Classes:
     kinds = {_label_type(kind, data.label) for kind in data.label_types}
-    label_type, exact = kinds.pop() if len(kinds) == 1 else "string", data.row_inputs.exact_labels
+    label_type, exact = kinds.pop() if len(kinds) == 1 else "string", data.input_options.exact_labels
     found = data.fold(engine, [], _count_labels, "Reading the labels", False)
-    is_split = data.row_inputs.label_separator or any(map(is_list, data.label_types))
+    is_split = data.input_options.label_separator or any(map(is_list, data.label_types))
     if not (exact or is_split) and (joined := joined_lists(found.counts)):
         raise SparkpoolError(
             f"The label {joined[0][:80]!r} in {data.label!r} looks like a list of other labels. "

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.dataset import Maybe, no_labels, role_column
-from sparkpool.learning.data.row_inputs import RowInputs
-from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, Rows
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, FeatureBatch
 from sparkpool.pipeline.plan import ColumnChoice, text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.grams import GramCounts, plain_texts
@@ -29,7 +29,7 @@ class _RowReader:
 
     places: dict[str, list[int]]
     join: TextJoin
-    row_inputs: RowInputs
+    input_options: InputOptions
 
     def columns(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         """A role that is a number is a column as it is, for a computation."""
@@ -39,13 +39,13 @@ class _RowReader:
             if role == TEXT:
                 found[role] = plain_texts(self.join(own.columns))
             else:
-                found[role] = own[0] if role.isdigit() else role_column(role, own, self.row_inputs)
+                found[role] = own[0] if role.isdigit() else role_column(role, own, self.input_options)
         return found
 
-    def fold(self, task: Callable[[Rows], State], batches: Iterator[pa.RecordBatch]) -> Maybe:
+    def fold(self, task: Callable[[FeatureBatch], State], batches: Iterator[pa.RecordBatch]) -> Maybe:
         def states() -> Iterator[Maybe]:
             for batch in batches:
-                rows = Rows(np.empty((len(batch), 0), np.float32), self.columns(batch))
+                rows = FeatureBatch(np.empty((len(batch), 0), np.float32), self.columns(batch))
                 labelled = rows.take(rows.columns[LABEL].is_valid().to_numpy(zero_copy_only=False))
                 yield Maybe(None, len(batch))
                 yield from (Maybe(task(block)) for block in labelled.blocks(_BLOCK_ROWS))
@@ -57,12 +57,12 @@ class LabelledTexts:
     """Like a `Dataset` whose rows have no features yet."""
 
     def __init__(
-        self, source: Source, columns: ColumnChoice, join: TextJoin, label: str, row_inputs: RowInputs
+        self, source: Source, columns: ColumnChoice, join: TextJoin, label: str, input_options: InputOptions
     ) -> None:
         def named(name: str | None, flag: str) -> list[str]:
             return [column_named(name, source, flag)] if name else []
 
-        self.source, self.join, self.label, self.row_inputs = source, join, label, row_inputs
+        self.source, self.join, self.label, self.input_options = source, join, label, input_options
         self.texts, self.rows = text_columns(source, columns.text), 0
         second = text_columns(source, columns.pair_text) if columns.pair_text else ()
         given = [*self.texts, *second, *(column_named(name, source, "--input") for name in columns.numbers)]
@@ -71,8 +71,8 @@ class LabelledTexts:
             LABEL: named(label, "--label"),
             TEXT: list(self.texts),
             KEY: named(columns.id, "--id") or [n for n in TRACE_COLUMNS.values() if n in source.schema.names],
-            GROUP: named(row_inputs.group, "--group"),
-            WEIGHT: named(row_inputs.weight, "--weight"),
+            GROUP: named(input_options.group, "--group"),
+            WEIGHT: named(input_options.weight, "--weight"),
             **{role: [name] for role, name in zip(self.input_roles, given, strict=True)},
         }
         if self._sources[LABEL][0] in self.texts:
@@ -83,13 +83,13 @@ class LabelledTexts:
         roles = [LABEL, *roles, *(role for role in (GROUP, WEIGHT) if self._sources[role])]
         names = list(dict.fromkeys(name for role in roles for name in self._sources[role]))
         places = {role: [names.index(name) for name in self._sources[role]] for role in roles}
-        return names, _RowReader(places, self.join, self.row_inputs)
+        return names, _RowReader(places, self.join, self.input_options)
 
     def fold(
         self,
         engine: Engine,
         roles: Sequence[str],
-        task: Callable[[Rows], State],
+        task: Callable[[FeatureBatch], State],
         label: str = "",
         features: bool = False,
     ) -> State:
@@ -105,14 +105,14 @@ class LabelledTexts:
         names, reader = self._reader([TEXT])
         return self.source.fold(names, partial(_survey, reader), "Counting terms")
 
-    def share(self, start: float, stop: float) -> Rows:
+    def share(self, start: float, stop: float) -> FeatureBatch:
         """The labelled rows whose text's hash lies in this part of 0 to 1, in the order of the hashes, which
         are their KEY. Equal texts stay together, and files and engines make no difference."""
         found = self.fold(self.source.engine, [TEXT], partial(_draw, start, stop), "Reading labelled texts")
         table = pa.concat_tables(found.tables)
         table = table.sort_by([(name, "ascending") for name in table.column_names if name != TEXT])
         columns = {name: table[name].combine_chunks() for name in table.column_names}
-        return Rows(np.empty((len(table), 0), np.float32), columns)
+        return FeatureBatch(np.empty((len(table), 0), np.float32), columns)
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class _Tables:
         return _Tables(self.tables + other.tables)
 
 
-def _draw(start: float, stop: float, rows: Rows) -> _Tables:
+def _draw(start: float, stop: float, rows: FeatureBatch) -> _Tables:
     hashes = _hashes(rows.columns[TEXT])
     places = (hashes >> np.uint64(11)) / 2.0**53
     return _Tables([pa.table({KEY: hashes, **rows.columns}).filter((start <= places) & (places < stop))])

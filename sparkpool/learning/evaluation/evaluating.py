@@ -16,9 +16,9 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.dataset import Budget, Chooser, Dataset, count_unlabelled, group_by_model
+from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
-from sparkpool.learning.data.row_inputs import RowInputs
-from sparkpool.learning.data.rows import KEY, LABEL, TEXT, Rows
+from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch
 from sparkpool.learning.data.targets import MAX_CLASSES, Classes, Ranks, Target
 from sparkpool.learning.data.text_rows import LabelledTexts
 from sparkpool.learning.evaluation.metrics import (
@@ -74,7 +74,9 @@ def _check_label_count(tally: _Scored) -> None:
         )
 
 
-def tally_scores(target: Target, calibration: Calibration | None, rows: Rows, scores: np.ndarray) -> _Scored:
+def tally_scores(
+    target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
+) -> _Scored:
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
     tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
     texts = pc.utf8_slice_codeunits(rows.columns[TEXT].fill_null(""), 0, _TEXT_LENGTH + 1).to_pylist()
@@ -123,7 +125,7 @@ def _tally_several(
     tally: _Scored,
     target: Classes,
     calibration: Calibration,
-    rows: Rows,
+    rows: FeatureBatch,
     truths: np.ndarray,
     scores: np.ndarray,
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -157,7 +159,7 @@ def data_for_models(
     label: str,
     unit_length: bool,
     choose: Chooser | None = None,
-    row_inputs: RowInputs = RowInputs(),  # noqa: B008  (it is frozen)
+    input_options: InputOptions = InputOptions(),  # noqa: B008  (it is frozen)
 ) -> Dataset:
     """`folders` as rows for a predictor of the `models` with these fingerprints."""
     groups = group_by_model(folders)
@@ -173,7 +175,7 @@ def data_for_models(
             f"The predictor stacks the models {wanted}, and no folder holds features of {missing[0]}. "
             "Give a folder for each model."
         )
-    return Dataset([groups[model] for model in models], label, unit_length, choose, row_inputs)
+    return Dataset([groups[model] for model in models], label, unit_length, choose, input_options)
 
 
 def evaluate_predictor(predictor: Predictor, data: Dataset, budget: Budget) -> Evaluation:
@@ -184,7 +186,7 @@ def evaluate_predictor(predictor: Predictor, data: Dataset, budget: Budget) -> E
 
 
 def _tally_features(
-    learner: SharedLearner, target: Target, calibration: Calibration | None, rows: Rows
+    learner: SharedLearner, target: Target, calibration: Calibration | None, rows: FeatureBatch
 ) -> _Scored:
     return tally_scores(target, calibration, rows, learner.open().scores(rows))
 
@@ -197,7 +199,7 @@ def evaluate_on_texts(predictor: Predictor, data: LabelledTexts) -> Evaluation:
     return evaluation_of(predictor.target, predictor.calibration, tally, data.rows)
 
 
-def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: Rows) -> _Scored:
+def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: FeatureBatch) -> _Scored:
     added = dict(
         zip(computation.fields.names, computation([rows.columns[role] for role in inputs]), strict=True)
     )

@@ -39,7 +39,7 @@ def render_report(predictor: Predictor, evaluation: Evaluation, inputs: list[str
     if "members" in tuning:
         tunings = [
             *zip(methods, tuning["members"], strict=True),
-            ("the blend" if predictor.row_inputs.blend else "the stack", tuning),
+            ("the blend" if predictor.input_options.blend else "the stack", tuning),
         ]
     classes = evaluation.metrics.get("classes", [])
     return template.render(
@@ -60,7 +60,7 @@ def render_report(predictor: Predictor, evaluation: Evaluation, inputs: list[str
 
 def telling_words(predictor: Predictor, texts: Sequence[str]) -> dict[str, list[str]]:
     """For each class, the words of `texts` that, each alone, put it furthest ahead of the others."""
-    if predictor.row_inputs.pairing or predictor.row_inputs.blend or predictor.row_inputs.group:
+    if predictor.input_options.pairing or predictor.input_options.blend or predictor.input_options.group:
         return {}  # one word is not a whole row
     counts = Counter(word for text in texts for word in dict.fromkeys(_WORD.findall(text.lower())))
     if not (words := [word for word, count in counts.most_common(_COMMON_WORDS) if count > 1]):

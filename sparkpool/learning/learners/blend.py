@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkpool.learning.data.rows import NUMBERS, Examples, Rows
+from sparkpool.learning.data.rows import NUMBERS, Examples, FeatureBatch
 from sparkpool.learning.data.targets import Classes, Ranks
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.linear import Ridge, Svm
@@ -17,7 +17,7 @@ _GRID = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
 _SCORE_SPREAD = 3  # the other numbers have 1, so the penalty holds the learner's scores back less
 
 
-def _side_by_side(scores: np.ndarray, rows: Rows, logarithmic: bool) -> np.ndarray:
+def _side_by_side(scores: np.ndarray, rows: FeatureBatch, logarithmic: bool) -> np.ndarray:
     numbers = rows.columns[NUMBERS].flatten().to_numpy().reshape(len(rows), -1)
     return np.hstack([scores, np.sign(numbers) * np.log1p(np.abs(numbers)) if logarithmic else numbers])
 
@@ -38,7 +38,7 @@ class Blend:
     scales: np.ndarray
     combiner: Fitted
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         numbers = np.empty((0, len(self.means)))
         if len(rows):
             numbers = _side_by_side(member_scores(self.members, self.widths, rows), rows, self.logarithmic)

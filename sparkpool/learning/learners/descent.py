@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sparkpool.compiled import uncounted
-from sparkpool.learning.learners.lanes import (
+from sparkpool.learning.learners.weight_blocks import (
     WIDTH,
     add_products,
     add_scaled,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from sparkpool.engine.interface import State
-from sparkpool.learning.data.rows import Examples, Rows
+from sparkpool.learning.data.rows import Examples, FeatureBatch
 
 
 class Fitted(Protocol):
@@ -18,7 +18,7 @@ class Fitted(Protocol):
 
     kind: ClassVar[str]
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         """(rows, outputs). The highest score names the class; a regression's only score is its answer."""
 
 
@@ -39,7 +39,7 @@ class Learner(ABC):
     @abstractmethod
     def fit(self, train: Examples, value: Any) -> Fitted: ...
 
-    def try_values(self, train: Examples, held: Rows, values: Sequence[Any]) -> Iterator[np.ndarray]:
+    def try_values(self, train: Examples, held: FeatureBatch, values: Sequence[Any]) -> Iterator[np.ndarray]:
         """The scores of `held` for each of the rising `values`. `train` may lack some classes."""
         return (self.fit(train, value).scores(held) for value in values)
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sparkpool.compiled import compiled
-from sparkpool.learning.data.rows import TERMS, Examples, Rows
+from sparkpool.learning.data.rows import TERMS, Examples, FeatureBatch
+from sparkpool.learning.learners.lbfgs import Loss, Solver, cross_entropy, squared_error, squared_hinge
 from sparkpool.learning.learners.learner import Passes, ScalableLearner
-from sparkpool.learning.learners.solver import Loss, Solver, cross_entropy, squared_error, squared_hinge
 
 
 @compiled
@@ -33,7 +33,7 @@ class Linear:
     softmax: bool
     term_weights: np.ndarray | None = None  # float32 (terms, outputs), for the sparse features
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         scores = np.empty((len(rows), len(self.weights)))
         _dot_rows(np.ascontiguousarray(rows.features), self.weights, scores)
         scores += self.intercepts
@@ -68,7 +68,9 @@ class LinearLearner(ScalableLearner):
             coefficients = coefficients * ([-0.5, 0.5] if self.softmax else [-1.0, 1.0])
         return self._linear(coefficients)
 
-    def try_values(self, train: Examples, held: Rows, values: Sequence[float]) -> Iterator[np.ndarray]:
+    def try_values(
+        self, train: Examples, held: FeatureBatch, values: Sequence[float]
+    ) -> Iterator[np.ndarray]:
         solver, coefficients = Solver(self.loss, train), None
         for c in values:
             coefficients = solver.on_sample(c, coefficients)

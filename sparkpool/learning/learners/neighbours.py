@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from sparkpool.compiled import compiled
-from sparkpool.learning.data.rows import Examples, Rows, unit_rows
+from sparkpool.learning.data.rows import Examples, FeatureBatch, unit_rows
 from sparkpool.learning.learners.learner import Learner
 
 _QUERY_ROWS, _KNOWN_ROWS = 1024, 2048
@@ -42,10 +42,10 @@ class Neighbours:
     priors: np.ndarray  # float64 (classes,): the answer for a row that is like no other, such as zeros
     k: int
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         return self.scores_for(rows, [self.k])[0]
 
-    def scores_for(self, rows: Rows, ks: Sequence[int]) -> np.ndarray:
+    def scores_for(self, rows: FeatureBatch, ks: Sequence[int]) -> np.ndarray:
         """(len(ks), rows, classes), from one search."""
         votes = np.zeros((len(ks), len(rows), len(self.priors))) + 1e-9 * self.priors
         for start in range(0, len(rows), _QUERY_ROWS):
@@ -74,5 +74,5 @@ class Knn(Learner):
         classes, weights = train.targets.astype(np.int32), train.weights.astype(np.float32)
         return Neighbours(unit_rows(train.rows.features), classes, weights, priors, value)
 
-    def try_values(self, train: Examples, held: Rows, values: Sequence[int]) -> Iterator[np.ndarray]:
+    def try_values(self, train: Examples, held: FeatureBatch, values: Sequence[int]) -> Iterator[np.ndarray]:
         return iter(self.fit(train, max(values)).scores_for(held, values))

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sparkpool.learning.data.rows import Examples, Rows
+from sparkpool.learning.data.rows import Examples, FeatureBatch
 from sparkpool.learning.learners.learner import Learner
 from sparkpool.learning.learners.network import NetworkShape, probabilities, spread_targets, train_network
 from sparkpool.learning.trees import Trees, predict_trees
@@ -22,7 +22,7 @@ class Forest:
 
     trees: list[np.ndarray]  # the fields of `Trees`
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         return predict_trees(Trees(*self.trees), rows.features)[:, None]
 
 
@@ -48,7 +48,7 @@ class Network:
     weights: list[np.ndarray]
     levels: np.ndarray | None  # of a regression: the value that each output stands for
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         chances = probabilities(dict(zip(self.names, self.weights, strict=True)), rows.features).astype(
             np.float64
         )
@@ -78,7 +78,7 @@ class Mlp(Learner):
     def fit(self, train: Examples, value: int) -> Network:
         return next(islice(self._epochs(train), value - 1, None))
 
-    def try_values(self, train: Examples, held: Rows, values: Sequence[int]) -> Iterator[np.ndarray]:
+    def try_values(self, train: Examples, held: FeatureBatch, values: Sequence[int]) -> Iterator[np.ndarray]:
         epochs = enumerate(islice(self._epochs(train), max(values)), 1)
         return (network.scores(held) for epoch, network in epochs if epoch in values)
 

@@ -6,19 +6,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparkpool.learning.data.rows import Examples, Rows
+from sparkpool.learning.data.rows import Examples, FeatureBatch
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.linear import Ridge, Svm
 from sparkpool.learning.training.tuning import Tuner
 
 
-def _split(rows: Rows, widths: Sequence[int]) -> list[Rows]:
+def _split(rows: FeatureBatch, widths: Sequence[int]) -> list[FeatureBatch]:
     """Each model's own. The sparse features are the first model's."""
     first, *others = np.split(rows.features, np.cumsum(widths)[:-1], axis=1)
     return [replace(rows, features=first), *map(rows.with_features, others)]
 
 
-def member_scores(members: Sequence[Fitted], widths: Sequence[int], rows: Rows) -> np.ndarray:
+def member_scores(members: Sequence[Fitted], widths: Sequence[int], rows: FeatureBatch) -> np.ndarray:
     scores = [member.scores(own) for member, own in zip(members, _split(rows, widths), strict=True)]
     return np.hstack(scores).astype(np.float32)
 
@@ -31,7 +31,7 @@ class Stack:
     widths: list[int]
     combiner: Fitted
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         return self.combiner.scores(rows.with_features(member_scores(self.members, self.widths, rows)))
 
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from sparkpool.learning.data.rows import TEXT, Rows
-from sparkpool.learning.learners.lanes import scores_of, to_sheets
+from sparkpool.learning.data.rows import TEXT, FeatureBatch
+from sparkpool.learning.learners.weight_blocks import scores_of, to_sheets
 from sparkpool.tokens.grams import PARTS, Grams
 
 
@@ -36,7 +36,7 @@ class TextLinear:
     def _ready(self) -> tuple[Grams, np.ndarray]:
         return Grams(self.buckets, self.idf), to_sheets(self.weights, 1 + self.width + len(self.idf))
 
-    def scores(self, rows: Rows) -> np.ndarray:
+    def scores(self, rows: FeatureBatch) -> np.ndarray:
         (grams, sheets), ones, start = self._ready, np.ones(2 + PARTS, np.float32), 0
         scores = np.empty((len(rows), self.weights.shape[1]))
         for run in grams.encode_runs(rows.columns[TEXT]):

@@ -9,8 +9,8 @@ from sparkpool.engine.interface import Engine, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration, calibrate
 from sparkpool.learning.data.dataset import Budget, Dataset, count_unlabelled
-from sparkpool.learning.data.row_inputs import RowInputs
-from sparkpool.learning.data.rows import KEY, Examples, Rows
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.rows import KEY, Examples, FeatureBatch
 from sparkpool.learning.data.targets import (
     Classes,
     Target,
@@ -34,7 +34,7 @@ _LABEL_BYTES = 16
 class Trained:
     fitted: Fitted
     target: Target
-    row_inputs: RowInputs
+    input_options: InputOptions
     facts: dict[str, Any]  # JSON: row counts, the engine and the tuning
     calibration: Calibration | None
 
@@ -55,7 +55,7 @@ def train_learner(
         raise SparkpoolError("Class weights are for classifiers. Leave out --class-weights for a regression.")
     surveyor = data.engine(budget, data.rows * _LABEL_BYTES)
     target: Target
-    if data.row_inputs.group:
+    if data.input_options.group:
         target = survey_ranks(data, surveyor, 1 if learner.regression else 2, balanced)
     else:
         target = (
@@ -66,17 +66,17 @@ def train_learner(
         raise SparkpoolError("Several labels a text need the svm learner. Leave out --learner.")
     unlabelled = count_unlabelled(data.rows, target.rows)
     # Beside the longer sparse features the best C is smaller, and a large one converges slowly.
-    grid = learner.grid[:4] if data.row_inputs.tfidf else learner.grid
+    grid = learner.grid[:4] if data.input_options.tfidf else learner.grid
     tuner = Tuner(target, learner, sorted(set(values)) or grid)
     held = None
     if dev:
         surveyor = dev.engine(budget, dev.rows * _LABEL_BYTES)
-        rows = dev.fold(surveyor, [], Rows.count, features=False).rows
+        rows = dev.fold(surveyor, [], FeatureBatch.count, features=False).rows
         held = target.examples(_sample(dev, dev.engine(budget, dev.size(rows)), rows))
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": unlabelled, "engine": "memory"}
 
     fitted: Fitted
-    if data.row_inputs.blend:
+    if data.input_options.blend:
         train = target.examples(data.load([], target.rows))
         fitted, tuning = fit_blend(tuner, train, held, data.widths, log_blend)
     elif len(data.widths) > 1:
@@ -96,7 +96,7 @@ def train_learner(
         advance("Training", 1, 1)
     unseen = tuning.pop(UNSEEN, None)
     calibration = calibrate(unseen[0], unseen[1], precision) if isinstance(target, Classes) else None
-    return Trained(fitted, target, data.row_inputs, {**facts, "tuning": tuning}, calibration)
+    return Trained(fitted, target, data.input_options, {**facts, "tuning": tuning}, calibration)
 
 
 @dataclass
@@ -112,25 +112,25 @@ class _DatasetPasses:
         return self.data.fold(self.engine, [], partial(_on_examples, self.target, task))
 
 
-def _on_examples(target: Target, task: Callable[[Examples], State], rows: Rows) -> State:
+def _on_examples(target: Target, task: Callable[[Examples], State], rows: FeatureBatch) -> State:
     return task(target.examples(rows))
 
 
 @dataclass(frozen=True)
 class _Drawn:
-    blocks: list[Rows]
+    blocks: list[FeatureBatch]
 
     def merge(self, other: "_Drawn") -> "_Drawn":
         return _Drawn(self.blocks + other.blocks)
 
 
-def _draw(share: float, rows: Rows) -> _Drawn:
+def _draw(share: float, rows: FeatureBatch) -> _Drawn:
     """The high bits of a row's draw decide this, and the low bits its fold."""
     drawn = rows.take(rows.draws() <= share * 2.0**64)
     return _Drawn([drawn] if len(drawn) else [])
 
 
-def _sample(data: Dataset, engine: Engine, rows: int) -> Rows:
+def _sample(data: Dataset, engine: Engine, rows: int) -> FeatureBatch:
     """About SAMPLE_BYTES of the `rows` rows; the same ones however the files are cut."""
     share = min(1.0, SAMPLE_BYTES / data.size(rows))
     blocks = data.fold(engine, [KEY], partial(_draw, share), "Drawing a sample").blocks
@@ -138,4 +138,4 @@ def _sample(data: Dataset, engine: Engine, rows: int) -> Rows:
         raise SparkpoolError(
             f"The rows of {data} have too few different keys to sample. Encode with a unique --id."
         )
-    return Rows.join(blocks, sum(map(len, blocks)), sum(data.widths))
+    return FeatureBatch.join(blocks, sum(map(len, blocks)), sum(data.widths))

@@ -15,7 +15,7 @@ from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import calibrate
 from sparkpool.learning.data.dataset import count_unlabelled
-from sparkpool.learning.data.rows import KEY, TEXT, WEIGHT, Examples, Rows, unit_rows
+from sparkpool.learning.data.rows import KEY, TEXT, WEIGHT, Examples, FeatureBatch, unit_rows
 from sparkpool.learning.data.targets import Classes, check_precision, survey_classes
 from sparkpool.learning.data.text_rows import ENOUGH_TEXTS, LabelledTexts, TextSurvey
 from sparkpool.learning.evaluation.evaluating import evaluation_of, tally_scores
@@ -53,7 +53,7 @@ _ENOUGH_TO_TUNE, _ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLDS = 2500, 5000, 25_0
 
 
 @dataclass(frozen=True)
-class TableChoice:
+class TableOptions:
     """A fitted `model`; or `vectors`, which may be taught; or, with neither, the default teacher's table."""
 
     model: Encoder | None = None
@@ -87,7 +87,7 @@ class TableChoice:
 
 def train_from_text(
     data: LabelledTexts,
-    table: TableChoice,
+    table: TableOptions,
     *,
     dev: LabelledTexts | None = None,
     balanced: bool = False,
@@ -123,18 +123,18 @@ def train_from_text(
             target, calibration, tally_scores(target, calibration, scored, scores + offsets)
         )
         facts["held_out"] = {name: value for name, value in metrics.metrics.items() if name != "classes"}
-    trained = Trained(TextLinear.of(weights, fit.maker.grams), target, data.row_inputs, facts, calibration)
+    trained = Trained(TextLinear.of(weights, fit.maker.grams), target, data.input_options, facts, calibration)
     return Predictor.of(trained, [encoder], data.label, unit_length=True)
 
 
-def _dev_rows(dev: LabelledTexts) -> Rows:
-    dev.fold(dev.source.engine, [], Rows.count)
+def _dev_rows(dev: LabelledTexts) -> FeatureBatch:
+    dev.fold(dev.source.engine, [], FeatureBatch.count)
     return dev.share(0, _MAX_DEV / dev.rows)
 
 
 def _pieces(
     data: LabelledTexts, target: Classes, text_bytes: int, width: int, facts: dict[str, Any]
-) -> Iterator[Rows]:
+) -> Iterator[FeatureBatch]:
     """Random parts of the labelled rows, of about one size, that each make a block."""
     rounds = ceil((text_bytes + 32 * target.rows) / ROUND_BYTES)
     size = 24 * text_bytes + target.rows * (4 * width + 16 * len(target.names) + 200)  # 3 terms a byte
@@ -156,10 +156,10 @@ class _BlockMaker:
     encoder: Encoder
     grams: Grams
 
-    def __call__(self, rows: Rows) -> tuple[Examples, Block]:
+    def __call__(self, rows: FeatureBatch) -> tuple[Examples, Block]:
         pooled = self.encoder.model.pool(rows.columns[TEXT])
         counts = {N_TOKENS: pa.array(pooled.n_tokens), N_KNOWN: pa.array(pooled.n_known)}
-        examples = self.target.examples(Rows(unit_rows(pooled.features), rows.columns | counts))
+        examples = self.target.examples(FeatureBatch(unit_rows(pooled.features), rows.columns | counts))
         truths = examples.targets
         if not self.target.several:
             truths = truths[:, None] == np.arange(examples.outputs)
@@ -171,7 +171,7 @@ class _TextFit:
     """The first block decides everything. A tenth of it, by the texts' hashes, is kept for the final score,
     and the rest is cut into folds. It is fitted last, on top of any other blocks."""
 
-    def __init__(self, maker: _BlockMaker, rows: Rows, dev: Rows | None) -> None:
+    def __init__(self, maker: _BlockMaker, rows: FeatureBatch, dev: FeatureBatch | None) -> None:
         self.maker, self.blocks, count = maker, 1, len(rows)
         hashes = rows.columns[KEY].to_numpy()
         scored = hashes % np.uint64(1000) < min(100, 1000 * _MAX_SCORED // count)
@@ -184,7 +184,7 @@ class _TextFit:
                 even = pa.array(np.full(len(dev), maker.target.mean_weight))
                 dev = replace(dev, columns=dev.columns | {WEIGHT: even})
             rows, self.splits = (
-                Rows.join([rows, dev], count + len(dev), 0),
+                FeatureBatch.join([rows, dev], count + len(dev), 0),
                 [(self.rest, count + np.arange(len(dev)))],
             )
         self.examples, self.block = maker(rows)
@@ -228,7 +228,7 @@ class _TextFit:
             "rows": sum(len(trial.held) for trial in search.trials),
         }
 
-    def take_in(self, pieces: Iterator[Rows], cs: np.ndarray) -> None:
+    def take_in(self, pieces: Iterator[FeatureBatch], cs: np.ndarray) -> None:
         first = self._trials[0].stress if self._trials else None
         for piece in pieces:
             self._trials, self.blocks = [], self.blocks + 1
@@ -251,7 +251,7 @@ class _TextFit:
     def _pulled_scores(self, trial: Trial, cs: np.ndarray) -> np.ndarray:
         return trial.scores(cs, FINE) + self._pull * trial.likeness(self.block)
 
-    def finish(self, cs: np.ndarray) -> tuple[Rows, np.ndarray, np.ndarray]:
+    def finish(self, cs: np.ndarray) -> tuple[FeatureBatch, np.ndarray, np.ndarray]:
         """The rows kept for the score, their scores, and the coefficients once they too are fitted."""
         descent = self._trials[0].descent if self._trials else self._blank.fork(self.block)
         self._trials = []

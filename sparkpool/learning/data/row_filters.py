@@ -18,26 +18,26 @@ _SALT = "sparkpool fifth."  # so that the fifth is none of the folds of tuning
 
 
 @dataclass(frozen=True)
-class RowChoice:
+class RowFilter:
     condition: str  # what a manifest says of it
     choose: Chooser
 
-    def both(self, other: "RowChoice") -> "RowChoice":
+    def both(self, other: "RowFilter") -> "RowFilter":
         def choose(folder: FeatureFolder) -> list[bytes]:
             pairs = zip(self.choose(folder), other.choose(folder), strict=True)
             return [(np.frombuffer(a, np.uint8) & np.frombuffer(b, np.uint8)).tobytes() for a, b in pairs]
 
-        return RowChoice(f"({self.condition}) AND {other.condition}", choose)
+        return RowFilter(f"({self.condition}) AND {other.condition}", choose)
 
 
-def rows_where(column: str, value: str) -> RowChoice:
+def rows_where(column: str, value: str) -> RowFilter:
     def equal(batch: pa.RecordBatch) -> np.ndarray:
         return pc.equal(batch[0], value).fill_null(False).to_numpy(zero_copy_only=False)
 
-    return RowChoice(f"{column} = '{value}'", partial(_masks, [column], equal))
+    return RowFilter(f"{column} = '{value}'", partial(_masks, [column], equal))
 
 
-def one_in_five(held: bool, group: str | None) -> RowChoice:
+def one_in_five(held: bool, group: str | None) -> RowFilter:
     """By key, so that a row stays on its side when the corpus grows, and for every method."""
 
     def side(batch: pa.RecordBatch) -> np.ndarray:
@@ -51,7 +51,7 @@ def one_in_five(held: bool, group: str | None) -> RowChoice:
     def choose(folder: FeatureFolder) -> list[bytes]:
         return _masks([group] if group else folder.key_columns or [FEATURES], side, folder)
 
-    return RowChoice("the held-out fifth" if held else "all but the held-out fifth", choose)
+    return RowFilter("the held-out fifth" if held else "all but the held-out fifth", choose)
 
 
 def _masks(

@@ -18,7 +18,7 @@ from sparkpool.pairs.pairing import Pairing
 
 
 @dataclass(frozen=True)
-class RowInputs:
+class InputOptions:
     """A predictor's manifest stores it, so the names are part of that format."""
 
     pairing: Pairing | None = None
@@ -33,7 +33,7 @@ class RowInputs:
     ] = ()  # for each model, what its features were rounded to, if any was
 
     @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> "RowInputs":
+    def restore(cls, stored: Mapping[str, Any]) -> "InputOptions":
         pairing = stored.get("pairing")
         lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels")}
         return cls(**{**stored, "pairing": pairing and Pairing(**pairing), **lists})
