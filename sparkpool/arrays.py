@@ -1,10 +1,13 @@
-"""Arrow arrays from buffers. `pyarrow.array` would import pandas, which slows the start of a task."""
+"""Arrow arrays built from buffers. `pyarrow.array` would import pandas, which slows a task's start."""
 
 import numpy as np
 import pyarrow as pa
 
+LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
 
 def list_type(element: pa.DataType) -> pa.DataType:
+    """A list of non-null elements, under the field name that Parquet gives them."""
     return pa.list_(pa.field("element", element, nullable=False))
 
 
@@ -12,14 +15,14 @@ FLOAT_LIST = list_type(pa.float32())
 
 
 def as_number_array(numbers: np.ndarray) -> pa.Array:
-    """A contiguous NumPy array, without a copy."""
+    """Wrap a contiguous one-dimensional NumPy array without copying it."""
     return pa.Array.from_buffers(
         pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
     )
 
 
 def as_list_array(matrix: np.ndarray, offsets: np.ndarray | None = None) -> pa.ListArray:
-    """A list for each row of `matrix`, or for each run between the int32 `offsets`, without a copy."""
+    """One list for each row of `matrix` or, given int32 `offsets`, for each range between them."""
     if offsets is None:
         offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
     values = as_number_array(np.ascontiguousarray(matrix).reshape(-1))
@@ -37,6 +40,7 @@ def strings(values: np.ndarray | bytes, offsets: np.ndarray) -> pa.Array:
 
 
 def repeated(text: str | None, count: int) -> pa.Array:
+    """An array of `count` copies of `text`."""
     if text is None:
         return pa.nulls(count, pa.string())
     encoded = text.encode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""The columns that sparkpool adds, and how a user's column name finds its column."""
+"""The names of the columns that sparkpool adds, and the matching of column names that users give."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,20 @@ SIMILARITIES = "similarities"
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
 
+# These two trace an output row back to its input.
 TRACE = (SOURCE_FILE, SOURCE_ROW)
 
 
 def loose_name(name: str) -> str:
-    """What two spellings of one column name have in common."""
+    """The form in which column names are compared: without case or surrounding whitespace."""
     return name.strip().casefold()
 
 
 def find_column(name: str, columns: Sequence[str], flag: str) -> str:
-    """The column called `name`, or else the only one that differs from it just in case or padding."""
+    """The column called `name`, or else the only one that matches it apart from case and whitespace.
+
+    `flag` is the option that the error message tells the user to change.
+    """
     if name in columns:
         return name
     matches = [column for column in columns if loose_name(column) == loose_name(name)]

@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and help in wording them."""
+"""The errors that are reported to users without a traceback, and a helper for their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ class SparkpoolError(ValueError):
 
 
 class OutOfDateError(SparkpoolError):
-    """A folder holds a result of other inputs or settings, which only --overwrite replaces."""
+    """A folder holds a result made from other inputs or settings, and --overwrite was not given."""
 
 
 class WorkerError(SparkpoolError):
-    """A worker died, by no mistake of the user's. Commands exit with 1, and may be run again."""
+    """A worker died through no mistake of the user's. Commands exit with 1, and may be run again."""
 
     exit_code = 1
 
@@ -31,10 +31,10 @@ class GateError(SparkpoolError):
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names a choice a slip of the finger away; else empty."""
+    """A sentence such as " Did you mean 'text'?" if `name` looks like a typo of a choice, or else ""."""
     plain = {_plain(choice): choice for choice in choices}
     nearest = difflib.get_close_matches(_plain(name), plain, n=1, cutoff=0.65)
-    # A slip drops, adds, changes or swaps a letter or two: `context` is no misspelt `text`.
+    # A typo changes only a letter or two: `context` is similar to `text`, but is no misspelling of it.
     is_near = nearest and sum(line[0] != " " for line in difflib.ndiff(_plain(name), nearest[0])) <= 2
     return f" Did you mean {plain[nearest[0]]!r}?" if is_near else ""
 

@@ -1,4 +1,4 @@
-"""Machine instructions that numba has no word for."""
+"""LLVM operations that numba does not expose, for use inside compiled functions."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot know
+intrinsic: Any = extending.intrinsic  # Callers omit the typing context, which mypy cannot know.
 
 LANES = 32
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _Lanes(types.Type):
-    """LANES float32 in the processor's registers, however wide those are."""
+    """A SIMD vector of LANES float32, which LLVM spreads over as many registers as the processor needs."""
 
 
 _lanes = _Lanes("lanes")
@@ -26,13 +26,14 @@ class _LanesModel(extending.models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """A pointer to the element that the first two arguments, an array and a flat index, refer to."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
 
 
 @intrinsic
 def load_eight(_: Any, array: Any, index: Any) -> Any:
-    """`array[index:index + 8]` of a byte array as one little-endian int64. All eight must exist."""
+    """Read `array[index:index + 8]` of a byte array as a little-endian int64, with no bounds check."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
@@ -50,7 +51,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         number = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [address, number(0), number(3), number(1)])  # read, keep close, data
+        builder.call(
+            function, [address, number(0), number(3), number(1)]
+        )  # a read, of data, for all cache levels
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate
@@ -58,7 +61,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set, or 64."""
+    """The index of the lowest set bit, or 64 if there is none."""
     return types.int64(types.int64), lambda _, builder, __, given: builder.cttz(*given, cgutils.false_bit)
 
 
@@ -79,7 +82,7 @@ def add_lanes(_: Any, one: Any, other: Any) -> Any:
 
 @intrinsic
 def load_lanes(_: Any, array: Any, index: Any) -> Any:
-    """The numbers from a flat `index` of a contiguous float32 array on. All must exist."""
+    """Read LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
@@ -90,6 +93,8 @@ def load_lanes(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store_lanes(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
         builder.store(arguments[2], builder.bitcast(address, _VECTOR.as_pointer()), align=1)
@@ -104,9 +109,11 @@ def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> 
 
 @intrinsic
 def bits_of(_: Any, number: Any) -> Any:
+    """Reinterpret a float32 as an int32."""
     return types.int32(types.float32), _reinterpret
 
 
 @intrinsic
 def float_from(_: Any, bits: Any) -> Any:
+    """Reinterpret an int32 as a float32."""
     return types.float32(types.int32), _reinterpret

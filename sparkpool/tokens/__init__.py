@@ -1,1 +1,1 @@
-"""Texts to table rows: the word rule, WordPiece, the lexicon, and tf-idf terms."""
+"""Tokenizers, which turn texts into rows of an embedding table, and the hashed tf-idfs."""

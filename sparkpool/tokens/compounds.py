@@ -1,4 +1,4 @@
-"""The word rule for new pieces of plain ASCII, where it only cuts at hyphens, full stops and underscores."""
+"""A compiled shortcut for the word rule on plain ASCII, where it only splits at "-", "." and "_"."""
 
 from collections.abc import Callable
 
@@ -12,9 +12,10 @@ from sparkpool.tokens.memo import Tokens
 def define_by_parts(
     pieces: Spans, values_of: Callable[[Spans], np.ndarray], by_rule: Callable[[Spans], Tokens]
 ) -> Tokens:
-    """A plain piece gets the values of its parts, and any other what the slow rule says.
+    """Tokenize lower-case pieces from `cut_at_punctuation`.
 
-    The pieces come from `cut_at_punctuation`, in lower case.
+    A plain ASCII piece is split into parts, whose ids come from `values_of`. Any other piece goes to
+    `by_rule`.
     """
     starts, stops = np.empty((2, (pieces.stops - pieces.starts).sum() + 1), np.int32)
     firsts = np.zeros(len(pieces.starts) + 1, np.int64)
@@ -33,14 +34,17 @@ def _cut_plain(
     part_stops: np.ndarray,
     firsts: np.ndarray,
 ) -> None:
-    """A piece with an apostrophe, or with a character beyond ASCII, gets no part."""
+    """Write the byte range of each part, and in `firsts` the index of each piece's first part.
+
+    A piece with an apostrophe or a non-ASCII character gets no parts, which leaves it to the full rule.
+    """
     for piece in range(len(starts)):
         part = firsts[piece + 1] = firsts[piece]
         part_starts[part] = starts[piece]
         for at in range(starts[piece], stops[piece]):
-            if data[at] >= 128 or data[at] == 39:
+            if data[at] >= 128 or data[at] == 39:  # 39 is the apostrophe.
                 break
-            if data[at] == 45 or data[at] == 46 or data[at] == 95:
+            if data[at] == 45 or data[at] == 46 or data[at] == 95:  # - . _
                 part_stops[part], part_starts[part + 1] = at, at + 1
                 part += 1
         else:

@@ -1,8 +1,9 @@
-"""A hash table from byte strings to numbers, held in two arrays so that it can be mapped from a file.
+"""A hash table from byte strings to integers, held in two arrays so that it can be memory-mapped.
 
-A slot is two int64: the key's head (its first seven bytes and its length), then the value and the
-key's offset. The head settles most words with one memory access; longer keys are compared in full.
-The layout and the hash are part of the model format.
+It uses open addressing with linear probing. A slot is two int64. The first is the key's head: its first seven
+bytes and its length. The second packs the value (high half) with the key's offset in the array of keys (low
+half). Most words fit in the head, so finding them takes one memory access. A key's home is the slot that it
+hashes to. The layout and the hash are part of the model format.
 """
 
 from dataclasses import dataclass
@@ -17,17 +18,17 @@ from sparkpool.intrinsics import load_eight, prefetch
 from sparkpool.tokens.texts import buffers_of
 
 UNKNOWN = -1
-PADDING = 8  # keys are read eight bytes at a time
-_END = 0xFF  # closes each key, and never occurs in UTF-8
+PADDING = 8  # Keys are read eight bytes at a time, so a buffer needs this many spare bytes.
+_END = 0xFF  # This byte ends each stored key, and never occurs in UTF-8.
 _HEAD = 7
 _MIX = np.uint64(0x2545F4914F6CDD1D)
-_NO_HEAD = -1
-_AHEAD = 48
+_NO_HEAD = -1  # This equals no slot's head.
+_AHEAD = 48  # How many keys ahead to prefetch.
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Byte strings: `data[starts[i]:stops[i]]`. `data` ends with PADDING spare bytes."""
+    """Byte strings that share a buffer: `data[starts[i]:stops[i]]`. `data` ends with PADDING spare bytes."""
 
     data: np.ndarray
     starts: np.ndarray
@@ -52,6 +53,7 @@ class Spans:
 
 @inlined
 def _head_from(eight: int, length: int) -> int:
+    """Pack a key's first seven bytes and its length. The result is never 0, which marks an empty slot."""
     return eight & ((1 << 8 * min(length, _HEAD)) - 1) | (min(length, 126) + 1) << 56
 
 
@@ -62,12 +64,13 @@ def _head_of(data: np.ndarray, start: int, length: int) -> int:
 
 @inlined
 def mix(number: int | np.uint64) -> int:
-    """Unsigned, since the compiler may assume that a signed product never overflows."""
+    """One multiplicative hashing step. It is unsigned, since signed overflow is undefined to the compiler."""
     return np.int64(np.uint64(number) * _MIX)  # type: ignore[return-value]
 
 
 @inlined
 def _home_of(data: np.ndarray, start: int, length: int, head: int) -> int:
+    """Hash a whole key, seven bytes at a time. The caller reduces the result to a slot."""
     mixed = mix(head)
     for at in range(_HEAD, length, _HEAD):
         mixed = mix(mixed ^ mixed >> 32 ^ _head_of(data, start + at, length - at))
@@ -97,12 +100,13 @@ def _probe(
 
 @inlined
 def value_of(slots: np.ndarray, keys: np.ndarray, data: np.ndarray, start: int, length: int) -> int:
+    """The value of the key `data[start:start + length]`, or UNKNOWN."""
     head = _head_of(data, start, length)
     slot = _probe(slots, keys, data, start, length, head, _home_of(data, start, length, head))
     return slots[slot, 1] >> 32 if slots[slot, 0] else UNKNOWN
 
 
-@partial(compiled, nogil=False)  # to give up the GIL for one word would make threads queue for it
+@partial(compiled, nogil=False)  # Releasing the GIL for one word would make threads queue for it.
 def _get(slots: np.ndarray, keys: np.ndarray, padded: Any) -> int:
     return value_of(slots, keys, padded, 0, len(padded) - PADDING)
 
@@ -117,8 +121,11 @@ def _look_up_at_home(
     heads: np.ndarray,
     others: np.ndarray,
 ) -> int:
-    """Settle the short keys that lie in their home slot, which is most words, and list the others.
-    These loops have no branch to mispredict, and the second, kept apart, vectorises."""
+    """The fast first pass of a look-up: find the short keys that lie in their home slot, as most words do.
+
+    The indices of all other keys go to `others`, and their number is returned. No loop has a branch to
+    mispredict, and hashing is a loop of its own so that it vectorises.
+    """
     for i in range(len(starts)):
         heads[i] = load_eight(data, starts[i])
     for i in range(len(starts)):
@@ -145,8 +152,12 @@ def _look_up(
     values: np.ndarray,
     chosen: np.ndarray,
 ) -> int:
-    """Those of `chosen` that have no value move to its front, and are counted."""
-    for i in chosen:  # hashing first lets the probes below be fetched ahead
+    """The second pass: probe for the keys at the indices `chosen`, and write their values.
+
+    The indices of missing keys move to the front of `chosen`, and their number is returned. The first two
+    loops only hash and prefetch, so that the cache misses of different keys overlap.
+    """
+    for i in chosen:
         length = stops[i] - starts[i]
         values[i] = _home_of(data, starts[i], length, _head_of(data, starts[i], length)) & (len(slots) - 1)
         prefetch(slots, 2 * values[i])
@@ -174,6 +185,11 @@ def _insert(
     places: np.ndarray,
     added: np.ndarray,
 ) -> int:
+    """Insert the missing keys, and return how many bytes of `keys` are then used.
+
+    Each key's slot goes to `places`, and `added` marks the new ones. The caller makes sure that there is
+    room.
+    """
     for i in range(len(starts)):
         start, length = starts[i], stops[i] - starts[i]
         head = _head_of(data, start, length)
@@ -190,13 +206,15 @@ def _insert(
 
 
 class Lexicon:
+    """A read-only map from byte strings to int32, which looks up many keys in one call."""
+
     def __init__(self, slots: np.ndarray, keys: np.ndarray) -> None:
-        self.slots = slots  # int64 (a power of two, 2), at most half full
-        self.keys = keys  # uint8
+        self.slots = slots  # int64 (n, 2), where n is a power of two; at most half are filled
+        self.keys = keys  # uint8: all the keys, each followed by _END
 
     @classmethod
     def of(cls, keys: Spans, values: np.ndarray) -> "Lexicon":
-        """Of equal keys the first wins. Put common keys first: they get the shortest probes."""
+        """Build a lexicon. If a key is repeated, its first value wins. Early keys are found fastest."""
         growing = GrowingLexicon()
         growing.insert(keys, values)
         return cls(_frozen(growing.slots), _frozen(growing.keys[: growing.used]))
@@ -225,23 +243,23 @@ class Lexicon:
         filled = filled[np.argsort(filled & 0xFFFFFFFF)]
         data = np.concatenate([self.keys, np.zeros(PADDING, np.uint8)])
         starts = (filled & 0xFFFFFFFF).astype(np.int32)
-        return Spans(data, starts, np.flatnonzero(data == _END).astype(np.int32)), (filled >> 32).astype(
-            np.int32
-        )
+        stops = np.flatnonzero(data == _END).astype(np.int32)
+        return Spans(data, starts, stops), (filled >> 32).astype(np.int32)
 
 
 class GrowingLexicon(Lexicon):
+    """A lexicon that takes new keys, and rehashes when it would be more than half full."""
+
     def __init__(self, slots: int = 2) -> None:
         super().__init__(np.zeros((slots, 2), np.int64), np.zeros(0, np.uint8))
         self.count = 0
         self.used = 0  # bytes of `keys`
 
     def insert(self, keys: Spans, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add missing keys. Gives each key's slot, valid until the next call, and which are new."""
-        count, size = (
-            self.count + len(values),
-            self.used + int((keys.stops - keys.starts).sum()) + len(values),
-        )
+        """Add the missing keys. Return each key's slot, valid until the next call, and a mask of the new
+        keys."""
+        count = self.count + len(values)
+        size = self.used + int((keys.stops - keys.starts).sum()) + len(values)
         if size > len(self.keys):
             self.keys = np.concatenate([self.keys, np.zeros(size, np.uint8)])
         if 2 * count > len(self.slots):
@@ -263,7 +281,7 @@ class GrowingLexicon(Lexicon):
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
-    """Mapped arrays are read-only; making all so spares numba a second compilation."""
+    """A read-only view. Mapped arrays are read-only, and numba would compile again for writable ones."""
     view = array.view()
     view.flags.writeable = False
     return view

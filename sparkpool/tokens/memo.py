@@ -1,6 +1,7 @@
-"""The fast half of tokenizing: remember the tokens of each piece that `pieces` cuts.
+"""A cache of the tokens of each piece of text, which is what makes tokenizing fast.
 
-What a piece means is decided by a slow, plain definition (the word rule, or the `tokenizers` library), once.
+`pieces` cuts a text into pieces, which are roughly its words. The first time that a piece is seen, a slow
+reference tokenizer (the word rule, or the `tokenizers` library) splits it. After that it costs one look-up.
 """
 
 import threading
@@ -9,17 +10,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled
 from sparkpool.tokens.lexicon import UNKNOWN, GrowingLexicon, Spans
+from sparkpool.tokens.texts import numbers_of
 
-# A piece's code is a row, UNKNOWN, or this minus the place of its tokens in the memo.
+# The cache maps a piece to a code. For a piece that is one known token, the code is that token's row.
+# Otherwise it is this constant minus the index at which the piece's tokens are stored.
 _FIRST_MEMO_CODE = -2
 
 
 @dataclass(frozen=True)
 class Tokens:
-    ids: np.ndarray  # int32 rows of the table; UNKNOWN for a token that has none
+    """The tokens of several texts, laid out like an Arrow list array."""
+
+    ids: np.ndarray  # int32 (tokens,): rows of the embedding table, or UNKNOWN
     offsets: np.ndarray  # int64 (texts + 1,): where each text's ids start
 
     @classmethod
@@ -32,14 +39,20 @@ class Tokens:
 
     @classmethod
     def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        """Concatenate the texts of all the parts."""
         if len(parts) <= 1:
             return parts[0] if parts else cls.of([])
         starts = np.cumsum([0, *(len(part.ids) for part in parts)])
         offsets = [part.offsets[:-1] + start for part, start in zip(parts, starts[:-1], strict=True)]
         return cls(np.concatenate([part.ids for part in parts]), np.concatenate([*offsets, starts[-1:]]))
 
+    def grouped_as(self, word_lists: pa.Array) -> "Tokens":
+        """Given the tokens of each word in `word_lists.flatten()`, return the tokens of each list."""
+        lengths = numbers_of(pc.list_value_length(word_lists))
+        return Tokens(self.ids, self.offsets[np.append(0, np.cumsum(lengths))])
+
     def replacing(self, texts: np.ndarray, others: "Tokens") -> "Tokens":
-        """With the tokens of `others` for the texts at these places."""
+        """A copy in which the texts at the indices `texts` have the tokens of `others`, in order."""
         both, order = Tokens.joined([self, others]), np.arange(len(self.offsets) - 1)
         order[texts] = len(order) + np.arange(len(texts))
         lengths = np.diff(both.offsets)[order]
@@ -57,6 +70,10 @@ class Tokens:
 def _expand(
     codes: np.ndarray, firsts: np.ndarray, memo: np.ndarray, total: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Replace each piece's code by its tokens, and return the ids and offsets of `Tokens`.
+
+    `total` is the number of tokens. Indices are unsigned so that numba omits its check for negative ones.
+    """
     ids, offsets = np.empty(total, np.int32), np.zeros(len(firsts), np.int64)
     count, one = np.uint64(0), np.uint64(1)
     for text in range(len(firsts) - 1):
@@ -74,7 +91,7 @@ def _expand(
 
 
 class PieceMemo:
-    """Bounded memory of what `define` says about pieces."""
+    """A thread-safe cache of `define`, which tokenizes pieces. It is emptied when it grows too large."""
 
     max_pieces = 1 << 20
     max_bytes = 1 << 25
@@ -84,25 +101,28 @@ class PieceMemo:
         self._forget()
 
     def _forget(self) -> None:
-        self._codes = GrowingLexicon(slots=1 << 18)  # growing costs more than filling
+        # Start large, since rehashing a growing table would cost more than filling it.
+        self._codes = GrowingLexicon(slots=1 << 18)
         self._tokens = np.zeros(1024, np.int32)  # for each piece, the number of its tokens and then their ids
-        self._used = 1  # place 0 is the piece with no token
+        self._used = 1  # Index 0 stands for a piece with no token.
 
     def tokens_of(self, pieces: Spans, firsts: np.ndarray) -> Tokens:
-        """`firsts` holds the index of each text's first piece."""
+        """Tokenize texts that are cut into pieces. `firsts` holds the index of each text's first piece."""
         codes, memo, total = self._recall(pieces)
         return Tokens(*_expand(codes, firsts, memo, total))
 
     def complete(self, rows: np.ndarray, firsts: np.ndarray, pieces: Spans, unsettled: np.ndarray) -> Tokens:
-        """The same, where all pieces but the `unsettled` ones are single tokens with these `rows`."""
+        """Like `tokens_of`, when `rows` already holds the one token of each piece outside `unsettled`."""
         if not len(unsettled):
             return Tokens(rows, firsts)
         rows[unsettled], memo, total = self._recall(pieces.take(unsettled))
         return Tokens(*_expand(rows, firsts, memo, len(rows) - len(unsettled) + total))
 
     def _recall(self, pieces: Spans) -> tuple[np.ndarray, np.ndarray, int]:
-        """Their codes, the array that those point into, and their number of tokens. Other threads only add
-        to that array, or take a new one."""
+        """Return the pieces' codes, the array that the codes point into, and the number of their tokens.
+
+        The array can be read without the lock, since other threads only append to it or replace it.
+        """
         with self._lock:
             codes, memo = self._codes_of(pieces), self._tokens
         places = _FIRST_MEMO_CODE - codes[codes < UNKNOWN]
@@ -112,22 +132,24 @@ class PieceMemo:
         if self._codes.count > self.max_pieces or self._codes.used + self._used > self.max_bytes:
             self._forget()
         codes, missing = self._codes.find(pieces)
-        for start in range(0, len(missing), 1 << 16):  # in runs, so that one huge text needs little memory
+        # Work in chunks, so that one huge text needs little memory.
+        for start in range(0, len(missing), 1 << 16):
             run = missing[start : start + (1 << 16)]
             codes[run] = self._learn(pieces.take(run))
         return codes
 
     def _learn(self, pieces: Spans) -> np.ndarray:
+        """Tokenize and store pieces that are not in the cache, and return their codes."""
         try:
             places, fresh = self._codes.insert(pieces, np.full(len(pieces.starts), UNKNOWN))
             self._codes.set_values(places[fresh], self._remember(self._define(pieces.take(fresh))))
-        except BaseException:  # else those pieces would stay unknown
+        except BaseException:  # The new pieces would otherwise stay cached as unknown.
             self._forget()
             raise
         return self._codes.values_at(places)
 
     def _remember(self, tokens: Tokens) -> np.ndarray:
-        """The code of each piece whose tokens these are."""
+        """Store the tokens of some pieces, and return each piece's code."""
         lengths, firsts = np.diff(tokens.offsets), tokens.offsets[:-1]
         entries = np.insert(tokens.ids, firsts, lengths)
         if self._used + len(entries) > len(self._tokens):
@@ -135,7 +157,7 @@ class PieceMemo:
         self._tokens[self._used : self._used + len(entries)] = entries
         codes = _FIRST_MEMO_CODE - (self._used + firsts + np.arange(len(firsts)))
         self._used += len(entries)
-        # Most pieces are one known token, which can stand for itself.
+        # Most pieces are one known token, whose row serves as the code.
         single = np.flatnonzero(lengths == 1)
         single = single[tokens.ids[firsts[single]] != UNKNOWN]
         codes[single] = tokens.ids[firsts[single]]

@@ -1,6 +1,7 @@
-"""Cutting texts into pieces: runs of bytes that no token reaches out of.
+"""Cutting texts into pieces: byte ranges that can be tokenized independently, which are roughly words.
 
-Each way gives the pieces, and the index of each text's first.
+Each `cut_` function returns the pieces of all the texts, and the index of each text's first piece. The work
+is split into simple loops over bytes, with no branches, so that the compiler vectorises them.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,21 +14,24 @@ from sparkpool.intrinsics import count_bits, lowest_bit
 from sparkpool.tokens.lexicon import PADDING, Spans
 from sparkpool.tokens.texts import buffers_of
 
-# What a byte is to a piece.
+# A byte's role: it lies between pieces, is part of a piece, or is a piece on its own.
 _OUTSIDE, _INSIDE, _ALONE = np.uint8(0), np.uint8(1), np.uint8(2)
 _AT_ONCE = 16
 
 
 def cut_at_punctuation(texts: pa.Array, lower: bool) -> tuple[Spans, np.ndarray]:
-    """ASCII punctuation cuts and is dropped, unless it joins two words."""
+    """Cut at ASCII whitespace and punctuation, and drop them. One of ' - . _ between two words is kept."""
     return _cut(texts, lower, _mark_words)
 
 
 def cut_around_punctuation(
     texts: pa.Array, lower: bool, whole: Sequence[tuple[int, int]]
 ) -> tuple[Spans, np.ndarray]:
-    """Blanks cut, and each ASCII punctuation mark is a piece. A piece that holds one of the byte ranges
-    of `whole` keeps its punctuation and its case."""
+    """Cut at whitespace, and make each ASCII punctuation mark a piece, as BERT does.
+
+    `whole` lists the byte ranges of special tokens such as [SEP]. A piece that contains one keeps its
+    punctuation and its case.
+    """
 
     def mark(data: np.ndarray, _: np.ndarray, roles: np.ndarray) -> None:
         _mark_words_and_punctuation(data, roles)
@@ -44,12 +48,12 @@ def cut_around_punctuation(
 
 
 def cut_at_blanks(texts: pa.Array) -> tuple[Spans, np.ndarray]:
-    """Spaces, tabs and line ends cut."""
+    """Cut at spaces, tabs and line ends, and drop them."""
     return _cut(texts, False, _mark_non_blanks)
 
 
 def cut_before_spaces(texts: pa.Array) -> tuple[Spans, np.ndarray]:
-    """A space after printable ASCII starts a piece."""
+    """Start a new piece at each space that follows printable ASCII. Nothing is dropped."""
     whole = Spans.of(texts)
     edges = np.append(whole.starts, len(whole.data) - PADDING)
     is_edge = np.append(False, (whole.data[1:] == 32) & (whole.data[:-1] - np.uint8(33) < 94))
@@ -59,17 +63,19 @@ def cut_before_spaces(texts: pa.Array) -> tuple[Spans, np.ndarray]:
 
 
 def _cut(texts: pa.Array, lower: bool, mark: Callable[..., None]) -> tuple[Spans, np.ndarray]:
+    """Have `mark` give each byte a role, and read the pieces' starts and stops from the changes of role."""
     data, offsets = buffers_of(texts)
     size = (len(data) // 64 + 1) * 64
     roles, edges = np.zeros(1 + size, np.uint8), np.empty((2, size), bool)
     mark(data, offsets, roles[1:])
     _mark_edges(roles[:-1], roles[1:], offsets, *edges)
-    starts, stops = map(_places_of_bits, np.packbits(edges, axis=1, bitorder="little").view(np.int64))
+    starts, stops = map(_indices_of_bits, np.packbits(edges, axis=1, bitorder="little").view(np.int64))
     return Spans(_padded(data, lower), starts, stops), np.searchsorted(starts, offsets.astype(np.int32))
 
 
 @compiled
 def _padded(data: np.ndarray, lower: bool) -> np.ndarray:
+    """Copy the bytes into a buffer with the padding that `Spans` needs, lower-casing ASCII if asked."""
     copy = np.empty(len(data) + PADDING, np.uint8)
     for i in range(len(data)):
         copy[i] = data[i] | np.uint8(32) if lower & (np.uint8(data[i] - 65) < 26) else data[i]
@@ -78,7 +84,7 @@ def _padded(data: np.ndarray, lower: bool) -> np.ndarray:
 
 @compiled
 def is_alphanumeric(byte: int) -> np.bool_:
-    """Every byte of a non-ASCII character counts as one: the slow definition looks closer."""
+    """Non-ASCII bytes all count as alphanumeric here. The reference tokenizer judges them later."""
     return (byte >= 128) | (np.uint8(byte - 48) < 10) | (np.uint8((byte | 32) - 97) < 26)
 
 
@@ -89,11 +95,12 @@ def _is_blank(byte: int) -> bool:
 
 @compiled
 def _mark_words(data: np.ndarray, offsets: np.ndarray, roles: np.ndarray) -> None:
+    """Give the role _INSIDE to alphanumeric bytes, and to a joiner between two of them."""
     before, here, after, inner = data[:-2], data[1:-1], data[2:], roles[1:]
     for i in range(len(here)):
         joiner = (here[i] == 39) | (here[i] == 45) | (here[i] == 46) | (here[i] == 95)  # ' - . _
         inner[i] = is_alphanumeric(here[i]) | joiner & is_alphanumeric(before[i]) & is_alphanumeric(after[i])
-    for edge in offsets:  # a joiner does not reach into the next text
+    for edge in offsets:  # A joiner must not connect the end of one text to the start of the next.
         for i in range(max(edge - 1, 0), min(edge + 1, len(data))):
             roles[i] = is_alphanumeric(data[i])
 
@@ -115,15 +122,21 @@ def _mark_non_blanks(data: np.ndarray, _: np.ndarray, roles: np.ndarray) -> None
 def _mark_edges(
     before: np.ndarray, here: np.ndarray, offsets: np.ndarray, starts: np.ndarray, stops: np.ndarray
 ) -> None:
+    """Flag the bytes at which a piece starts or stops, from each byte's role and that of the byte before."""
     for i in range(len(here)):
         apart = np.uint8(before[i] & here[i]) != _INSIDE
         starts[i], stops[i] = apart & (here[i] != _OUTSIDE), apart & (before[i] != _OUTSIDE)
-    for i in offsets:
+    for i in offsets:  # No piece crosses the boundary between two texts.
         starts[i], stops[i] = here[i] != _OUTSIDE, before[i] != _OUTSIDE
 
 
 @compiled
-def _places_of_bits(words: np.ndarray) -> np.ndarray:
+def _indices_of_bits(words: np.ndarray) -> np.ndarray:
+    """The indices of the set bits in an int64 array: a faster `np.flatnonzero` for packed flags.
+
+    It writes _AT_ONCE indices at a time, and later overwrites the surplus, because a test after each bit
+    would often be mispredicted.
+    """
     total = 0
     for word in words:
         total += count_bits(word)
@@ -131,7 +144,7 @@ def _places_of_bits(words: np.ndarray) -> np.ndarray:
     for i, word in enumerate(words):
         stop = count + count_bits(word)
         while count < stop:
-            for step in range(_AT_ONCE):  # too many are written: a branch at each would mispredict
+            for step in range(_AT_ONCE):
                 places[np.uint64(count + step)] = 64 * i + lowest_bit(word)
                 word &= np.int64(np.uint64(word) - np.uint64(1))
             count += _AT_ONCE

@@ -1,4 +1,4 @@
-"""The tokenizer of subword tables: exactly the ids of the table's own `tokenizer.json`."""
+"""The tokenizer of subword embedding tables, which gives exactly the ids of their own `tokenizer.json`."""
 
 import json
 import re
@@ -22,15 +22,17 @@ if TYPE_CHECKING:
     import tokenizers
 
 RULE = "tokenizer.json"
-MAX_UNCUT_CHARACTERS = 10_000_000  # the library needs a hundred bytes or more for each
+MAX_UNCUT_CHARACTERS = 10_000_000  # The library needs 100 bytes or more of memory for each character.
 
-# Normalizers that neither remove a blank nor look across one, and pre-tokenizers that drop every blank.
+# These normalizers and pre-tokenizers act on each whitespace-separated chunk independently, so the tokens of
+# a chunk can be cached. Those in _BLANK_SPLITTERS also split at all whitespace and drop it.
 _LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents"}
 _BLANK_SPLITTERS = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 _LOCAL_SPLITTERS = _BLANK_SPLITTERS | {"Punctuation", "Digits"}
 
 
 def _step_types(step: dict[str, Any] | None, members: str) -> set[str]:
+    """The types in one step of a tokenizer.json. A Sequence lists its steps under the key `members`."""
     if step is None:
         return set()
     if step["type"] == "Sequence":
@@ -39,6 +41,7 @@ def _step_types(step: dict[str, Any] | None, members: str) -> set[str]:
 
 
 def _never_joins_across_blanks(definition: dict[str, Any]) -> bool:
+    """Whether cutting a text at whitespace leaves its tokens the same, as with BERT's tokenizer."""
     splitters = _step_types(definition.get("pre_tokenizer"), "pretokenizers")
     added = [token["content"] for token in definition.get("added_tokens", [])]
     return (
@@ -50,7 +53,7 @@ def _never_joins_across_blanks(definition: dict[str, Any]) -> bool:
 
 
 def _starts_a_word_at_spaces(definition: dict[str, Any]) -> bool:
-    """True of GPT-2's and SentencePiece's way, where a token keeps the space before it."""
+    """Whether a text can be cut before each space, as with GPT-2 and SentencePiece, whose tokens keep it."""
     splitter = definition.get("pre_tokenizer") or {}
     switch = {"ByteLevel": "use_regex", "Metaspace": "split"}.get(splitter.get("type", ""))
     added = definition.get("added_tokens", [])
@@ -63,19 +66,24 @@ def _starts_a_word_at_spaces(definition: dict[str, Any]) -> bool:
 
 
 class SubwordTokenizer(Tokenizer):
+    """Cuts texts into pieces and caches their tokens, where the tokenizer's definition makes that safe.
+
+    Other definitions send whole texts to the `tokenizers` library, which is slower.
+    """
+
     def __init__(self, definition: str, rows: np.ndarray) -> None:
-        """`rows` holds the table row of each token id."""
+        """`definition` is the text of tokenizer.json, and `rows` holds the embedding row of each token id."""
         self._definition, self._rows = definition, rows.astype(np.int32, copy=False)
         self._memo = PieceMemo(self._define_pieces)
         parsed = json.loads(definition)
         self._cut: Callable[[pa.Array], tuple[Spans, np.ndarray]] | None = None
         if _never_joins_across_blanks(parsed):
             self._cut = cut_at_blanks
-            self._seam = BLANK_OR_COMMA if AsciiWordPiece.suits(parsed) else self._seam
+            self._safe_cut = BLANK_OR_COMMA if AsciiWordPiece.suits(parsed) else self._safe_cut
         elif _starts_a_word_at_spaces(parsed):
-            self._cut, self._seam = cut_before_spaces, re.compile(rb"(?<=[!-~]) ")
+            self._cut, self._safe_cut = cut_before_spaces, re.compile(rb"(?<=[!-~]) ")
         else:
-            self._seam = None
+            self._safe_cut = None
 
     @classmethod
     def restore(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
@@ -107,6 +115,7 @@ class SubwordTokenizer(Tokenizer):
         return np.where(ids < len(self._rows), self._rows.take(ids, mode="clip"), np.int32(UNKNOWN))
 
     def _define(self, texts: list[str]) -> Tokens:
+        """Tokenize with the library itself."""
         if (longest := max(map(len, texts), default=0)) > MAX_UNCUT_CHARACTERS:
             raise SparkpoolError(
                 f"A text has {longest:,} characters that this table's tokenizer can only take in one piece, "
@@ -125,9 +134,6 @@ class SubwordTokenizer(Tokenizer):
         if self._wordpiece:
             return self._wordpiece.tokenize(texts)
         return self._memo.tokens_of(*self._cut(texts))
-
-    def _tokenize_words(self, words: pa.Array) -> Tokens:
-        return self._tokenize_texts(words)
 
     def unknown_words(self, texts: pa.Array) -> list[str]:
         unknown = []

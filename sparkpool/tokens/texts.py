@@ -1,4 +1,4 @@
-"""Texts as Arrow arrays: taking them in, joining columns, and reaching their buffers."""
+"""Texts as Arrow arrays: converting users' input, joining columns, slicing, and reading the raw buffers."""
 
 import html
 import re
@@ -11,21 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.arrays import integers
+from sparkpool.arrays import LIST_TYPES, integers
 from sparkpool.errors import SparkpoolError
 
 _ENTITY = re.compile(r"&(#[0-9]{1,8}|#[xX][0-9a-fA-F]{1,8}|\w{1,32});")
 
 
 def large_strings(values: Iterable[str]) -> pa.Array:
-    """This and `numbers_of` stand in for `pa.array` and `to_numpy`, which are slow to import pandas."""
+    """Like `pa.array`, but without its slow import of pandas."""
     encoded = [value.encode() for value in values]
     offsets = pa.py_buffer(np.cumsum([0, *map(len, encoded)]))
     return pa.LargeStringArray.from_buffers(len(encoded), offsets, pa.py_buffer(b"".join(encoded)))
 
 
 def numbers_of(array: pa.Array) -> np.ndarray:
-    """Of whole numbers or truth values. A null is 0."""
+    """Integers or booleans as int64, with 0 for a null. Unlike `to_numpy`, this does not import pandas."""
     return pc.coalesce(array.cast(pa.int64()), integers(np.zeros(1))[0]).to_tensor().to_numpy()
 
 
@@ -36,12 +36,11 @@ def _is_string(kind: pa.DataType) -> bool:
 
 
 def is_word_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_string(
-        kind.value_type
-    )
+    return isinstance(kind, LIST_TYPES) and _is_string(kind.value_type)
 
 
 def check_text_types(fields: Sequence[pa.Field]) -> None:
+    """Refuse columns that cannot be read as one text."""
     for field in fields:
         if is_word_list(field.type) and len(fields) > 1:
             raise SparkpoolError(
@@ -55,7 +54,10 @@ def check_text_types(fields: Sequence[pa.Field]) -> None:
 
 
 def as_texts(texts: Any) -> pa.Array:
-    """Strings, or lists of words, from a sequence, a pandas or Polars column or an Arrow array."""
+    """Convert a sequence, a pandas or Polars column or an Arrow array to the form that tokenizers take.
+
+    That is one Arrow array of large strings, or of large lists of them for texts already split into words.
+    """
     if isinstance(texts, str | bytes):
         raise SparkpoolError("Expected a list of texts, and got one string. Write [text].")
     if hasattr(texts, "columns") or isinstance(texts, dict):
@@ -67,7 +69,7 @@ def as_texts(texts: Any) -> pa.Array:
             texts = pa.array(texts if hasattr(texts, "dtype") else list(texts), from_pandas=True)
         except (pa.ArrowException, UnicodeError, TypeError) as error:
             raise SparkpoolError(f"Each text must be a string, a list of strings or None: {error}") from error
-    if texts.null_count == len(texts):  # pandas gives a column of nothing but gaps a float type
+    if texts.null_count == len(texts):  # pandas gives an all-null column a float type.
         return pa.nulls(len(texts), pa.large_string())
     if not (_is_string(texts.type) or is_word_list(texts.type)):
         raise SparkpoolError(f"Each text must be a string, a list of strings or None, not {texts.type}.")
@@ -79,7 +81,7 @@ def as_texts(texts: Any) -> pa.Array:
 
 
 def unescaped(texts: pa.Array) -> pa.Array:
-    """With HTML entities as characters. Only whole ones count: `?a=1&copy=2` stays as it is."""
+    """Decode HTML entities. Only those that end in a semicolon count, so `?a=1&copy=2` stays as it is."""
 
     def character(match: re.Match[str]) -> str:
         return html.unescape(match[0]) if match[1][0] == "#" else html5.get(match[0][1:], match[0])
@@ -93,10 +95,10 @@ def unescaped(texts: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class TextJoin:
-    """Makes one text of a row's text columns: joined by a space, nulls skipped."""
+    """Joins a row's text columns into one text, with a space between them and nulls skipped."""
 
-    escaped_newlines: bool = False
-    unescape_html: bool = False  # for a fit; a finished model does it itself
+    escaped_newlines: bool = False  # Read a backslash followed by n as a line break.
+    unescape_html: bool = False  # Only fitting sets this, since a fitted model decodes entities itself.
 
     def __call__(self, columns: Sequence[Any]) -> pa.Array:
         first, *rest = (as_texts(column) for column in columns)
@@ -112,9 +114,9 @@ class TextJoin:
 
 
 def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """UTF-8 bytes, and int64 offsets into them, of large strings. A null is empty."""
+    """The UTF-8 bytes of an array of large strings, and int64 offsets into them. A null counts as empty."""
     if strings.null_count:
-        strings = strings.fill_null(large_strings([""])[0])  # a null may cover leftover bytes
+        strings = strings.fill_null(large_strings([""])[0])  # Arrow lets a null span leftover bytes.
     _, offsets, data = strings.buffers()
     bounds = (
         np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
@@ -122,17 +124,17 @@ def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         else np.zeros(1, np.int64)
     )
     content = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
-    content.flags.writeable = False  # one array type, so that numba compiles once
+    content.flags.writeable = False  # numba would compile again for a writable array.
     return content, bounds - bounds[0]
 
 
 def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
-    """Runs of texts in which words recur often enough for `add_rows`, and whose tokens take little memory."""
+    """Slices large enough for `add_rows` to gain from repeated words, and small enough to bound memory."""
     return small_slices(texts, max_rows=1 << 15, max_bytes=16 << 20)
 
 
 def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 20) -> Iterator[pa.Array]:
-    """Runs of texts whose working arrays stay in the cache. A longer text comes alone."""
+    """Consecutive slices within both limits. A text longer than `max_bytes` gets a slice of its own."""
     if is_word_list(texts.type):
         sizes = numbers_of(pc.list_value_length(texts)) * 8
     else:

@@ -1,61 +1,55 @@
-"""Sparse tf-idf of words and bigrams. Terms are hashed, so a word needs no vector to count.
+"""A model's sparse tf-idf of words and bigrams. Terms are hashed, so a word counts even with no vector.
 
 The word rule, the hash and the number of buckets are part of the model format.
 """
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkpool.arrays import as_list_array, list_type
 from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.errors import SparkpoolError
 from sparkpool.intrinsics import prefetch
+from sparkpool.stats.counts import add_document_frequencies
 from sparkpool.tokens.compounds import define_by_parts
 from sparkpool.tokens.lexicon import Spans, mix
 from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_at_punctuation
+from sparkpool.tokens.terms import BUCKET_BITS, BUCKETS, HashedVocabulary, TermCounts
 from sparkpool.tokens.texts import TextJoin, is_word_list, small_slices
 from sparkpool.tokens.word_rule import split_words
 
-BUCKET_BITS = 22
-_TERM_MASK = (1 << BUCKET_BITS) - 1
+_TERM_MASK = BUCKETS - 1
 MAX_TERMS = 1 << 18
-MIN_TEXTS = 2  # a term of one text teaches a learner nothing about another
+MIN_TEXTS = 2  # A term that occurs in one text tells a learner nothing about any other.
 SPARSE_TYPE = pa.struct([("indices", list_type(pa.int32())), ("values", list_type(pa.float32()))])
 
 
-def _hash_words(pieces: Spans) -> Tokens:
-    return define_by_parts(pieces, _hash_plain, _hash_by_rule)
-
-
 def _hash_plain(words: Spans) -> np.ndarray:
+    """The 31-bit CRC of each word."""
     view, bounds = words.data.data, zip(words.starts.tolist(), words.stops.tolist(), strict=True)
     return np.array([zlib.crc32(view[start:stop]) >> 1 for start, stop in bounds], np.int32)
 
 
 def _hash_by_rule(pieces: Spans) -> Tokens:
+    """Split pieces with the full word rule, as if the vocabulary were empty, and hash the words."""
     words = (split_words(piece, lambda _: False, keep_case=False) for piece in pieces.strings())
     return Tokens.of([[zlib.crc32(word.encode()) >> 1 for word in found] for found in words])
 
 
-class _WordHasher:
-    """Remembers the hashes of the pieces that it has met."""
+def _word_hasher() -> PieceMemo:
+    return PieceMemo(partial(define_by_parts, values_of=_hash_plain, by_rule=_hash_by_rule))
 
-    def __init__(self) -> None:
-        self._memo = PieceMemo(_hash_words)
 
-    def __call__(self, texts: pa.Array) -> Tokens:
-        if is_word_list(texts.type):
-            words = self(texts.flatten())
-            lengths = pc.list_value_length(texts).fill_null(0).to_numpy()
-            return Tokens(words.ids, words.offsets[np.concatenate([[0], np.cumsum(lengths)])])
-        return self._memo.tokens_of(*cut_at_punctuation(texts, lower=True))
+def _hash_words(texts: pa.Array, hasher: PieceMemo) -> Tokens:
+    """The hash of each word of each text, in place of a token id."""
+    if is_word_list(texts.type):
+        return _hash_words(texts.flatten(), hasher).grouped_as(texts)
+    return hasher.tokens_of(*cut_at_punctuation(texts, lower=True))
 
 
 @inlined
@@ -66,29 +60,24 @@ def _bucket_of(key: int) -> int:
 
 @compiled
 def _term_buckets(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(words, 2): each word's bucket, and that of the bigram it ends, or -1 at the start of a text."""
+    """int32 (words, 2): each word's bucket, and that of the bigram which it ends, or -1 for a first word."""
     buckets = np.empty((len(hashes), 2), np.int32)
     for text in range(len(offsets) - 1):
         previous = 0
         for i in range(offsets[text], offsets[text + 1]):
             buckets[i, 0] = _bucket_of(hashes[i])
             buckets[i, 1] = _bucket_of(previous << 31 | hashes[i]) if previous else -1
-            previous = hashes[i] + 1  # numba widens it to int64
+            previous = hashes[i] + 1  # numba widens this to int64, so the shift cannot overflow.
     return buckets
-
-
-def _distinct(terms: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Each text's terms that are not -1, once each."""
-    texts = np.repeat(np.arange(len(offsets) - 1, dtype=np.uint32), 2 * np.diff(offsets))
-    keys = (texts << BUCKET_BITS | terms.ravel().view(np.uint32))[terms.ravel() >= 0]
-    return (
-        np.unique(keys, return_counts=True)[0] & _TERM_MASK
-    )  # with no counts it would hash, which is slower
 
 
 @uncounted
 def _key_columns(buckets: np.ndarray, offsets: np.ndarray, columns: np.ndarray, keys: np.ndarray) -> int:
-    """Write text and column as one key for each of the flat `buckets` that has one, and count them."""
+    """Write the key `text << BUCKET_BITS | column` for each term that has a column, and return their number.
+
+    Sorting the keys then groups the repeats of a term, and orders the columns of every text at once.
+    `columns` is too large for the CPU cache, so its entries are prefetched.
+    """
     count = np.uint64(0)
     for text in range(len(offsets) - 1):
         for i in range(2 * offsets[text], 2 * offsets[text + 1]):
@@ -103,7 +92,10 @@ def _key_columns(buckets: np.ndarray, offsets: np.ndarray, columns: np.ndarray, 
 def _weigh(
     keys: np.ndarray, idf: np.ndarray, bounds: np.ndarray, found: np.ndarray, values: np.ndarray
 ) -> None:
-    """From sorted keys to each text's columns and values."""
+    """Turn sorted keys into a CSR matrix (`bounds`, `found`, `values`) whose rows have unit length.
+
+    A run of equal keys is one term of one text, and its length is the term frequency.
+    """
     at = end = 0
     for text in range(len(bounds) - 1):
         squares = 0.0
@@ -120,82 +112,62 @@ def _weigh(
             values[np.uint64(i)] *= scale
 
 
-def _terms_in_runs(texts: pa.Array, hasher: _WordHasher) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for part in small_slices(texts, max_rows=1 << 32 - BUCKET_BITS):  # text and term share 32 bits
-        words = hasher(part)
+def _terms_in_slices(texts: pa.Array, hasher: PieceMemo) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield buckets and word offsets, for so few texts that a text's number and a column fit in 32 bits."""
+    for part in small_slices(texts, max_rows=1 << 32 - BUCKET_BITS):
+        words = _hash_words(part, hasher)
         yield _term_buckets(words.ids, words.offsets), words.offsets
 
 
-@dataclass(frozen=True, eq=False)
-class TermCounts:
-    n_texts: int
-    texts: np.ndarray  # int64 (buckets,): how many texts hold each
-
-    def merge(self, other: "TermCounts") -> "TermCounts":
-        return TermCounts(self.n_texts + other.n_texts, self.texts + other.texts)
-
-
 def count_terms(join: TextJoin, batches: Iterator[pa.RecordBatch]) -> TermCounts:
-    """A pass over a corpus; it runs in tasks."""
-    n_texts, holding, hasher = 0, np.zeros(1 << BUCKET_BITS, np.int64), _WordHasher()
+    """Count the document frequencies in batches of text columns. This runs in tasks."""
+    n_texts, frequencies, hasher = 0, np.zeros(BUCKETS, np.int64), _word_hasher()
     for batch in batches:
         n_texts += batch.num_rows
-        for buckets, offsets in _terms_in_runs(join(batch.columns), hasher):
-            np.add.at(holding, _distinct(buckets, offsets), 1)
-    return TermCounts(n_texts, holding)
+        for buckets, offsets in _terms_in_slices(join(batch.columns), hasher):
+            add_document_frequencies(buckets.ravel(), 2 * offsets, frequencies)
+    return TermCounts(n_texts, frequencies)
 
 
-@dataclass(frozen=True, eq=False)
-class Tfidf:
-    """A text's value for a term is (1 + log occurrences) * idf, and the vector has unit length."""
-
-    buckets: np.ndarray  # int32 (width,): the bucket of each column, commonest first
-    idf: np.ndarray  # float32 (width,): log((1 + texts) / (1 + texts holding the term)) + 1
+class Tfidf(HashedVocabulary):
+    """A fitted tf-idf of words and bigrams. A text's vector has unit length."""
 
     @classmethod
     def of(cls, counts: TermCounts) -> "Tfidf":
-        kept = np.flatnonzero(counts.texts >= MIN_TEXTS)
-        if not len(kept):
+        """Choose the terms from the result of `count_terms`."""
+        tfidf = cls.commonest(counts, MIN_TEXTS, MAX_TERMS)
+        if not tfidf.width:
             raise SparkpoolError(
                 f"--tfidf keeps the words that {MIN_TEXTS} or more texts hold, and the corpus's "
                 f"{counts.n_texts:,} texts share none. Give more texts, or leave --tfidf out."
             )
-        kept = kept[np.argsort(-counts.texts[kept], kind="stable")][:MAX_TERMS]
-        idf = np.log((1 + counts.n_texts) / (1 + counts.texts[kept])) + 1
-        return cls(kept.astype(np.int32), idf.astype(np.float32))
-
-    @property
-    def width(self) -> int:
-        return len(self.buckets)
+        return tfidf
 
     @cached_property
-    def _hasher(self) -> _WordHasher:
-        return _WordHasher()
+    def _hasher(self) -> PieceMemo:
+        return _word_hasher()
 
     @cached_property
     def _columns(self) -> np.ndarray:
-        """By bucket; -1 for one that was not kept, and in a last, spare place, for the bucket -1."""
-        columns = np.full((1 << BUCKET_BITS) + 1, -1, np.int32)
-        columns[self.buckets] = np.arange(self.width)
-        return columns
+        return self.columns_by_bucket(missing=np.int32(-1))
 
     def encode(self, texts: pa.Array) -> pa.Array:
-        """SPARSE_TYPE, with rising indices. `texts` comes from `as_texts`."""
-        runs = [self._encode_run(*terms) for terms in _terms_in_runs(texts, self._hasher)]
+        """Encode the result of `as_texts` as an array of SPARSE_TYPE, with each row's indices in order."""
+        runs = [self._encode_slice(*terms) for terms in _terms_in_slices(texts, self._hasher)]
         return pa.concat_arrays(runs) if runs else pa.array([], SPARSE_TYPE)
 
-    def _encode_run(self, buckets: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    def _encode_slice(self, buckets: np.ndarray, offsets: np.ndarray) -> pa.Array:
         keys, bounds = np.empty(buckets.size, np.uint32), np.zeros(len(offsets), np.int32)
         keys = keys[: _key_columns(buckets.ravel(), offsets, self._columns, keys)]
-        keys.sort()  # one vectorised sort orders every text's columns
+        keys.sort()
         columns, values = np.empty(len(keys), np.int32), np.empty(len(keys), np.float32)
         _weigh(keys, self.idf, bounds, columns, values)
         lists = [as_list_array(part[: bounds[-1]], bounds) for part in (columns, values)]
         return pa.StructArray.from_arrays(lists, fields=list(SPARSE_TYPE))
 
     def word_idf(self, words: pa.Array) -> np.ndarray:
-        """float32 (words,). A word too rare to have a column is as rare as the rarest that has one."""
-        hashes = self._hasher(words)
+        """float32 (words,): each word's idf. A word with no column gets the highest idf of any column."""
+        hashes = _hash_words(words, self._hasher)
         columns = self._columns[_term_buckets(hashes.ids, hashes.offsets)[:, 0]]
         idf = np.ones(len(words), np.float32)
         np.maximum.at(idf, np.repeat(np.arange(len(words)), np.diff(hashes.offsets)), self.idf[columns])

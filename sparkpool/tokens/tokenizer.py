@@ -1,4 +1,4 @@
-"""What the kernel needs from a tokenizer."""
+"""The interface of a tokenizer, which turns texts into rows of an embedding table."""
 
 import re
 from abc import ABC, abstractmethod
@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkpool.arrays import integers
 from sparkpool.errors import SparkpoolError
@@ -17,15 +16,18 @@ from sparkpool.tokens.texts import buffers_of, is_word_list, small_slices
 
 MAX_TEXT_BYTES = 1 << 30
 _SECTION_BYTES = 1 << 18
-BLANK_OR_COMMA = re.compile(rb"[ \t\r\n,]")  # minified JSON has no blanks
+BLANK_OR_COMMA = re.compile(rb"[ \t\r\n,]")  # Commas count because minified JSON has no whitespace.
 
 
 class Tokenizer(ABC):
-    # Finds a place where a text can be cut without a change to its tokens.
-    _seam: re.Pattern[bytes] | None = re.compile(rb"[ \t\r\n]")
+    """Takes the result of `as_texts`, and hands it to a subclass in slices of bounded size."""
+
+    # Matches where a long text can be cut without changing its tokens. None means that there is no such
+    # place.
+    _safe_cut: re.Pattern[bytes] | None = re.compile(rb"[ \t\r\n]")
 
     def tokenize(self, texts: pa.Array) -> Tokens:
-        """The table rows of each text's tokens; a null has none."""
+        """The embedding table's row for each token of each text. A null has no tokens."""
         return Tokens.joined([self._tokenize_slice(part) for part in small_slices(texts, 1 << 14)])
 
     def _tokenize_slice(self, texts: pa.Array) -> Tokens:
@@ -40,54 +42,54 @@ class Tokenizer(ABC):
             return Tokens(ids, np.array([0, len(ids)]))
         if strings is texts:
             return self._tokenize_texts(texts)
-        tokens = self._tokenize_words(strings)
-        lengths = pc.list_value_length(texts).fill_null(0).to_numpy()
-        return Tokens(tokens.ids, tokens.offsets[np.concatenate([[0], np.cumsum(lengths)])])
+        return self._tokenize_words(strings).grouped_as(texts)
 
     def _sections(self, text: memoryview) -> Iterator[pa.Array]:
-        """One long text in parts, since tokenizing takes many times the memory of what it is given."""
+        """Cut one long text into sections, since tokenizing takes many times the memory of its input."""
         start = 0
         while start < len(text):
-            seam = self._seam.search(text, start + _SECTION_BYTES) if self._seam else None
-            stop = seam.start() if seam else len(text)
+            cut = self._safe_cut.search(text, start + _SECTION_BYTES) if self._safe_cut else None
+            stop = cut.start() if cut else len(text)
             yield pa.LargeStringArray.from_buffers(
                 1, pa.py_buffer(np.array([start, stop])), pa.py_buffer(text)
             )
             start = stop
 
     def _with_unknown_tokens(self, strings: pa.Array) -> list[str]:
+        """Those of the strings that have at least one unknown token."""
         tokens = self.tokenize(strings)
-        holders = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
-        return strings.take(integers(np.unique(holders))).to_pylist()
+        indices = np.searchsorted(tokens.offsets, np.flatnonzero(tokens.ids == UNKNOWN), side="right") - 1
+        return strings.take(integers(np.unique(indices))).to_pylist()
 
     @abstractmethod
     def _tokenize_texts(self, texts: pa.Array) -> Tokens: ...
 
-    @abstractmethod
     def _tokenize_words(self, words: pa.Array) -> Tokens:
-        """For words that the user has already split."""
+        """Tokenize words that the user has already split. By default each is treated as a text."""
+        return self._tokenize_texts(words)
 
     @abstractmethod
     def unknown_words(self, texts: pa.Array) -> list[str]:
-        """Each occurrence of a word that has no row. Slow: meant for a sample."""
+        """Each occurrence of a word that has no row. This is slow, and meant for a sample of texts."""
 
     @abstractmethod
     def vocabulary(self) -> tuple[list[str], np.ndarray]:
-        """The spellings that have a row, and those rows."""
+        """The known words or subwords, and the row of each."""
 
     @abstractmethod
     def reachable_rows(self) -> np.ndarray:
-        """The rows that some token has, once each, in the order of the source's words."""
+        """The rows that some token maps to, once each, in the order of the source's vocabulary."""
 
     @abstractmethod
     def renumbered(self, new_rows: np.ndarray) -> Self:
-        """The same tokenizer with row r as `new_rows[r]`, which may be UNKNOWN."""
+        """A copy in which row r becomes `new_rows[r]`. A row is removed by mapping it to UNKNOWN."""
 
     @abstractmethod
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The settings, "rule" among them, and arrays that the class's `restore` takes."""
+        """The JSON settings, which include "rule", and the arrays from which `restore` rebuilds it."""
 
 
 def first_occurrences(rows: np.ndarray) -> np.ndarray:
+    """The distinct non-negative rows, in order of first occurrence."""
     known = rows[rows >= 0]
     return known[np.sort(np.unique(known, return_index=True)[1])]

@@ -1,4 +1,4 @@
-"""BERT's tokenizer for plain ASCII, where it is simple. The library takes far longer over each new word."""
+"""A compiled version of BERT's WordPiece for plain ASCII. The library takes far longer over a new word."""
 
 import re
 from collections.abc import Callable
@@ -15,13 +15,13 @@ from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_around_punctuation, is_alphanumeric
 from sparkpool.tokens.texts import buffers_of, large_strings, numbers_of
 
-# Added tokens like [SEP] and <mask>, which no cut or change of case makes out of ordinary text.
-_MARKER = re.compile(r"[\[<][!-+\--~]+")
+# Special tokens like [SEP] and <mask>, which cutting or lower-casing cannot produce from ordinary text.
+_SPECIAL_TOKEN = re.compile(r"[\[<][!-+\--~]+")
 
 
 @compiled
-def _find_hard(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Which pieces are neither an ASCII word nor one punctuation mark."""
+def _needs_library(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """A mask of the pieces that need the library: all but ASCII words and single punctuation marks."""
     hard = np.zeros(len(starts), np.bool_)
     for piece in range(len(starts)):
         is_single = stops[piece] - starts[piece] == 1
@@ -31,22 +31,30 @@ def _find_hard(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.nd
 
 
 @inlined
-def _opening(data: np.ndarray, at: int) -> int:
-    """A 15-bit digest of three bytes."""
+def _prefix_hash(data: np.ndarray, at: int) -> int:
+    """A 15-bit hash of the three bytes at `at`."""
     return (data[at] & 31) << 10 | (data[at + 1] & 31) << 5 | data[at + 2] & 31
 
 
 @compiled
-def _longest_by_opening(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """No longer match need be tried, which spares an odd word most of its look-ups."""
+def _longest_by_prefix(data: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """For each prefix hash, the length of the longest token with that prefix.
+
+    Matching starts from this length, which saves most of the look-ups for a rare word.
+    """
     longest = np.full(1 << 15, 2, np.int32)
     for start, stop in zip(starts, stops):  # noqa: B905  (numba has no `strict`)
-        longest[_opening(data, start)] = max(longest[_opening(data, start)], stop - start)
+        longest[_prefix_hash(data, start)] = max(longest[_prefix_hash(data, start)], stop - start)
     return longest
 
 
 @uncounted
 def _match_longest(model: Any, pieces: Any, settled: Any, ids: np.ndarray, offsets: np.ndarray) -> None:
+    """Split each piece by WordPiece's greedy longest match, and write the `ids` and `offsets` of `Tokens`.
+
+    `model` has one lexicon for tokens that start a word, and one for those that continue it. `settled` holds
+    the library's tokens for the pieces that need it, which are copied into place.
+    """
     first, later, unknown, longest, rows = model
     data, starts, stops = pieces
     hard, hard_ids, hard_offsets = settled
@@ -62,7 +70,7 @@ def _match_longest(model: Any, pieces: Any, settled: Any, ids: np.ndarray, offse
             at = start
             while at < stop and stop - start <= longest:
                 slots, keys, reach = first if at == start else later
-                token, length = UNKNOWN, min(stop - at, reach[_opening(data, at)]) + 1
+                token, length = UNKNOWN, min(stop - at, reach[_prefix_hash(data, at)]) + 1
                 while token == UNKNOWN and length > 1:
                     length -= 1
                     token = value_of(slots, keys, data, at, length)
@@ -70,23 +78,27 @@ def _match_longest(model: Any, pieces: Any, settled: Any, ids: np.ndarray, offse
                     break
                 ids[count] = rows[token]
                 count, at = count + 1, at + length
-            if at < stop:  # a word with a part that has no token is unknown as a whole
+            if at < stop:  # If any part has no token, WordPiece makes the whole word unknown.
                 ids[offsets[piece]], count = rows[unknown], offsets[piece] + 1
         offsets[piece + 1] = count
 
 
 class AsciiWordPiece:
+    """Looks up whole words directly, and splits and caches the others."""
+
     @staticmethod
     def suits(definition: dict[str, Any]) -> bool:
+        """Whether this parsed tokenizer.json is the standard BERT tokenizer that this class reproduces."""
         model = definition["model"]
         return (
             (definition.get("normalizer") or {}).get("type") == "BertNormalizer"
             and (definition.get("pre_tokenizer") or {}).get("type") == "BertPreTokenizer"
-            and model.get("type", "WordPiece") == "WordPiece"  # old files leave it out
+            and model.get("type", "WordPiece") == "WordPiece"  # Older files omit the type.
             and "max_input_chars_per_word" in model
             and model["unk_token"] in model["vocab"]
             and all(
-                _MARKER.fullmatch(token["content"]) and not (token["normalized"] or token["single_word"])
+                _SPECIAL_TOKEN.fullmatch(token["content"])
+                and not (token["normalized"] or token["single_word"])
                 for token in definition.get("added_tokens", [])
             )
         )
@@ -102,18 +114,18 @@ class AsciiWordPiece:
         spellings = large_strings(model["vocab"])
         rows = rows_of(np.array(list(model["vocab"].values()), np.int32))
 
-        def plain_tokens(lead: str) -> tuple[Spans, np.ndarray]:
-            """The tokens that are `lead` and then a word or a mark, and their places in `rows`."""
-            keys = pc.utf8_slice_codeunits(spellings, len(lead))
+        def plain_tokens(marker: str) -> tuple[Spans, np.ndarray]:
+            """The ASCII words and marks that follow `marker` in some token, and those tokens' indices."""
+            keys = pc.utf8_slice_codeunits(spellings, len(marker))
             fits = numbers_of(pc.binary_length(keys)) <= longest
             is_plain = pc.match_substring_regex(keys, "^([[:alnum:]]+|[[:punct:]])$")
-            places = np.flatnonzero(numbers_of(pc.and_(is_plain, pc.starts_with(spellings, lead))) & fits)
+            places = np.flatnonzero(numbers_of(pc.and_(is_plain, pc.starts_with(spellings, marker))) & fits)
             return Spans.of(keys).take(places), places
 
         words, places = plain_tokens("")
-        self._wholes = Lexicon.of(words, rows[places])
+        self._whole_words = Lexicon.of(words, rows[places])
         first, later = (
-            (*Lexicon.of(keys, values).arrays(), _longest_by_opening(keys.data, keys.starts, keys.stops))
+            (*Lexicon.of(keys, values).arrays(), _longest_by_prefix(keys.data, keys.starts, keys.stops))
             for keys, values in ((words, places), plain_tokens(prefix))
         )
         self._model = (first, later, list(model["vocab"]).index(model["unk_token"]), longest, rows)
@@ -124,19 +136,19 @@ class AsciiWordPiece:
         self._ask_library, self._memo = ask_library, PieceMemo(self._define)
 
     def _find_added(self, texts: pa.Array) -> list[tuple[int, int]]:
-        """Trying only where one may start is many times faster than a search."""
+        """The byte ranges of special tokens. Matching only at their first bytes beats a full search."""
         data = buffers_of(texts)[0]
         places = (at for opener in self._openers for at in np.flatnonzero(data == opener).tolist())
         return [match.span() for match in map(partial(self._added.match, data.data), places) if match]
 
     def tokenize(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_around_punctuation(texts, self._lowercase, self._find_added(texts))
-        rows, missing = self._wholes.find(pieces)
+        rows, missing = self._whole_words.find(pieces)
         return self._memo.complete(rows, firsts, pieces, missing)
 
     def _define(self, pieces: Spans) -> Tokens:
         arrays = (pieces.data, pieces.starts, pieces.stops)
-        hard = _find_hard(*arrays)
+        hard = _needs_library(*arrays)
         settled = self._ask_library(pieces.take(hard))
         ids = np.empty((pieces.stops - pieces.starts).sum() + len(settled.ids), np.int32)
         offsets = np.zeros(len(hard) + 1, np.int64)

@@ -1,4 +1,7 @@
-"""The tokenizer of word tables: `word_rule` at the kernel's speed."""
+"""The tokenizer of word embedding tables. It gives the tokens of `word_rule`, much faster.
+
+Most pieces are found in the lexicon as they stand. Only the others go through the rule, and are then cached.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -23,8 +26,12 @@ _HIGH_BITS = ~0x7F7F7F7F7F7F7F7F
 
 @compiled
 def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The pieces that a plain look-up does not settle: unknown ones that the rule might still find, and
-    those with a non-ASCII character, which may be punctuation."""
+    """The indices of the pieces for which a direct look-up, given in `rows`, may differ from the word rule.
+
+    Those are unknown pieces that the rule might still split or lower-case, and pieces with a non-ASCII
+    character, which may be punctuation. Two 8-byte loads check a known piece of up to 16 bytes, so the loop
+    over bytes seldom runs.
+    """
     found = np.empty(len(rows), np.int32)
     count = 0
     for i in range(len(rows)):
@@ -44,14 +51,16 @@ def _unsettled(data: np.ndarray, starts: np.ndarray, stops: np.ndarray, rows: np
 
 
 def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
-    """`form` of each word. For ASCII, where it can only lower the case, Arrow does the work."""
+    """Apply `normal_form` or `folded_form` to each word. Arrow handles ASCII words, which is faster."""
     special = pc.invert(pc.string_is_ascii(words))
     spelled = pa.array([form(word) for word in words.filter(special).to_pylist()], words.type)
     return pc.replace_with_mask(pc.ascii_lower(words) if form is folded_form else words, special, spelled)
 
 
 class WordTokenizer(Tokenizer):
-    _seam = BLANK_OR_COMMA
+    """Looks words up in a lexicon. With `keep_case`, a word is tried as written before it is lower-cased."""
+
+    _safe_cut = BLANK_OR_COMMA
 
     def __init__(self, lexicon: Lexicon, keep_case: bool, rule: str = NEWEST_RULE) -> None:
         self._lexicon, self._keep_case, self._rule = lexicon, keep_case, rule
@@ -59,7 +68,11 @@ class WordTokenizer(Tokenizer):
 
     @classmethod
     def build(cls, words: pa.Array, rows: np.ndarray, keep_case: bool) -> Self:
-        """Where spellings meet in one key, the one already spelled so wins, and else the source's first."""
+        """Index a source's words by their normalised spelling.
+
+        When several words normalise to one key, a word that is already spelled that way wins, and otherwise
+        the first in the source does.
+        """
         words, rows = words.filter(pa.array(rows != UNKNOWN)), rows[rows != UNKNOWN]
         spellings = [
             _respell(words, form) for form in ((normal_form, folded_form) if keep_case else (folded_form,))
@@ -83,15 +96,17 @@ class WordTokenizer(Tokenizer):
 
     def _tokenize_texts(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_at_punctuation(texts, lower=not self._keep_case)
-        if np.mean(pieces.data[::61] >= 128) > 0.3:  # the table would settle few of them, so ask only once
+        # In mostly non-ASCII text, judged by a sample of bytes, nearly every piece would need the cache
+        # anyway.
+        if np.mean(pieces.data[::61] >= 128) > 0.3:
             return self._memo.tokens_of(pieces, firsts)
         rows = self._lexicon.look_up(pieces)
         unsettled = _unsettled(pieces.data, pieces.starts, pieces.stops, rows)
         return self._memo.complete(rows, firsts, pieces, unsettled)
 
     def _split(self, texts: list[str]) -> tuple[Iterator[Iterator[str]], Callable[[str], int]]:
-        """The rule's tokens of each text, and the way to their rows."""
-        row_of = lru_cache(1 << 12)(self._lexicon.get)  # the rule asks for a key more than once
+        """Split each text with the word rule. Also return the function that finds a token's row."""
+        row_of = lru_cache(1 << 12)(self._lexicon.get)  # The rule asks for the same key repeatedly.
 
         def is_key(key: str) -> bool:
             return row_of(key) != UNKNOWN
@@ -99,6 +114,7 @@ class WordTokenizer(Tokenizer):
         return (RULES[self._rule](text, is_key, self._keep_case) for text in texts), row_of
 
     def _define(self, pieces: Spans) -> Tokens:
+        """Tokenize pieces that are new to the cache, avoiding the slow rule for plain ASCII."""
         if self._keep_case:
             return self._define_by_rule(pieces)
         rows = self._lexicon.look_up(pieces)
@@ -111,6 +127,7 @@ class WordTokenizer(Tokenizer):
         return Tokens.of(map(row_of, found) for found in tokens)
 
     def _tokenize_words(self, words: pa.Array) -> Tokens:
+        """Each word is one token: it is normalised, but never split. Nulls are skipped."""
         present = words.is_valid().to_numpy(zero_copy_only=False)
         distinct = words.drop_null().dictionary_encode()
         rows = self._lexicon.look_up(Spans.of(_respell(distinct.dictionary, folded_form)))
@@ -129,7 +146,7 @@ class WordTokenizer(Tokenizer):
         if is_word_list(texts.type):
             words = texts.flatten().drop_null()
             return words.filter(pa.array(self._tokenize_words(words).ids == UNKNOWN)).to_pylist()
-        chunks = pc.ascii_split_whitespace(texts).flatten()  # no token holds a blank
+        chunks = pc.ascii_split_whitespace(texts).flatten()  # No token contains whitespace.
         split, row_of = self._split(self._with_unknown_tokens(chunks))
         return [token for found in split for token in found if row_of(token) == UNKNOWN]
 

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 from sparkpool.learning.data.rows import unit_rows
 from sparkpool.learning.learners.descent import Block, Descent
 from sparkpool.learning.training.text_tuning import centres_of, stress_of
-from sparkpool.tokens.grams import GramCounts, Grams
+from sparkpool.tokens.grams import Grams, count_grams
 from sparkpool.tokens.texts import as_texts
 from tests.topics import posts
 
@@ -32,7 +32,7 @@ def terms_of(text):
 @given(st.lists(TEXT, min_size=1, max_size=4))
 @example(["a " * 100, "b a", "\ufdfa" * 50])
 def test_terms_have_the_tf_idf_of_the_rule(texts):
-    counts = GramCounts.of([as_texts(texts[:1])]).merge(GramCounts.of([as_texts(texts[1:])]))
+    counts = count_grams([as_texts(texts[:1])]).merge(count_grams([as_texts(texts[1:])]))
     found, terms = Grams.of(counts, 10_000).encode(as_texts(texts)), list(map(terms_of, texts))
     for place, own in enumerate(part for text in terms for part in text):
         holders = np.array([sum(term in text[place % 2] for text in terms) for term in own])
@@ -47,7 +47,7 @@ def test_terms_have_the_tf_idf_of_the_rule(texts):
 def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
     random, texts = np.random.default_rng(0), as_texts(posts(200)["text"])
     grams, dense = (
-        Grams.of(GramCounts.of([texts]), 500),
+        Grams.of(count_grams([texts]), 500),
         unit_rows(random.normal(size=(200, 19)).astype("f4")),
     )
     terms, labels, weights = (
@@ -70,7 +70,7 @@ def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
 
 def test_even_stress_takes_the_idf_away_and_centres_are_weighted_directions():
     texts, dense = as_texts(["a a b", "a c", "a"]), np.array([[1, 0], [0, 1], [0.6, 0.8]], np.float32)
-    grams, truths = Grams.of(GramCounts.of([texts]), 500), np.array([[1, 0], [1, 0], [0, 1]], bool)
+    grams, truths = Grams.of(count_grams([texts]), 500), np.array([[1, 0], [1, 0], [0, 1]], bool)
     block = Block(dense, grams.encode(texts), truths, np.array([3.0, 4.0, 1.0]))
 
     even = block.terms.rescaled(stress_of("even", block, np.arange(3), grams.idf))

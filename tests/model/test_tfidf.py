@@ -42,7 +42,7 @@ def test_it_equals_scikit_learn_up_to_the_order_of_columns():
 def test_counts_merge_whatever_the_cut(first, second):
     merged, whole = counts_of(first).merge(counts_of(second)), counts_of(first + second)
     assert merged.n_texts == whole.n_texts
-    assert np.array_equal(merged.texts, whole.texts)
+    assert np.array_equal(merged.frequencies, whole.frequencies)
 
 
 def test_empty_and_unseen_texts_have_no_terms_and_word_lists_equal_texts():

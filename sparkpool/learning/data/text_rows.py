@@ -16,7 +16,8 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, FeatureBatch
 from sparkpool.pipeline.plan import ColumnChoice, text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
-from sparkpool.tokens.grams import GramCounts, plain_texts
+from sparkpool.tokens.grams import count_grams, plain_texts
+from sparkpool.tokens.terms import TermCounts
 from sparkpool.tokens.texts import TextJoin
 
 ENOUGH_TEXTS = 200  # different ones, to fit more than word counts on
@@ -119,7 +120,7 @@ class LabelledTexts:
 class TextSurvey:
     """Of all texts, with a label or not."""
 
-    grams: GramCounts
+    grams: TermCounts
     bytes: int
     labelled_bytes: int
     different: frozenset[int]  # hashes; once there are ENOUGH_TEXTS, not all
@@ -142,7 +143,7 @@ def _survey(reader: _RowReader, batches: Iterator[pa.RecordBatch]) -> TextSurvey
                 different.update(_hashes(columns[TEXT].unique()[: 2 * ENOUGH_TEXTS]).tolist())
             yield columns[TEXT]
 
-    return TextSurvey(GramCounts.of(texts()), sizes[0], sizes[1], frozenset(different))
+    return TextSurvey(count_grams(texts()), sizes[0], sizes[1], frozenset(different))
 
 
 def _hashes(texts: pa.Array) -> np.ndarray:

@@ -73,7 +73,9 @@ class TableOptions:
             )
         rows = self.teacher_rows if enough or self.teacher or self.teacher_column else None
         if teacher and not rows:
-            rows = int(np.clip(TEACHER_BYTES * survey.grams.texts / max(survey.bytes, 1), 500, TEACHER_ROWS))
+            rows = int(
+                np.clip(TEACHER_BYTES * survey.grams.n_texts / max(survey.bytes, 1), 500, TEACHER_ROWS)
+            )
             log.info("Teaching the table with up to %s texts; --teacher-rows changes that.", f"{rows:,}")
         options = FitOptions(
             remove_components=int(enough),
