@@ -14,7 +14,7 @@ _DOCSTRING = re.compile(r':\n\s+([ru]?""".*?""")', re.S)  # far quicker than par
 
 
 def labelled_paragraphs() -> dict[str, str]:
-    """From each paragraph of prose to its library. One that two libraries share is left out."""
+    """Map each paragraph of prose to its library, leaving out paragraphs that occur in several."""
     owners: dict[str, set[str]] = {}
     for done, library in enumerate(LIBRARIES):
         advance("Collecting docstrings", done, len(LIBRARIES))
@@ -25,13 +25,15 @@ def labelled_paragraphs() -> dict[str, str]:
 
 def _paragraphs_of(library: str) -> Iterator[str]:
     spec = find_spec(library)
-    for file in sorted(Path(spec.origin).parent.rglob("*.py")) if spec and spec.origin else ():
+    if not (spec and spec.origin):
+        return
+    for file in sorted(Path(spec.origin).parent.rglob("*.py")):
         if "tests" in file.parts[-4:]:
             continue
         for literal in _DOCSTRING.findall(file.read_text("utf-8", "replace")):
             try:
                 docstring = ast.literal_eval("r" + literal.lstrip("ru"))
-            except SyntaxError:  # the pattern met quotes that close no docstring
+            except SyntaxError:  # the pattern matched something that is not a docstring
                 continue
             for paragraph in re.split(r"\n\s*\n", docstring):
                 words = [word for word in paragraph.split() if word.strip("-=")]

@@ -1,4 +1,4 @@
-"""How corpus files are to be read, and what becomes of the parts that cannot be."""
+"""The settings for reading corpus files, and the ways in which reading can fail."""
 
 from dataclasses import dataclass
 
@@ -8,22 +8,22 @@ FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "text", "fasttext"
 MAX_COLUMNS = 10_000
 BATCH_ROWS = 10_000
 BATCH_BYTES = 8 << 20
-CONTENT_BYTES = 2_000
+CONTENT_BYTES = 2_000  # how much of a bad row is kept in the quarantine
 
 ENCODING_ADVICE = "If it is text, name its encoding with --encoding, such as cp1252 or utf-16."
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    format: str | None = None  # else from each file's name
+    format: str | None = None  # None: go by each file's name
     columns: tuple[str, ...] | None = None  # for a file with no header
     encoding: str = "utf-8"
-    delimiter: str | None = None  # else from each file's first rows
+    delimiter: str | None = None  # None: detect it in each file's first rows
     bad_rows: str = "fail"
-    quote: str | None = None  # or "none"; else double quotes, which in TSV may be stray
-    escape: str | None = None  # else a quote is doubled
-    rows_at: str | None = None  # a JSON key, or a sheet
-    conversion: str = ""  # "xlsx" or "json", for a file that is loaded whole and rewritten as lines
+    quote: str | None = None  # a character or "none". None: double quotes, which are optional in TSV
+    escape: str | None = None  # None: a quote inside a field is doubled
+    rows_at: str | None = None  # the JSON key or the sheet that holds the rows
+    conversion: str = ""  # set by the readers: "xlsx" or "json" if a file is first converted to lines
     texts: tuple[str, ...] = ("text",)  # the columns that must hold text
 
     def __post_init__(self) -> None:
@@ -34,9 +34,9 @@ class ReadOptions:
         if self.delimiter in ("\\t", "tab"):  # a tab is hard to type in a shell
             object.__setattr__(self, "delimiter", "\t")
         for name, word in ("delimiter", "tab"), ("quote", "none"), ("escape", "\\"):
-            mark = getattr(self, name)
-            if mark not in (None, word) and (len(mark) != 1 or not mark.isascii() or mark in "\r\n"):
-                raise SparkpoolError(f"--{name} is {mark!r}, but must be `{word}` or one ASCII character.")
+            value = getattr(self, name)
+            if value not in (None, word) and (len(value) != 1 or not value.isascii() or value in "\r\n"):
+                raise SparkpoolError(f"--{name} is {value!r}, but must be `{word}` or one ASCII character.")
         if self.delimiter and self.delimiter in (self.quote or '"', self.escape):
             raise SparkpoolError("--delimiter must differ from --quote and --escape.")
         if self.delimiter and self.format in ("text", "fasttext", "documents"):
@@ -51,8 +51,10 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class BadRow:
+    """A row, or a whole file, that could not be read."""
+
     file: str
-    row: int | None  # None for a whole file, or the rest of one
+    row: int | None  # None for a whole file
     reason: str
     content: str = ""
 
@@ -63,12 +65,12 @@ class BadRow:
             )
         return SparkpoolError(
             f"Cannot read row {self.row} of {self.file}: {self.content[:200]!r}. {self.reason} "
-            "Mend it, or set such rows aside with --bad-rows quarantine."
+            "Correct it, or set such rows aside with --bad-rows quarantine."
         )
 
 
 class BadFile(Exception):
-    """A file cannot be read any further. Holds a reason in whole sentences, without the file's name."""
+    """A file's content cannot be read. The message is in whole sentences, and omits the file's name."""
 
 
 class MissingColumn(BadFile):
@@ -76,4 +78,4 @@ class MissingColumn(BadFile):
 
 
 class Unreachable(SparkpoolError):
-    """The storage failed, or a file changed. That says nothing of its content, so it is never set aside."""
+    """The storage failed, or a file changed while it was read. The run fails, and nothing is quarantined."""

@@ -1,4 +1,8 @@
-"""The one reader of corpus files: list them, plan splits on the driver, read each split inside a task."""
+"""Reads corpus files.
+
+The driver lists the files (`listing`), surveys each for its format and columns (`survey`), and divides them
+into splits (`splits`); `opening` runs these steps. A task then reads each split (`reader`).
+"""
 
 from sparkpool.sources.files.listing import CorpusFile, is_temporary, list_files
 from sparkpool.sources.files.opening import FileCorpus, open_corpus

@@ -1,4 +1,4 @@
-"""Values into a column's type, without loss or not at all."""
+"""Converts values to a column's type, but only where the conversion loses nothing."""
 
 import json
 from contextlib import suppress
@@ -10,62 +10,72 @@ from pyarrow import types
 from sparkpool.sources.files.column_types import TEXT, common_type, plain_type
 
 SCALARS = {type(None): pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: TEXT}
-Column = Any  # an Arrow array, or a list of Python's values
+Column = Any  # an Arrow array, or a list of Python values
 
-_UNFIT = (pa.ArrowException, ValueError, TypeError, ArithmeticError, RecursionError)
+_CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, ArithmeticError, RecursionError)
 
 
-def cast_column(column: Column, kind: pa.DataType, encoding: str, unfit: dict[int, Any]) -> pa.Array:
-    """A value that does not fit becomes null, and is put into `unfit` under its place."""
-    if isinstance(column, pa.Array):
-        if column.type == kind:
-            return column
-        if column.null_count == len(column):
-            return pa.nulls(len(column), kind)
-        with suppress(pa.ArrowException):
-            own = plain_type(column.type)
-            if common_type(kind, own, pa.null()) == kind:
-                (cast := column.cast(kind)).validate()  # pyarrow miscasts list views
-                if own == kind or cast.cast(own).equals(column.cast(own)):
-                    return cast
+def cast_column(column: Column, target: pa.DataType, encoding: str, rejected: dict[int, Any]) -> pa.Array:
+    """Cast to `target`. A value that does not fit becomes null, and is added to `rejected` by its index."""
+    if isinstance(column, pa.Array) and (cast := _cast_with_arrow(column, target)) is not None:
+        return cast
     values = []
-    for place, value in enumerate(column):
+    for index, value in enumerate(column):
         try:
             value = value.as_py() if isinstance(value, pa.Scalar) else value
-            values.append(_fitted(value, kind, encoding))
-        except _UNFIT:
+            values.append(_cast_value(value, target, encoding))
+        except _CONVERSION_ERRORS:
             values.append(None)
-            unfit[place] = value.type if isinstance(value, pa.Scalar) else value  # Python cannot even show it
-    return pa.array(values, kind)
+            # A value that is still a scalar has no Python form, so its type stands in for it in messages.
+            rejected[index] = value.type if isinstance(value, pa.Scalar) else value
+    return pa.array(values, target)
 
 
-def _fitted(value: Any, kind: pa.DataType, encoding: str) -> Any:
-    """A string column holds anything else as its JSON text, and a text fits wherever its JSON does."""
-    if value is None or value != value:  # NaN is how pandas holds a gap
-        return value if types.is_floating(kind) else None
-    if SCALARS.get(type(value)) == kind and not (isinstance(value, int) and value.bit_length() > 63):
+def _cast_with_arrow(column: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """The fast path. Returns None unless Arrow can cast the whole column without changing a value."""
+    if column.type == target:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), target)
+    with suppress(pa.ArrowException):
+        source = plain_type(column.type)
+        if common_type(target, source, pa.null()) == target:
+            cast = column.cast(target)
+            cast.validate()  # pyarrow can make an invalid array out of a list view
+            if source == target or cast.cast(source).equals(column.cast(source)):
+                return cast
+    return None
+
+
+def _cast_value(value: Any, target: pa.DataType, encoding: str) -> Any:
+    """Convert one value, or raise. Other values become strings as JSON, and strings are parsed as JSON."""
+    if value is None or value != value:  # pandas stores a missing value as NaN
+        return value if types.is_floating(target) else None
+    if SCALARS.get(type(value)) == target and not (isinstance(value, int) and value.bit_length() > 63):
         return value
-    if kind == TEXT:
+    if target == TEXT:
         if isinstance(value, bytes):
-            return value.decode(encoding).encode().decode()
+            return value.decode(encoding).encode().decode()  # the round trip rejects lone surrogates
         is_json = isinstance(value, int | float | list | dict)
         return json.dumps(value, ensure_ascii=False, default=str) if is_json else str(value)
     if isinstance(value, str):
-        if value and (types.is_temporal(kind) or types.is_binary(kind)):
-            return pa.scalar(value).cast(kind).as_py()
-        value = json.loads(value or "null")  # an empty field is how CSV holds a gap
-        json.dumps(value, ensure_ascii=False).encode()  # an escape may stand for half of a character
-        return _fitted(value, kind, encoding)
-    if types.is_struct(kind) and isinstance(value, dict):
-        return {field.name: _fitted(value.get(field.name), field.type, encoding) for field in kind}
-    if types.is_map(kind) and isinstance(value, list | dict):
-        own = value.items() if isinstance(value, dict) else value
-        pairs = [(_fitted(k, kind.key_type, encoding), _fitted(v, kind.item_type, encoding)) for k, v in own]
-        return pa.scalar(pairs, kind).as_py()
-    if types.is_list(kind) and isinstance(value, list):
-        return [_fitted(item, kind.value_type, encoding) for item in value]
+        if value and (types.is_temporal(target) or types.is_binary(target)):
+            return pa.scalar(value).cast(target).as_py()
+        value = json.loads(value or "null")  # CSV stores a missing value as an empty field
+        json.dumps(value, ensure_ascii=False).encode()  # raises if a \u escape left a lone surrogate
+        return _cast_value(value, target, encoding)
+    if types.is_struct(target) and isinstance(value, dict):
+        return {field.name: _cast_value(value.get(field.name), field.type, encoding) for field in target}
+    if types.is_map(target) and isinstance(value, list | dict):
+        pairs = [
+            (_cast_value(key, target.key_type, encoding), _cast_value(item, target.item_type, encoding))
+            for key, item in (value.items() if isinstance(value, dict) else value)
+        ]
+        return pa.scalar(pairs, target).as_py()
+    if types.is_list(target) and isinstance(value, list):
+        return [_cast_value(item, target.value_type, encoding) for item in value]
     scalar = pa.scalar(value, pa.uint64() if isinstance(value, int) and value >= 2**63 else None)
-    cast = scalar.cast(kind)
-    if types.is_temporal(scalar.type) != types.is_temporal(kind) or cast.cast(scalar.type) != scalar:
-        raise ValueError
+    cast = scalar.cast(target)
+    if types.is_temporal(scalar.type) != types.is_temporal(target) or cast.cast(scalar.type) != scalar:
+        raise ValueError("The cast would change the value.")
     return cast.as_py()

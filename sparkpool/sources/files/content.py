@@ -1,4 +1,4 @@
-"""A file's bytes: as stored, or as UTF-8 text whatever its compression and encoding."""
+"""Opens a file as raw bytes, as decompressed bytes, or as UTF-8 text."""
 
 import codecs
 import io
@@ -22,13 +22,13 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-HEAD_BYTES = 120_000
-_DAMAGE: tuple[Any, ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
-_DAMAGE += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+HEAD_BYTES = 120_000  # how much of a file is read to detect its layout
+_DECODER_ERRORS: tuple[Any, ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
+_DECODER_ERRORS += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 @contextmanager
-def _reaching(file: CorpusFile) -> Iterator[None]:
+def _storage_errors(file: CorpusFile) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -38,22 +38,25 @@ def _reaching(file: CorpusFile) -> Iterator[None]:
 
 
 def check_unchanged(file: CorpusFile, size: int | None = None) -> None:
-    """`size` is what it has now. One that is gone by now was read as it had been."""
-    with _reaching(file):
+    """Raise if the file's current `size` is not the listed one. A file that was since deleted passes."""
+    with _storage_errors(file):
         size = file.stored.location.info().size if size is None else size
     if size is not None and size != file.stored.size and not (file.may_grow and size > file.stored.size):
         raise Unreachable(
             f"Cannot read {file.name}. It changed while it was being read. "
-            "Give it a .tmp name until it is whole."
+            "Give it a .tmp name until it is complete."
         )
 
 
 class _StoredBytes(io.RawIOBase):
-    """Ends where the file did when it was listed, and tells the storage's failures from a decoder's."""
+    """A file's bytes, up to the size that it had when it was listed.
+
+    Storage errors are raised as Unreachable, so that they cannot be mistaken for a decoder's OSError.
+    """
 
     def __init__(self, file: CorpusFile) -> None:
-        self._file, self._at = file, 0
-        with _reaching(file):
+        self._file, self._position = file, 0
+        with _storage_errors(file):
             self.stream = file.stored.location.open()
             check_unchanged(file, self.stream.size())
 
@@ -63,30 +66,32 @@ class _StoredBytes(io.RawIOBase):
     seekable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._file.stored.size)[whence])
-        return self._at
+        self._position = max(0, offset + (0, self._position, self._file.stored.size)[whence])
+        return self._position
 
-    def _reading(self, most: int, read: Callable[[int], Any]) -> Any:
-        left = max(0, self._file.stored.size - self._at)
-        count = left if most < 0 else min(most, left)
-        with _reaching(self._file):
-            self.stream.seek(min(self._at, self._file.stored.size))
-            found = read(count) if count else b""
-        self._at += count
-        if (found if isinstance(found, int) else len(found)) < count:
-            check_unchanged(self._file, 0)
-        return found
+    def _read_with(self, read: Callable[[int], Any], limit: int) -> Any:
+        """Call `read`, which returns either bytes or their count, for at most `limit` bytes."""
+        remaining = max(0, self._file.stored.size - self._position)
+        count = remaining if limit < 0 else min(limit, remaining)
+        with _storage_errors(self._file):
+            self.stream.seek(min(self._position, self._file.stored.size))
+            result = read(count) if count else b""
+        self._position += count
+        if (result if isinstance(result, int) else len(result)) < count:
+            check_unchanged(self._file, 0)  # a short read means that the file has shrunk, so this raises
+        return result
 
     def read(self, size: int = -1) -> bytes:
-        return self._reading(size, self.stream.read)
+        return self._read_with(self.stream.read, size)
 
     def readinto(self, buffer: Any) -> int:
-        return self._reading(len(buffer), lambda count: self.stream.readinto(memoryview(buffer)[:count])) or 0
+        view = memoryview(buffer)
+        return self._read_with(lambda count: self.stream.readinto(view[:count]), len(view)) or 0
 
 
 @contextmanager
 def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
-    """Seekable raw bytes. Whatever goes wrong in decoding them leaves the block as a BadFile."""
+    """Open the raw, seekable bytes. A decoder's error inside the block is raised as a BadFile."""
     stored = _StoredBytes(file)
     try:
         yield stored
@@ -94,7 +99,7 @@ def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
         raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
     except MemoryError:
         raise
-    except _DAMAGE as error:
+    except _DECODER_ERRORS as error:
         detail = str(error).strip().rstrip(".")[:300]
         raise BadFile(f"It is cut off, damaged or not what its name says: {detail}.") from error
     finally:
@@ -106,41 +111,41 @@ def _is_utf8(encoding: str) -> bool:
 
 
 def can_seek(file: CorpusFile, options: ReadOptions) -> bool:
-    """Whether offsets in the text are offsets in the file."""
+    """Whether the stored bytes are already the UTF-8 text, so that reading can start in the middle."""
     return not (file.codec or options.conversion) and _is_utf8(options.encoding)
 
 
-def _only_member(stored: Any) -> Any:
+def _open_zip(stored: Any) -> Any:
+    """Open the only file in a zip archive."""
     try:
         archive = zipfile.ZipFile(stored)
         names = [name for name in archive.namelist() if not (name.endswith("/") or is_temporary(name))]
         if len(names) != 1:
             raise BadFile(f"It is a zip archive of {len(names):,} files, not of one. Unpack it.")
         return archive.open(names[0])
-    except RuntimeError as error:  # encrypted, or packed by a rare method
+    except RuntimeError as error:  # it is encrypted, or uses a compression that zipfile lacks
         raise BadFile(f"Its zip archive cannot be opened: {error}. Unpack it.") from error
 
 
-_DECOMPRESSORS: dict[str | None, Callable[[Any], Any]] = {
-    None: lambda stored: stored,
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": igzip.open,
     "bz2": lambda stored: pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), "bz2"),
     "zstd": lambda stored: zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31}),
     "xz": lzma.open,
-    "zip": _only_member,
+    "zip": _open_zip,
 }
 
 
 @contextmanager
 def open_content(file: CorpusFile) -> Iterator[Any]:
-    """Its bytes, decompressed."""
+    """Open the file's bytes, decompressed if its name ends in a compression's suffix."""
     with open_stored(file) as stored:
-        yield _DECOMPRESSORS[file.codec](io.BufferedReader(stored, 1 << 18) if file.codec else stored)
+        yield _DECOMPRESSORS[file.codec](io.BufferedReader(stored, 1 << 18)) if file.codec else stored
 
 
 @contextmanager
 def open_text(file: CorpusFile, options: ReadOptions, start: int = 0) -> Iterator[Any]:
-    """UTF-8 from byte `start` on. Invalid bytes stay invalid, so that they spoil only their own row."""
+    """Open the file as UTF-8, at byte `start`. Invalid bytes stay invalid, so only their own row is bad."""
     with open_content(file) as stream:
         if options.conversion == "xlsx":
             stream = io.BytesIO(sheet_as_csv(stream, options.rows_at))
@@ -152,12 +157,16 @@ def open_text(file: CorpusFile, options: ReadOptions, start: int = 0) -> Iterato
             )
         if options.conversion == "json":
             stream = io.BytesIO(json_as_lines(stream, options.rows_at))
-        (stream.seek if can_seek(file, options) else stream.read)(start)
+        if can_seek(file, options):
+            stream.seek(start)
+        else:
+            stream.read(start)
         yield stream
 
 
 def read_head(file: CorpusFile, options: ReadOptions) -> tuple[bytes, int]:
-    """The first bytes of the text, and the offset at which they start: after a byte-order mark."""
+    """The first bytes of the text without a byte-order mark, and the offset at which they start."""
     with open_text(file, options) as stream:
-        marked = stream.read(HEAD_BYTES)
-    return (head := marked.removeprefix(codecs.BOM_UTF8)), len(marked) - len(head)
+        first_bytes = stream.read(HEAD_BYTES)
+    head = first_bytes.removeprefix(codecs.BOM_UTF8)
+    return head, len(first_bytes) - len(head)

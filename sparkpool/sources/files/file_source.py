@@ -1,4 +1,4 @@
-"""Corpus files as a source. They are parsed inside the tasks that use them."""
+"""Offers corpus files as a Source. Each task parses its own split, so no row passes through the driver."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,17 +10,20 @@ import pyarrow as pa
 from sparkpool.engine.interface import BatchTask, Engine, Result, State, merge_all
 from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.sources.files.opening import FileCorpus
-from sparkpool.sources.files.reader import SplitReader
+from sparkpool.sources.files.reader import Rows, SplitReader
 from sparkpool.sources.files.splits import Split, text_size
 from sparkpool.sources.read_options import BadRow
 from sparkpool.sources.source import TRACE_SCHEMA, RowTask, Tally
 
-_GATHERED_BYTES = 128 << 10
+_SMALL_BATCH_BYTES = 128 << 10
 
 
 class FileSource:
-    """A file is all or nothing. One that turns out damaged part of the way is set aside as a whole, and
-    the work that had some of its rows is done again."""
+    """A file gives all of its rows or none.
+
+    Damage may show only after some rows have been read. The file is then dropped from every split, and the
+    tasks that had read from it are run again.
+    """
 
     def __init__(self, corpus: FileCorpus, engine: Engine) -> None:
         self.splits, self.reader, self.engine = list(corpus.splits), corpus.reader, engine
@@ -33,7 +36,7 @@ class FileSource:
 
     @property
     def bad_files(self) -> set[str]:
-        """The names of those that gave no rows."""
+        """The names of the files that were quarantined as a whole."""
         return {bad.file for split in self.splits for bad in split.bad_files}
 
     def map(
@@ -44,24 +47,28 @@ class FileSource:
         recall: Callable[[Split], tuple[Result, Tally] | None] = lambda _: None,
         note: Callable[[Split, Result, Tally], None] | None = None,
     ) -> list[Result]:
-        """Tasks `note` each split that they finish, and one that `recall` knows is not read again."""
-        run, outcomes = partial(_run, task, self.reader, columns, note=note), dict[int, _Outcome]()
-        numbers = list(range(len(self.splits)))
-        while numbers:
-            known = {n: _Outcome(*earlier) for n in numbers if (earlier := recall(self.splits[n]))}
-            work = {n: self.splits[n] for n in numbers if n not in known}
-            size = self._size * len(work) // len(self.splits)
-            found = self.engine.map(list(work.items()), run, label, size) if work else []
-            outcomes |= known | dict(zip(work, found, strict=True))
-            numbers = self._set_aside({name: bad for each in found for name, bad in each.damaged.items()})
+        """Run `task` on each split.
+
+        Two callbacks let a killed run resume. Each task calls `note` to save its result, and a split for
+        which `recall` returns a saved result is not read again.
+        """
+        run, outcomes = partial(_run_task, task, self.reader, columns, note=note), dict[int, _Outcome]()
+        pending = list(range(len(self.splits)))
+        while pending:
+            saved = {n: _Outcome(*earlier) for n in pending if (earlier := recall(self.splits[n]))}
+            to_run = {n: self.splits[n] for n in pending if n not in saved}
+            size = self._size * len(to_run) // len(self.splits)
+            fresh = self.engine.map(list(to_run.items()), run, label, size) if to_run else []
+            outcomes |= saved | dict(zip(to_run, fresh, strict=True))
+            pending = self._drop_files({name: bad for each in fresh for name, bad in each.damaged.items()})
         self.tally = merge_all(outcome.tally for outcome in outcomes.values())
         return [outcomes[number].result for number in sorted(outcomes)]
 
     def fold(self, columns: Sequence[str], task: BatchTask[State], label: str = "") -> State:
-        run = partial(_run, partial(_on_good_rows, task), self.reader, columns)
+        run = partial(_run_task, partial(_on_good_rows, task), self.reader, columns)
         while True:
             outcome = self.engine.fold(list(enumerate(self.splits)), run, label, self._size)
-            if not self._set_aside(outcome.damaged):
+            if not self._drop_files(outcome.damaged):
                 self.tally = outcome.tally
                 return outcome.result
 
@@ -71,8 +78,8 @@ class FileSource:
         )
         return [] if (first := next(batches, None)) is None else [first.slice(0, count)]
 
-    def _set_aside(self, damaged: dict[str, BadRow]) -> list[int]:
-        """Returns the numbers of the splits that have changed."""
+    def _drop_files(self, damaged: dict[str, BadRow]) -> list[int]:
+        """Replace each damaged file by one report of it. Returns the numbers of the splits that changed."""
         changed, unreported = [], dict(damaged)
         for number, split in enumerate(self.splits):
             if names := {span.source.file.name for span in split.file_spans} & damaged.keys():
@@ -83,40 +90,40 @@ class FileSource:
         return changed
 
 
-def read_split(
-    reader: SplitReader, columns: Sequence[str], split: Split, tally: Tally | None = None
-) -> Iterator[pa.RecordBatch | BadRow]:
+def read_split(reader: SplitReader, columns: Sequence[str], split: Split, tally: Tally | None = None) -> Rows:
+    """Read a split as a Source offers it: `columns` may repeat, and may name the trace columns."""
     stored = [name for name in dict.fromkeys(columns) if name not in TRACE_SCHEMA.names]
-    order = {name: place for place, name in enumerate([*stored, *TRACE_SCHEMA.names])}
-    places = [order[name] for name in columns]
-    for item in (tally or Tally()).counting(_gathered(reader.read(split, stored, tally))):
+    index_of = {name: index for index, name in enumerate([*stored, *TRACE_SCHEMA.names])}
+    indices = [index_of[name] for name in columns]
+    for item in (tally or Tally()).counting(_coalesce(reader.read(split, stored, tally))):
         stop_if_cancelled()
-        yield item if isinstance(item, BadRow) else item.select(places)
+        yield item if isinstance(item, BadRow) else item.select(indices)
 
 
-def _gathered(rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch | BadRow]:
-    """Small files give small batches, and a task pays for each batch."""
+def _coalesce(rows: Rows) -> Rows:
+    """Join the small batches of small files, because every batch has a fixed cost in the task."""
     held, size = list[pa.RecordBatch](), 0
     for item in rows:
         if isinstance(item, BadRow):
             yield item
             continue
-        if held and size + item.nbytes > _GATHERED_BYTES:
+        if held and size + item.nbytes > _SMALL_BATCH_BYTES:
             yield from pa.Table.from_batches(held).combine_chunks().to_batches()
             held, size = [], 0
-        if item.nbytes > _GATHERED_BYTES:
+        if item.nbytes > _SMALL_BATCH_BYTES:
             yield item
         else:
             held.append(item)
             size += item.nbytes
-    yield from pa.Table.from_batches(held).combine_chunks().to_batches() if held else ()
+    if held:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
 
 
-def good_rows(rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch]:
+def good_rows(rows: Rows) -> Iterator[pa.RecordBatch]:
     return (item for item in rows if not isinstance(item, BadRow))
 
 
-def _on_good_rows(task: BatchTask[Result], _: int, rows: Iterator[pa.RecordBatch | BadRow]) -> Result:
+def _on_good_rows(task: BatchTask[Result], _: int, rows: Rows) -> Result:
     return task(good_rows(rows))
 
 
@@ -124,7 +131,7 @@ def _on_good_rows(task: BatchTask[Result], _: int, rows: Iterator[pa.RecordBatch
 class _Outcome:
     result: Any = None
     tally: Tally = field(default_factory=Tally)
-    damaged: dict[str, BadRow] = field(default_factory=dict)  # files that planning had taken for sound
+    damaged: dict[str, BadRow] = field(default_factory=dict)  # bad files that the survey had not noticed
 
     def merge(self, other: "_Outcome") -> "_Outcome":
         return _Outcome(
@@ -132,7 +139,7 @@ class _Outcome:
         )
 
 
-def _run(
+def _run_task(
     task: RowTask[Any],
     reader: SplitReader,
     columns: Sequence[str],
@@ -141,7 +148,7 @@ def _run(
 ) -> _Outcome:
     (number, split), outcome = numbered, _Outcome()
 
-    def rows() -> Iterator[pa.RecordBatch | BadRow]:
+    def rows() -> Rows:
         for item in read_split(reader, columns, split, outcome.tally):
             if isinstance(item, BadRow) and item.row is None and item not in split.bad_files:
                 outcome.damaged.setdefault(item.file, item)

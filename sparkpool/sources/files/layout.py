@@ -1,4 +1,4 @@
-"""What the formats have in common: a layout found by a look at the file, and rows read by it."""
+"""The interface of a file format. A layout holds what a survey found out about a file, and reads its rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,48 +11,55 @@ from sparkpool.sources.files.casting import Column
 from sparkpool.sources.files.listing import CorpusFile
 from sparkpool.sources.read_options import BadRow
 
-_MAX_TURNS = 4
-
-
-@dataclass(frozen=True)
-class RecordRange:
-    """A run of a file's records, counted in bytes of text or in Parquet row groups.
-
-    What cannot be entered midway is shared out instead: several tasks decode all of it, and divide its rows
-    into `shares`. This one keeps those in `own`.
-    """
-
-    start: int
-    stop: int | None = None  # None is the end of the file
-    rows_before: int = 0
-    own: range = range(1)
-    shares: int = 1
-
-    def own_rows(self, batch: int, count: int) -> np.ndarray:
-        """The places of this span's own rows among the `count` rows of a batch."""
-        turns = min(self.shares, _MAX_TURNS)  # more would make the batches small
-        share = (batch * turns + np.arange(count) * turns // max(count, 1)) % self.shares
-        return np.flatnonzero((share >= self.own.start) & (share < self.own.stop))
+_MAX_SLICES_PER_BATCH = 4  # more would leave each task with very small batches
 
 
 @dataclass(frozen=True)
 class Segment:
-    """The least that planning moves from one split to another."""
+    """The part of a file between two neighbouring positions at which reading can start.
+
+    Positions are byte offsets in a text format, and row group numbers in Parquet.
+    """
 
     start: int
-    stop: int | None
+    stop: int | None  # None is the end of the file
     rows: int
-    size: int  # bytes of text
+    size: int  # in uncompressed bytes
+
+
+@dataclass(frozen=True)
+class RecordRange:
+    """The part of a file that one task reads: one or more neighbouring segments.
+
+    A large segment, such as a whole gzip file, is sharded instead. Several tasks each decode all of it, deal
+    its rows round-robin into `shard_count` shards, and keep only the rows of their own `shards`.
+    """
+
+    start: int
+    stop: int | None = None
+    rows_before: int = 0
+    shards: range = range(1)
+    shard_count: int = 1
+
+    def own_rows(self, batch_number: int, row_count: int) -> np.ndarray:
+        """The indices of the rows that this task keeps of a batch. Rows are dealt in contiguous slices."""
+        slices = min(self.shard_count, _MAX_SLICES_PER_BATCH)
+        slice_of_row = batch_number * slices + np.arange(row_count) * slices // max(row_count, 1)
+        shard_of_row = slice_of_row % self.shard_count
+        return np.flatnonzero((shard_of_row >= self.shards.start) & (shard_of_row < self.shards.stop))
 
 
 @dataclass(frozen=True)
 class ParsedRows:
     columns: dict[str, Column]
-    numbers: np.ndarray  # of each row in its file, from 1
+    numbers: np.ndarray  # each good row's number in its file, counted from 1
     bad: list[BadRow] = field(default_factory=list)
-    blank: Sequence[int] = ()  # for each row of separators alone, the number of the row above it
+    blank: Sequence[int] = ()  # for each skipped blank row, the number of the row above it
 
 
 class Layout(Protocol):
     def read(self, file: CorpusFile, span: RecordRange, schema: pa.Schema) -> Iterator[ParsedRows]:
-        """The columns in `schema`, under the file's own names. The types are a wish that may go unmet."""
+        """Read the columns of `schema`, which uses the file's own column names.
+
+        Its types are only a hint. The caller casts any column that comes back in another type.
+        """

@@ -1,4 +1,4 @@
-"""From a list of files to a schema, splits and their reader. Runs on the driver."""
+"""Plans the reading of a list of files on the driver: one schema for all of them, and a split per task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ from sparkpool.sources.read_options import BadRow, MissingColumn, ReadOptions
 class FileCorpus:
     splits: list[Split]  # at least one
     reader: SplitReader
-    schema: pa.Schema  # the input's columns, unified by name over all files, and then the nested ones
-    nested: tuple[str, ...]  # the dotted columns that are there only because the user named them
+    schema: pa.Schema  # the columns of all the files, matched by name, followed by the `nested` ones
+    nested: tuple[str, ...]  # nested fields that the user named, such as post.body
 
 
 def open_corpus(
@@ -32,55 +32,60 @@ def open_corpus(
     engine: Engine,
     schema: pa.Schema | None = None,
 ) -> FileCorpus:
-    """Plan the reading of `files`, which must have the `wanted` columns. `schema` pins all the columns."""
-    surveys, bad_files = _usable_files(files, options, wanted, engine, schema)
+    """Plan the reading of `files`, each of which must have the `wanted` columns.
+
+    `schema` pins the columns and their types, as a stream needs. Without it they are taken from the files.
+    """
+    surveys, bad_files = _survey_good_files(files, options, wanted, engine, is_pinned=schema is not None)
     columns = Columns(schema)
-    paths = [columns.add(file.name, survey.schema) for file, survey in surveys]
-    if not surveys and schema is None:
+    paths_by_file = [columns.add(file.name, survey.schema) for file, survey in surveys]
+    if not surveys and schema is None:  # an input with no rows still offers the columns that were named
         columns.add("", pa.schema([(name, TEXT) for name in options.columns or dict.fromkeys(wanted)]))
-    kinds = columns.types()
-    own_count, named = len(kinds), {name: _named_column(name, kinds) for name in wanted}
-    for name in {named[name] for name in options.texts if name in named}:  # Impala stores texts as binary
-        kinds[name] = plain_type(kinds[name], lambda kind, _: TEXT if kind == pa.binary() else kind)
+    types = columns.types()
+    top_level_count = len(types)
+    resolved = {name: _resolve_column(name, types) for name in wanted}
+    for name in {resolved[name] for name in options.texts if name in resolved}:
+        # Impala stores text as binary, so a binary text column is decoded.
+        types[name] = plain_type(types[name], lambda kind, _: TEXT if kind == pa.binary() else kind)
     sources = []
-    for (file, survey), own in zip(surveys, paths, strict=True):
-        own |= {named[name]: path for name, path in survey.paths.items()}
-        parents = {path[0]: survey.schema.field(path[0]).type for path in own.values() if len(path) > 1}
-        sources.append((FileColumns(file, survey.layout, own, parents, survey.constants), survey.segments))
-    reader = SplitReader(pa.schema(kinds.items()), options)
+    for (file, survey), paths in zip(surveys, paths_by_file, strict=True):
+        paths |= {resolved[name]: path for name, path in survey.paths.items()}
+        parents = {path[0]: survey.schema.field(path[0]).type for path in paths.values() if len(path) > 1}
+        sources.append((FileColumns(file, survey.layout, paths, parents, survey.constants), survey.segments))
+    reader = SplitReader(pa.schema(types.items()), options)
     splits = plan_splits(sources, bad_files, engine.parallelism)
-    return FileCorpus(splits, reader, reader.schema, tuple(kinds)[own_count:])
+    return FileCorpus(splits, reader, reader.schema, tuple(types)[top_level_count:])
 
 
-def _named_column(name: str, kinds: dict[str, pa.DataType]) -> str:
-    """The column that `name` means. For a nested field, one is added to `kinds`."""
-    if loose_name(name) in map(loose_name, kinds):
-        return find_column(name, list(kinds), "--text or --id")
-    schema = pa.schema(kinds.items())
+def _resolve_column(name: str, types: dict[str, pa.DataType]) -> str:
+    """The column that the user means by `name`. A nested field is first added to `types` as a column."""
+    if loose_name(name) in map(loose_name, types):
+        return find_column(name, list(types), "--text or --id")
+    schema = pa.schema(types.items())
     try:
-        kinds[name] = type_at(find_path(name, schema, through_lists=True), schema)
-    except SparkpoolError:  # each file has it, but their parents have only text in common
-        kinds[name] = TEXT
+        types[name] = type_at(find_path(name, schema, through_lists=True), schema)
+    except SparkpoolError:  # every file has the field, but its parent's types differ and merged to a string
+        types[name] = TEXT
     return name
 
 
-def _usable_files(
-    files: Sequence[CorpusFile],
-    options: ReadOptions,
-    wanted: Sequence[str],
-    engine: Engine,
-    pinned: pa.Schema | None,
+def _survey_good_files(
+    files: Sequence[CorpusFile], options: ReadOptions, wanted: Sequence[str], engine: Engine, is_pinned: bool
 ) -> tuple[list[tuple[CorpusFile, Survey]], list[BadRow]]:
+    """Survey the files, and return the bad ones apart. Without a quarantine, a bad file raises."""
     known, bad_files = with_formats(files, options)
-    known, surveys, lacking = known if options.quarantines or not bad_files else [], [], []
+    if bad_files and not options.quarantines:
+        raise bad_files[0].as_error()
+    surveys, lacking_column = [], []
     for (file, _), outcome in zip(known, survey_files(known, options, wanted, engine), strict=True):
         if isinstance(outcome, Survey):
             surveys.append((file, outcome))
         elif outcome:
             bad_files.append(BadRow(file.name, None, str(outcome)))
-            lacking += bad_files[-1:] * isinstance(outcome, MissingColumn)
-    if lacking and not surveys and pinned is None:  # then the mistake is more likely in the name
-        raise SparkpoolError(f"Cannot read {lacking[0].file}. {lacking[0].reason}")
+            if isinstance(outcome, MissingColumn):
+                lacking_column.append(bad_files[-1])
+    if lacking_column and not surveys and not is_pinned:  # no file has it, so its name is probably mistyped
+        raise SparkpoolError(f"Cannot read {lacking_column[0].file}. {lacking_column[0].reason}")
     if bad_files and not options.quarantines:
         raise bad_files[0].as_error()
     return surveys, bad_files

@@ -1,4 +1,4 @@
-"""Reads one split, inside a task."""
+"""Reads one split inside a task, and casts each file's columns to the corpus's schema."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from sparkpool.sources.read_options import (
 from sparkpool.sources.source import Tally
 
 Rows = Iterator[pa.RecordBatch | BadRow]
-Kinds = dict[str, pa.DataType]
+Types = dict[str, pa.DataType]
 
 
 @dataclass(frozen=True)
@@ -36,78 +36,96 @@ class SplitReader:
     options: ReadOptions
 
     def read(self, split: Split, columns: Sequence[str], tally: Tally | None = None) -> Rows:
-        """Batches of `columns`, then source_file and source_row; in quarantine, the bad rows too.
-        `tally` gets the number of blank rows."""
-        kinds = {name: self.schema.field(name).type for name in columns}
-        spans = (item for span in split.file_spans for item in self._read_span(span, kinds, tally or Tally()))
-        for item in chain(split.bad_files, spans):
+        """Yield batches of `columns`, source_file and source_row, and count blank rows in `tally`.
+
+        A bad row or file is yielded too if there is a quarantine, and raises otherwise.
+        """
+        types = {name: self.schema.field(name).type for name in columns}
+        items = (item for span in split.file_spans for item in self._read_span(span, types, tally or Tally()))
+        for item in chain(split.bad_files, items):
             if not isinstance(item, BadRow):
-                yield from _bounded(item)
+                yield from _limit_size(item)
             elif self.options.quarantines:
                 yield item
             else:
                 raise item.as_error()
 
-    def _read_span(self, file_span: FileSpan, kinds: Kinds, tally: Tally) -> Rows:
-        source, span, taken = file_span.source, file_span.span, file_span.source.file.rows_taken
-        roots = ((source.paths[name][0], kind) for name, kind in kinds.items() if name in source.paths)
-        wish = {root: plain_type(source.parents[root]) if root in source.parents else k for root, k in roots}
-        stored = pa.schema([field for field in wish.items() if field[0] not in source.constants])
+    def _read_span(self, file_span: FileSpan, types: Types, tally: Tally) -> Rows:
+        source, span = file_span.source, file_span.span
+        taken = source.file.rows_taken  # an earlier run has read the rows up to this number
+        file_types = _types_in_file(source, types)
+        stored = pa.schema([field for field in file_types.items() if field[0] not in source.constants])
         try:
             for rows in source.layout.read(source.file, span, stored):
                 tally.blank_rows += sum(above > taken or not taken for above in rows.blank)
                 yield from (bad for bad in rows.bad if (bad.row or 0) > taken)
-                if (first := int(rows.numbers.searchsorted(taken, "right"))) < len(rows.numbers):
-                    columns = {name: column[first:] for name, column in rows.columns.items()}
-                    yield from self._batch(source, ParsedRows(columns, rows.numbers[first:]), kinds, wish)
+                first_new = int(rows.numbers.searchsorted(taken, "right"))
+                if first_new < len(rows.numbers):
+                    columns = {name: column[first_new:] for name, column in rows.columns.items()}
+                    new_rows = ParsedRows(columns, rows.numbers[first_new:])
+                    yield from self._cast(source, new_rows, types, file_types)
         except BadFile as fault:
-            check_unchanged(source.file)  # else it is not damaged, but still being written
-            if span.own.start == 0 or not self.options.quarantines:  # every share meets the same damage
+            check_unchanged(source.file)  # a file that is still being written only looks damaged
+            if 0 in span.shards or not self.options.quarantines:  # all shards see the damage; one reports it
                 yield BadRow(source.file.name, None, str(fault))
         check_unchanged(source.file)
 
-    def _batch(self, source: FileColumns, rows: ParsedRows, kinds: Kinds, wish: Kinds) -> Rows:
+    def _cast(self, source: FileColumns, rows: ParsedRows, types: Types, file_types: Types) -> Rows:
+        """Yield a BadRow for each row with a value that does not fit, and then a batch of the other rows."""
         file, count, encoding = source.file.name, len(rows.numbers), self.options.encoding
-        own = rows.columns | {name: repeated(value, count) for name, value in source.constants.items()}
+        columns = rows.columns | {name: repeated(value, count) for name, value in source.constants.items()}
         arrays, bad = [], dict[int, BadRow]()
-        for name, kind in kinds.items():
-            root, *below = source.paths.get(name, (None,))
-            column, unfit = own[root] if root is not None else pa.nulls(count), dict[int, Any]()
-            if root is not None and below:
-                column = _field_at(cast_column(column, wish[root], encoding, unfit), below, encoding, unfit)
-            arrays.append(cast_column(column, kind, encoding, unfit))
-            bad |= {at: _misfit(file, int(rows.numbers[at]), name, kind, unfit[at]) for at in unfit}
+        for name, kind in types.items():
+            if name not in source.paths:
+                arrays.append(pa.nulls(count, kind))
+                continue
+            root, *fields = source.paths[name]
+            column, rejected = columns[root], dict[int, Any]()
+            if fields:
+                parent = cast_column(column, file_types[root], encoding, rejected)
+                column = _nested_field(parent, fields, encoding, rejected)
+            arrays.append(cast_column(column, kind, encoding, rejected))
+            for index, value in rejected.items():
+                bad[index] = _rejected_row(file, int(rows.numbers[index]), name, kind, value)
         arrays += [repeated(file, count), integers(rows.numbers)]
-        batch = pa.RecordBatch.from_arrays(arrays, [*kinds, *TRACE])
-        yield from (bad[place] for place in sorted(bad))
+        batch = pa.RecordBatch.from_arrays(arrays, [*types, *TRACE])
+        yield from (bad[index] for index in sorted(bad))
         if len(bad) < count:
             yield batch.take(integers(np.delete(np.arange(count), list(bad)))) if bad else batch
 
 
-def _misfit(file: str, row: int, name: str, kind: pa.DataType, value: Any) -> BadRow:
+def _types_in_file(source: FileColumns, types: Types) -> Types:
+    """The file's top-level columns that are needed for `types`, each with the type to read it in."""
+    roots = {source.paths[name][0]: kind for name, kind in types.items() if name in source.paths}
+    return roots | {root: plain_type(kind) for root, kind in source.parents.items() if root in roots}
+
+
+def _rejected_row(file: str, row: int, name: str, kind: pa.DataType, value: Any) -> BadRow:
     reason = f"It does not fit the column {name!r}, which holds {str(kind)[:200]} in other rows."
     if kind == TEXT and isinstance(value, bytes):
         reason = f"Its {name!r} is not valid text. {ENCODING_ADVICE}"
     return BadRow(file, row, reason, repr(value)[:CONTENT_BYTES])
 
 
-def _field_at(column: pa.Array, path: Sequence[str], encoding: str, unfit: dict[int, Any]) -> pa.Array:
-    """The values below a list, such as the turns of a chat, become the lines of one text."""
+def _nested_field(column: pa.Array, path: Sequence[str], encoding: str, rejected: dict[int, Any]) -> pa.Array:
+    """Follow `path` into a column. The items of a list, such as a chat's turns, become lines of one text."""
     if not path:
         return column
     if pa.types.is_struct(column.type):
-        return _field_at(column.flatten()[column.type.get_field_index(path[0])], path[1:], encoding, unfit)
-    inner: dict[int, Any] = {}
-    turns = cast_column(_field_at(column.flatten(), path, encoding, inner), TEXT, encoding, inner)
-    ends = np.cumsum(column.value_lengths().fill_null(0).to_numpy())
-    unfit |= {int(ends.searchsorted(place, "right")): value for place, value in inner.items()}
-    return pc.binary_join(pa.ListArray.from_arrays(np.append(0, ends), turns.fill_null("")), "\n")
+        field = column.flatten()[column.type.get_field_index(path[0])]
+        return _nested_field(field, path[1:], encoding, rejected)
+    rejected_items: dict[int, Any] = {}
+    items = _nested_field(column.flatten(), path, encoding, rejected_items)
+    lines = cast_column(items, TEXT, encoding, rejected_items).fill_null("")
+    row_ends = np.cumsum(column.value_lengths().fill_null(0).to_numpy())
+    rejected |= {int(row_ends.searchsorted(item, "right")): value for item, value in rejected_items.items()}
+    return pc.binary_join(pa.ListArray.from_arrays(np.append(0, row_ends), lines), "\n")
 
 
-def _bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Halve until small enough, which leaves a huge text in a batch of its own."""
+def _limit_size(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Halve a batch until each part fits BATCH_BYTES. A huge text ends up in a batch of its own."""
     if batch.num_rows == 1 or batch.nbytes <= BATCH_BYTES:
         yield batch
     else:
-        yield from _bounded(batch.slice(0, batch.num_rows // 2))
-        yield from _bounded(batch.slice(batch.num_rows // 2))
+        yield from _limit_size(batch.slice(0, batch.num_rows // 2))
+        yield from _limit_size(batch.slice(batch.num_rows // 2))

@@ -15,7 +15,7 @@ from sparkpool.sources.read_options import BadRow
 MIN_SPLIT_BYTES = 256 << 10
 MAX_SPLIT_BYTES = 32 << 20
 _COMPRESSION_RATIO = 3
-_OPENING_COST = 1 / 16  # of a file, in smallest splits
+_OPENING_COST = 1 / 16  # opening a file counts as reading this fraction of MIN_SPLIT_BYTES
 
 Item = TypeVar("Item")
 
@@ -26,9 +26,9 @@ class FileColumns:
 
     file: CorpusFile
     layout: Layout
-    paths: dict[str, FieldPath]  # from the corpus's name to the file's, for the columns that the file has
-    parents: dict[str, pa.DataType]  # the file's own types of the columns that longer paths lead through
-    constants: dict[str, str | None]  # the columns that its folders give
+    paths: dict[str, FieldPath]  # where in the file each of the corpus's columns is, if the file has it
+    parents: dict[str, pa.DataType]  # the types in this file of the columns whose nested fields are read
+    constants: dict[str, str | None]  # the columns that come from folder names
 
 
 @dataclass(frozen=True)
@@ -39,53 +39,57 @@ class FileSpan:
 
 @dataclass(frozen=True)
 class Split:
+    """The input of one task."""
+
     file_spans: tuple[FileSpan, ...] = ()
     bad_files: tuple[BadRow, ...] = ()  # found while planning, and reported when the split is read
 
 
 def text_size(file: CorpusFile) -> int:
-    """An estimate, for a compressed file."""
+    """The file's uncompressed size, which is an estimate if it is compressed."""
     return file.stored.size * (_COMPRESSION_RATIO if file.codec else 1)
 
 
 @dataclass(frozen=True)
 class Sizing:
-    total: int
+    """Chooses the number and the size of the splits."""
+
+    total_bytes: int
     parallelism: int
 
     @property
-    def count(self) -> int:
-        """Whole waves of tasks, unless the input is too small to be worth one."""
-        waves = math.ceil(self.total / (self.parallelism * MAX_SPLIT_BYTES))
-        return max(1, min(waves * self.parallelism, self.total // MIN_SPLIT_BYTES))
+    def split_count(self) -> int:
+        """A multiple of the number of cores, so that none is idle at the end. A small input gets fewer."""
+        waves = math.ceil(self.total_bytes / (self.parallelism * MAX_SPLIT_BYTES))
+        return max(1, min(waves * self.parallelism, self.total_bytes // MIN_SPLIT_BYTES))
 
     @property
-    def target(self) -> float:
-        return max(self.total / self.count, 1)
+    def split_bytes(self) -> float:
+        return max(self.total_bytes / self.split_count, 1)
 
     @property
-    def step(self) -> int:
-        """The distance between the places at which a file may be cut."""
-        return math.ceil(self.target / 32)
+    def segment_bytes(self) -> int:
+        """Segments are much smaller than splits, so that they can be packed evenly."""
+        return math.ceil(self.split_bytes / 32)
 
-    def _unbalances(self, size: int) -> bool:
-        return self.parallelism > 1 and size > max(MIN_SPLIT_BYTES, self.total / (4 * self.parallelism))
+    def _would_straggle(self, size: int) -> bool:
+        """Whether a task that read `size` bytes alone would keep the other cores waiting."""
+        return self.parallelism > 1 and size > max(MIN_SPLIT_BYTES, self.total_bytes / (4 * self.parallelism))
 
-    def is_large(self, size: int) -> bool:
-        """Whether a file is worth the scan that cutting it takes."""
-        return size > MAX_SPLIT_BYTES or self._unbalances(size)
+    def is_worth_cutting(self, size: int) -> bool:
+        """Cutting a text file into segments takes an extra scan, which pays only for a large one."""
+        return size > MAX_SPLIT_BYTES or self._would_straggle(size)
 
-    def shares(self, size: int) -> int:
-        """Among how many tasks to deal out rows that each of them has to decode in full."""
-        if not self._unbalances(size) or size < 2 * MIN_SPLIT_BYTES:
+    def shard_count(self, size: int) -> int:
+        """How many tasks should share a segment, given that each of them has to decode all of it."""
+        if not self._would_straggle(size) or size < 2 * MIN_SPLIT_BYTES:
             return 1
-        return min(
-            self.parallelism, size // MIN_SPLIT_BYTES, math.ceil(2 * self.parallelism * size / self.total)
-        )
+        proportional = math.ceil(2 * self.parallelism * size / self.total_bytes)
+        return min(self.parallelism, size // MIN_SPLIT_BYTES, proportional)
 
 
 def pack(items: Sequence[Item], sizes: Sequence[float], count: int) -> list[list[Item]]:
-    """At most `count` runs of neighbours, of about equal size."""
+    """Divide `items`, keeping their order, into at most `count` groups of about equal size."""
     groups: dict[int, list[Item]] = {}
     total, before = sum(sizes), 0.0
     for item, size in zip(items, sizes, strict=True):
@@ -97,40 +101,42 @@ def pack(items: Sequence[Item], sizes: Sequence[float], count: int) -> list[list
 def plan_splits(
     files: Sequence[tuple[FileColumns, Sequence[Segment]]], bad_files: Sequence[BadRow], parallelism: int
 ) -> list[Split]:
-    opening = _OPENING_COST * MIN_SPLIT_BYTES
-    total = sum(opening + sum(segment.size for segment in segments) for _, segments in files)
+    """Pack the files' segments into splits. There is always a first split, which reports the bad files."""
+    opening_cost = _OPENING_COST * MIN_SPLIT_BYTES
+    total = sum(opening_cost + sum(segment.size for segment in segments) for _, segments in files)
     sizing = Sizing(int(total), parallelism)
     file_spans, sizes = [], []
     for source, segments in files:
-        for span, size in _spans(segments, sizing):
+        for span, size in _ranges_with_sizes(segments, sizing):
             file_spans.append(FileSpan(source, span))
-            sizes.append(size + opening / (len(segments) * span.shares))
-    splits = [Split(_joined(group)) for group in pack(file_spans, sizes, sizing.count)] or [Split()]
-    return [replace(splits[0], bad_files=tuple(bad_files)), *splits[1:]]
+            sizes.append(size + opening_cost / (len(segments) * span.shard_count))
+    splits = [Split(_merge_adjacent(group)) for group in pack(file_spans, sizes, sizing.split_count)]
+    first, *others = splits or [Split()]
+    return [replace(first, bad_files=tuple(bad_files)), *others]
 
 
-def _spans(segments: Sequence[Segment], sizing: Sizing) -> Iterator[tuple[RecordRange, float]]:
-    rows = 0
+def _ranges_with_sizes(segments: Sequence[Segment], sizing: Sizing) -> Iterator[tuple[RecordRange, float]]:
+    """One range for each segment, or for each shard of a large segment."""
+    rows_before = 0
     for segment in segments:
-        shares = 1 if segment.rows == 1 else sizing.shares(segment.size)
-        for share in range(shares):
-            yield (
-                RecordRange(segment.start, segment.stop, rows, range(share, share + 1), shares),
-                segment.size / shares,
-            )
-        rows += segment.rows
+        count = 1 if segment.rows == 1 else sizing.shard_count(segment.size)
+        for shard in range(count):
+            span = RecordRange(segment.start, segment.stop, rows_before, range(shard, shard + 1), count)
+            yield span, segment.size / count
+        rows_before += segment.rows
 
 
-def _joined(file_spans: Sequence[FileSpan]) -> tuple[FileSpan, ...]:
-    """Neighbouring spans of one file become one."""
-    joined = [file_spans[0]]
+def _merge_adjacent(file_spans: Sequence[FileSpan]) -> tuple[FileSpan, ...]:
+    """Merge neighbouring segments of a file, or shards of a segment, so that they are read in one go."""
+    merged = [file_spans[0]]
     for file_span in file_spans[1:]:
-        last, span = joined[-1].span, file_span.span
-        same_file = file_span.source is joined[-1].source
-        if same_file and last.shares == span.shares == 1 and last.stop == span.start:
-            joined[-1] = replace(file_span, span=replace(last, stop=span.stop))
-        elif same_file and span.own.start:
-            joined[-1] = replace(file_span, span=replace(last, own=range(last.own.start, span.own.stop)))
+        last, span = merged[-1].span, file_span.span
+        same_file = file_span.source is merged[-1].source
+        if same_file and last.shard_count == span.shard_count == 1 and last.stop == span.start:
+            merged[-1] = replace(file_span, span=replace(last, stop=span.stop))
+        elif same_file and span.shards.start > 0:
+            shards = range(last.shards.start, span.shards.stop)
+            merged[-1] = replace(file_span, span=replace(last, shards=shards))
         else:
-            joined.append(file_span)
-    return tuple(joined)
+            merged.append(file_span)
+    return tuple(merged)

@@ -1,4 +1,4 @@
-"""Rows of CSV, TSV, plain text, fastText's lines and whole documents."""
+"""Reads CSV, TSV, plain text, fastText's lines and whole documents."""
 
 import codecs
 import re
@@ -12,13 +12,13 @@ import pyarrow as pa
 from sparkpool.arrays import integers, strings
 from sparkpool.columns import loose_name
 from sparkpool.sources.files.column_types import ONE_LABEL, TEXT
-from sparkpool.sources.files.formats import records as blocks
+from sparkpool.sources.files.formats import records as record_limits
 from sparkpool.sources.files.formats import scanners
 from sparkpool.sources.files.formats.records import Parsed, Records, TextLayout
 from sparkpool.sources.read_options import BATCH_ROWS, MAX_COLUMNS, BadFile
 
 _BATCH_FIELDS = 1 << 20
-_LETTER = 1 << 20  # weighs more than all the quotes of a header
+_LETTER_WEIGHT = 1 << 20  # see `_byte_weights`
 FASTTEXT_LABEL = re.compile(r"__label__(?<!\S__label__)(\S*)\s*")
 _TWO_LABELS = re.compile(rb"__label__(?<!\S__label__)[^\r\n]*[ \t]__label__")
 
@@ -27,110 +27,143 @@ _TWO_LABELS = re.compile(rb"__label__(?<!\S__label__)[^\r\n]*[ \t]__label__")
 class DelimitedLayout(TextLayout):
     names: tuple[str, ...] = ("text",)
     delimiter: str | None = None  # None for plain text, where a line is one field and quotes mean nothing
-    newline: str = "\n"  # or CR, in a file that has no other line ends
-    header: tuple[str, ...] = ()  # as written, to know it again in files that were joined end to end
+    newline: str = "\n"  # "\r" in a file whose lines end in CR alone
+    header: tuple[str, ...] = ()  # as written, to recognise its repeats in files that were concatenated
     is_padded: bool = False  # whether a space follows each delimiter
-    may_escape: bool = False  # Spark wrote it, with backslashes as escapes unless it was told otherwise
+    may_escape: bool = False  # Spark wrote the file, so a backslash may be an escape
 
     def schema_of(self, _: Iterator[Records]) -> pa.Schema:
         return pa.schema([(name, TEXT) for name in self.names])
 
     @property
-    def may_be_stray(self) -> bool:
+    def quotes_may_be_literal(self) -> bool:
+        """Some programs quote TSV fields as in CSV, and others write quotes as ordinary characters."""
         return self.delimiter == "\t" and not (self.options.quote or self.options.escape)
 
-    def _dialect(self, quoting: bool = True) -> tuple[scanners.Marks, int]:
+    def _dialect(self, quoting: bool = True) -> tuple[scanners.Dialect, int]:
+        """The dialect and the quote byte, as the scanners take them."""
         quote = self.options.quote or '"'
-        marks = ord(self.delimiter or "\n"), ord(self.options.escape or quote[0]), ord(self.newline)
-        is_quoted = quoting and self.delimiter and quote != "none"
-        return (*marks, int(self.is_padded)), ord(quote) if is_quoted else scanners.NO_QUOTE
+        delimiter, escape = self.delimiter or "\n", self.options.escape or quote[0]
+        dialect = ord(delimiter), ord(escape), ord(self.newline), int(self.is_padded)
+        has_quotes = quoting and self.delimiter and quote != "none"
+        return dialect, ord(quote) if has_quotes else scanners.NO_QUOTE
 
     def cells_at(self, data: np.ndarray, at: int, quoting: bool = True) -> tuple[list[str] | None, int]:
-        """The fields of one record, or None if a quote is broken, and where the next record starts."""
+        """The fields of the record at offset `at` (None if a quote is broken), and where the next starts."""
         values, offsets = np.empty(len(data), np.uint8), np.zeros(MAX_COLUMNS + 2, np.int32)
         count, end, _ = scanners.split_fields(data, at, *self._dialect(quoting), values, offsets)
-        ends = pairwise(offsets[: max(count, 0) + 1].tolist())
-        cells = [str(values.data[start:stop], "utf-8", "surrogateescape") for start, stop in ends]
-        if quoting and self.may_be_stray and (count < 0 or any({"\t", self.newline} <= {*c} for c in cells)):
-            return self.cells_at(data, at, quoting=False)
+        spans = pairwise(offsets[: max(count, 0) + 1].tolist())
+        cells = [str(values.data[start:stop], "utf-8", "surrogateescape") for start, stop in spans]
+        if quoting and self.quotes_may_be_literal:
+            swallowed_rows = any("\t" in cell and self.newline in cell for cell in cells)
+            if count < 0 or swallowed_rows:
+                return self.cells_at(data, at, quoting=False)
         return cells or None, end + 1
 
-    def scan(self, data: np.ndarray, final: bool, split: bool) -> Records:
-        width, (marks, quote) = len(self.names), self._dialect()
+    def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
+        width, (dialect, quote) = len(self.names), self._dialect()
         found = np.empty((min(BATCH_ROWS, _BATCH_FIELDS // width, len(data)), 4), np.int64)
-        values, offsets = np.empty(len(data) * split, np.uint8), np.empty(len(found) * width + 1, np.int32)
-        # A blank row weighs nothing, and the header the same whatever its order, quotes, spaces and case.
-        letters = "".join(self.header if width > 1 else ()).encode()  # a lone text may equal its heading
-        weights, lower = np.full(scanners.NO_QUOTE + 1, -1), np.array([*letters.lower()], np.int64)
-        weights[lower] = weights[[*letters.upper()]] = _LETTER * (lower**3 + 1)
-        weights[[*b" \t\r\n", marks[0]]], weights[quote] = 0, 1
-        is_long = len(data) > blocks.MAX_ROW_BYTES
+        values = np.empty(len(data) if with_fields else 0, np.uint8)
+        offsets = np.empty(len(found) * width + 1, np.int32)
+        # In a file of one column a text may equal the heading, so repeats of the header are not looked for.
+        header = "".join(self.header).encode() if width > 1 else b""
+        weights = _byte_weights(header, dialect[0], quote)
+        is_full = len(data) > record_limits.MAX_ROW_BYTES
         count, end = scanners.scan_delimited(
-            data, final, is_long, marks, quote, self.may_be_stray, weights, values, offsets, found
+            data, final, is_full, dialect, quote, self.quotes_may_be_literal, weights, values, offsets, found
         )
-        found, fields = found[:count], strings(values, offsets[: count * width + 1]) if split else None
+        spans, statuses, checksums = found[:count, :2], found[:count, 2], found[:count, 3]
+        self._refuse_ambiguous_quoting(data, statuses)
+        is_blank = (checksums == 0) & bool(self.delimiter)
+        is_row = ~is_blank
+        if header:
+            like_header = checksums // _LETTER_WEIGHT == weights[list(header)].sum() // _LETTER_WEIGHT
+            for record in np.flatnonzero(like_header):
+                is_row[record] &= not self._is_header(data[slice(*spans[record])])
+        fields = strings(values, offsets[: count * width + 1]) if with_fields else None
+        if fields is not None and not is_row.all():
+            fields = fields.take(integers(np.flatnonzero(is_row.repeat(width))))
+        if width > 1:  # an empty line, which has one field, counts as a blank row only in a lone column
+            is_blank &= statuses != 1
+        return Records(data[:end], spans[is_row], statuses[is_row], fields, is_row.cumsum()[is_blank])
+
+    def _refuse_ambiguous_quoting(self, data: np.ndarray, statuses: np.ndarray) -> None:
         has_escapes = self.may_escape and ord("\\") in data and re.search(rb'\\[\\"]', data.data)
-        if has_escapes or scanners.DOUBTFUL_QUOTE in found[:, 2]:
+        if has_escapes or scanners.AMBIGUOUS_QUOTE in statuses:
             raise BadFile(
                 """Its quoting is ambiguous. Give --escape '\\' if \\" stands for a quote, as in Spark, """
                 """--quote '"' if quotes enclose fields as in CSV, or --quote none if they mean nothing."""
             )
-        is_blank = (found[:, 3] == 0) & bool(self.delimiter)
-        is_row = ~is_blank
-        if letters:
-            like = found[:, 3] // _LETTER == weights[list(letters)].sum() // _LETTER
-            is_row[like] &= np.array([not self._is_header(data[a:b]) for a, b in found[like, :2]], bool)
-        if fields is not None and not is_row.all():
-            fields = fields.take(integers(np.flatnonzero(is_row.repeat(width))))
-        is_blank &= (width == 1) | (found[:, 2] != 1)  # an empty line is no row, but in a lone column
-        return Records(data[:end], found[is_row, :2], found[is_row, 2], fields, is_row.cumsum()[is_blank])
 
     def _is_header(self, raw: np.ndarray) -> bool:
         cells = replace(self, is_padded=True).cells_at(raw, 0)[0] or []
-        own, first = list(map(loose_name, cells)), list(map(loose_name, self.header))
-        if own != first and sorted(own) == sorted(first):  # setting it aside would leave those below swapped
+        names, header = list(map(loose_name, cells)), list(map(loose_name, self.header))
+        if names != header and sorted(names) == sorted(header):
+            # Refuse the file: skipping only this line would put the rows below it in the wrong columns.
             raise BadFile(
-                f"Its header comes again with the columns in another order: {', '.join(own)[:200]}. "
+                f"Its header comes again with the columns in another order: {', '.join(names)[:200]}. "
                 "Save the parts as separate files, which are matched by column name."
             )
-        return own == first
+        return names == header
 
     def parse(self, records: Records, chosen: np.ndarray, schema: pa.Schema) -> Parsed:
         assert records.fields is not None
-        if len(chosen) == len(records.fields):  # one column and every row: no copy
+        if len(chosen) == len(records.fields):  # every row of a single column needs no copy
             return {self.names[0]: records.fields}, {}
-        firsts, wanted = chosen * len(self.names), set(schema.names)
-        places = {name: place for place, name in enumerate(self.names) if name in wanted}
-        return {name: records.fields.take(integers(firsts + place)) for name, place in places.items()}, {}
+        row_starts, wanted = chosen * len(self.names), set(schema.names)
+        indices = {name: index for index, name in enumerate(self.names) if name in wanted}
+        return {name: records.fields.take(integers(row_starts + i)) for name, i in indices.items()}, {}
 
-    def explain(self, flaw: int, raw: np.ndarray) -> str:
-        row, way = raw.tobytes().decode(errors="replace"), ""
+    def explain(self, status: int, raw: np.ndarray) -> str:
+        row, advice = raw.tobytes().decode(errors="replace"), ""
+        if not self.options.escape and (status < 0 or '\\"' in row):
+            advice += """ If \\" stands for a quote, as Spark writes it, give --escape '\\'."""
         if not self.options.quote and re.search(f"(^|{re.escape(self.delimiter or '')}) ?'", row):
-            way = """ If its fields are in single quotes, give --quote "'"."""
-        if not self.options.escape and (flaw < 0 or '\\"' in row):
-            way = """ If \\" stands for a quote, as Spark writes it, give --escape '\\'.""" + way
-        if flaw < 0:
-            return f"A quote is left open, or not doubled.{way} If quotes mean nothing, give --quote none."
-        way = way or " A field that holds the separator needs quotes; --delimiter names another separator."
-        return f"It has {flaw} fields, not {len(self.names)}, when divided at {self.delimiter!r}.{way}"
+            advice += """ If its fields are in single quotes, give --quote "'"."""
+        if status < 0:
+            return f"A quote is left open, or not doubled.{advice} If quotes mean nothing, give --quote none."
+        advice = advice or " A field that holds the separator needs quotes; --delimiter names another one."
+        return f"It has {status} fields, not {len(self.names)}, when divided at {self.delimiter!r}.{advice}"
+
+
+def _byte_weights(header: bytes, delimiter: int, quote: int) -> np.ndarray:
+    """A weight for each byte value, whose sum over a record is a cheap test for blank rows and headers.
+
+    Spaces and delimiters weigh 0, so a blank row sums to 0. The header's letters weigh a multiple of
+    _LETTER_WEIGHT, the same in either case, and a quote weighs 1. A repeat of the header therefore has the
+    header's sum, divided by _LETTER_WEIGHT, whatever its order, case, spacing and quoting. Every other byte
+    gets -1, at which the scanner stops summing, so an ordinary row costs only its first few bytes.
+    """
+    weights = np.full(scanners.NO_QUOTE + 1, -1)
+    lower = np.array(list(header.lower()), np.int64)
+    weights[lower] = weights[list(header.upper())] = _LETTER_WEIGHT * (lower**3 + 1)
+    weights[[*b" \t\r\n", delimiter]] = 0
+    weights[quote] = 1
+    return weights
 
 
 class FastTextLayout(DelimitedLayout):
+    """Lines of plain text, in which each word that starts with `__label__` is a label."""
+
     def schema_of(self, batches: Iterator[Records]) -> pa.Schema:
-        has_lists = any(_TWO_LABELS.search(each.data.data) for each in batches)
-        return pa.schema({self.names[0]: TEXT, "label": pa.list_(TEXT) if has_lists else ONE_LABEL})
+        is_multilabel = any(_TWO_LABELS.search(records.data.data) for records in batches)
+        return pa.schema({self.names[0]: TEXT, "label": pa.list_(TEXT) if is_multilabel else ONE_LABEL})
 
     def parse(self, records: Records, chosen: np.ndarray, schema: pa.Schema) -> Parsed:
         assert records.fields is not None
-        lines = [FASTTEXT_LABEL.split(line) for line in records.fields.take(integers(chosen)).to_pylist()]
-        is_list = "label" in schema.names and pa.types.is_list(schema.field("label").type)
-        labels = [p[1::2] if is_list or len(p) > 3 else p[1] if len(p) > 1 else None for p in lines]
-        return {"label": labels, self.names[0]: pa.array(["".join(p[::2]).strip() for p in lines], TEXT)}, {}
+        wants_lists = "label" in schema.names and pa.types.is_list(schema.field("label").type)
+        texts, labels = [], []
+        for line in records.fields.take(integers(chosen)).to_pylist():
+            pieces = FASTTEXT_LABEL.split(line)  # text and labels alternate
+            found = pieces[1::2]
+            texts.append("".join(pieces[::2]).strip())
+            labels.append(found if wants_lists or len(found) > 1 else next(iter(found), None))
+        return {"label": labels, self.names[0]: pa.array(texts, TEXT)}, {}
 
 
 class DocumentLayout(DelimitedLayout):
-    def scan(self, data: np.ndarray, final: bool, split: bool) -> Records:
-        span = np.array([3 * (data[:3].tobytes() == codecs.BOM_UTF8), len(data)])
-        return Records(
-            data if final else data[:0], span[None], np.array([scanners.SOUND]), strings(data, span)
-        )
+    """The whole file is one record."""
+
+    def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
+        span = np.array([3 if data[:3].tobytes() == codecs.BOM_UTF8 else 0, len(data)])
+        return Records(data if final else data[:0], span[None], np.array([scanners.OK]), strings(data, span))
