@@ -26,7 +26,8 @@ def large_strings(values: Iterable[str]) -> pa.Array:
 
 def numbers_of(array: pa.Array) -> np.ndarray:
     """Integers or booleans as int64, with 0 for a null. Unlike `to_numpy`, this does not import pandas."""
-    return pc.coalesce(array.cast(pa.int64()), integers(np.zeros(1))[0]).to_tensor().to_numpy()
+    filled = pc.coalesce(array.cast(pa.int64()), integers(np.zeros(1))[0])
+    return np.frombuffer(filled.buffers()[1] or b"", np.int64, len(filled), filled.offset * 8)
 
 
 def _is_string(kind: pa.DataType) -> bool:
