@@ -1,4 +1,4 @@
-"""Which of a folder's partitions a condition on the partition column chooses, with no file read."""
+"""Finding the partitions that meet a condition on the partition column, without reading any file."""
 
 from collections.abc import Collection
 
@@ -15,9 +15,10 @@ _TEXT = "__sparkpool_text"
 def matching_values(
     engine: SparkEngine, condition: str, column: pa.Field, values: Collection[str | None]
 ) -> set[str | None]:
-    """The values are text, as the manifest has them."""
+    """Those `values` that meet `condition` when cast to the column's type. A manifest stores them as text."""
+    spark = engine.spark  # this starts Spark, without which no column expression can be built
     with user_errors("Check --where."):
         texts = F.array(*(F.lit(value).cast("string") for value in values)).cast("array<string>")
-        frame = engine.spark.range(1).select(F.explode(texts).alias(_TEXT))
+        frame = spark.range(1).select(F.explode(texts).alias(_TEXT))
         typed = frame.select(_TEXT, F.col(_TEXT).cast(from_arrow_type(column.type)).alias(column.name))
         return {row[0] for row in typed.where(condition).collect()}
