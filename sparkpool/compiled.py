@@ -1,4 +1,7 @@
-"""One way to compile a function with numba: once for each host, and quick to load."""
+"""Compiling functions with numba, so that each host compiles once and later processes start quickly.
+
+This replaces some private methods of numba's disk cache, which is why pyproject.toml bounds numba's version.
+"""
 
 import fcntl
 import hashlib
@@ -22,92 +25,139 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_PATIENCE_SECONDS = 60  # with another process that is compiling, and may have been suspended
-_compiling: list[ExitStack] = []  # a function's compilation starts those of the functions that it calls
+# How long to wait for another process that is compiling. It may have been suspended, and never finish.
+_LOCK_TIMEOUT_SECONDS = 60
+# One entry for each compilation in progress. They nest, since compiling a function compiles those it calls.
+_compilations: list[ExitStack] = []
 _locked_folders: set[str] = set()
 
 
-@cache
-def _processor() -> str:
-    from llvmlite import binding
-    from numba.core import codegen, config
-
-    name, features = getattr(config, "CPU_NAME", None), getattr(config, "CPU_FEATURES", None)
-    kind = (
-        name or binding.get_host_cpu_name(),
-        codegen.get_host_cpu_features() if features is None else features,
-    )
-    return f"{zlib.crc32(repr(kind).encode()):08x}"
-
-
 def compiled(function: F, **options: Any) -> F:
-    """Compile on first use, and keep the machine code on disk for other workers where that is possible."""
+    """Compile on first use, and cache the machine code on disk for other processes where that is possible."""
     loader = function.__globals__.get("__loader__")
-    if hasattr(loader, "archive") and (file := _unzipped(loader, function.__module__)):
+    if hasattr(loader, "archive") and (file := _extract_source(loader, function.__module__)):
         function.__code__ = function.__code__.replace(co_filename=file)
-    # This names the cache's files. Processors of two kinds that shared them could swap their machine code.
-    function.__qualname__ += f"_{_processor()}"
+    # numba names the cache files after the function. Hosts with different processors may share a folder,
+    # and must not overwrite each other's machine code.
+    function.__qualname__ += f"_{_processor_id()}"
     try:
         is_on_disk = os.path.exists(function.__code__.co_filename)
         dispatcher: Any = numba.njit(cache=is_on_disk, **_OPTIONS | options)(function)
     except RuntimeError:  # a read-only install with no writable home has nowhere to cache
         dispatcher = numba.njit(**_OPTIONS | options)(function)
-    if hasattr(stored := getattr(dispatcher, "_cache", None), "_load_overload"):
-        stored.load_overload = partial(_load, stored)  # type: ignore[union-attr]
+    disk_cache: Any = getattr(dispatcher, "_cache", None)
+    if hasattr(disk_cache, "_load_overload"):
+        disk_cache.load_overload = partial(_load, disk_cache)
+        disk_cache.save_overload = partial(_save, disk_cache)
         dispatcher.compile = partial(_compile, dispatcher.compile)
     return dispatcher
 
 
+def uncounted(function: F) -> F:
+    """Like `compiled`, without numba's atomic reference counting. The function cannot allocate arrays."""
+    return compiled(function, _nrt=False)
+
+
+def inlined(function: F) -> F:
+    """For a helper of compiled functions. A real call would count references to every array it is given."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 @cache
-def _unzipped(loader: Any, module: str) -> str | None:
-    """numba caches beside a source file. Each application has its --py-files in another place, so they get
-    one on the host that is named by their content."""
+def _processor_id() -> str:
+    """A short hash of the processor model and instruction sets that numba compiles for."""
+    from llvmlite import binding
+    from numba.core import codegen, config
+
+    name, features = getattr(config, "CPU_NAME", None), getattr(config, "CPU_FEATURES", None)
+    processor = (
+        name or binding.get_host_cpu_name(),
+        codegen.get_host_cpu_features() if features is None else features,
+    )
+    return f"{zlib.crc32(repr(processor).encode()):08x}"
+
+
+@cache
+def _extract_source(loader: Any, module: str) -> str | None:
+    """Copy a module's source out of its zip file, and return the copy's path, or None if that fails.
+
+    numba caches beside a source file, and each Spark application has its --py-files in a different folder.
+    The copy's folder is named after the zip file's content, so all applications on a host share one cache.
+    """
     with suppress(OSError):
         home = Path(tempfile.gettempdir()) / f"sparkpool.compiled.{os.getuid()}"
         home.mkdir(0o700, exist_ok=True)
         if (status := home.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
-            return None  # whoever can write there could have their code run
+            return None  # another user could put machine code there, and this process would run it
         file = home / hashlib.sha256(Path(loader.archive).read_bytes()).hexdigest()[:24] / f"{module}.py"
         if not file.exists():
             file.parent.mkdir(exist_ok=True)
             (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(loader.get_source(module).encode())
-            with suppress(FileExistsError):  # a second file would have another time, and void the cache
+            # Never replace another process's copy: a new modification time would invalidate the cache.
+            with suppress(FileExistsError):
                 os.link(draft, file)
             draft.unlink()
         return str(file)
     return None
 
 
-def _compile(numbas_own: Callable[[Any], Any], signature: Any) -> Any:
-    with global_compiler_lock, ExitStack() as until_saved:
-        _compiling.append(until_saved)
-        until_saved.callback(_compiling.pop)
-        return numbas_own(signature)
+def _compile(numba_compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile as numba does, and hold the lock that `_load` may take until the result has been saved."""
+    with global_compiler_lock, ExitStack() as compilation:
+        _compilations.append(compilation)
+        compilation.callback(_compilations.pop)
+        return numba_compile(signature)
 
 
-def _load(stored: Any, signature: Any, context: Any) -> Any:
-    """numba's own way first imports all that compiling could need, SciPy too: half a second for nothing."""
+def _load(disk_cache: Any, signature: Any, context: Any) -> Any:
+    """The cached machine code, or None if the function must be compiled.
+
+    numba's own method first imports all that compiling could need, including SciPy, which takes half a
+    second. This one does so only when the cache has nothing.
+    """
     from numba.core.runtime import rtsys
 
     rtsys.initialize(context)
-    if (code := stored._load_overload(signature, context)) is None and _compiling:
-        _wait_for_turn(stored.cache_path, _compiling[-1])
-        code = stored._load_overload(signature, context)
+    if (code := _read(disk_cache, signature, context)) is None and _compilations:
+        _lock_folder(disk_cache.cache_path, _compilations[-1])
+        code = _read(disk_cache, signature, context)  # the lock's last holder may have compiled it
     if code is None:
-        _announce()
+        _announce_compiling()
         context.refresh()
     return code
 
 
-def _wait_for_turn(folder: str, holder: ExitStack) -> None:
-    """Workers start together. One compiles, and the others then load its result."""
+def _read(disk_cache: Any, signature: Any, context: Any) -> Any:
+    try:
+        return disk_cache._load_overload(signature, context)
+    except Exception:  # unpickling a damaged file can raise nearly anything
+        _invalidate(disk_cache)
+        return None
+
+
+def _save(disk_cache: Any, signature: Any, code: Any) -> None:
+    """A cache that cannot be written, say on a full disk, only means that the next process compiles too."""
+    try:
+        disk_cache._save_overload(signature, code)
+    except Exception:
+        # numba writes the index first, so it may now point to the machine code of an older source file.
+        _invalidate(disk_cache)
+
+
+def _invalidate(disk_cache: Any) -> None:
+    with suppress(OSError):
+        os.unlink(disk_cache._cache_file._index_path)
+
+
+def _lock_folder(folder: str, compilation: ExitStack) -> None:
+    """Workers start together. With this lock one of them compiles, and the others then load its result."""
     if folder in _locked_folders:
         return
-    with suppress(OSError):  # where there are no locks, each compiles
-        descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _PATIENCE_SECONDS
-        holder.callback(os.close, descriptor)
+    with suppress(OSError):  # on a file system with no locks, each worker compiles
+        descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_TIMEOUT_SECONDS
+        compilation.callback(os.close, descriptor)
         _locked_folders.add(folder)
-        holder.callback(_locked_folders.remove, folder)
+        compilation.callback(_locked_folders.remove, folder)
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -115,16 +165,7 @@ def _wait_for_turn(folder: str, holder: ExitStack) -> None:
 
 
 @cache
-def _announce() -> None:
+def _announce_compiling() -> None:
+    """Say it once for each process. Workers have no log handler, so Python shows only their warnings."""
     is_worker = multiprocessing.parent_process() or "PYTHON_WORKER_FACTORY_SECRET" in os.environ
     (log.warning if is_worker else log.info)("Compiling for this processor. Later runs reuse the result.")
-
-
-def uncounted(function: F) -> F:
-    """`compiled`, for a function that makes no array. Its loops skip numba's atomic reference counts."""
-    return compiled(function, _nrt=False)
-
-
-def inlined(function: F) -> F:
-    """A helper of compiled functions. A real call would count references to every array it is given."""
-    return numba.njit(inline="always", **_OPTIONS)(function)

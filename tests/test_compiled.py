@@ -1,7 +1,9 @@
 import os
+import resource
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,30 @@ def double(number):
 
 print(double(21), sum(double.stats.cache_hits.values()))
 """
+
+
+def run_cached(script, file_size_limit=None):
+    """What the script prints: its result, and how often it found its function in the cache."""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(script.parent / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
+    limit = file_size_limit and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (file_size_limit,) * 2)
+    return subprocess.check_output([sys.executable, script], env=env, text=True, preexec_fn=limit).split()
+
+
+def test_a_full_disk_neither_stops_the_work_nor_revives_older_machine_code(save, tmp_path):
+    assert run_cached(save("script.py", SCRIPT)) == ["42", "0"]
+    (index,), (code,) = (list(tmp_path.rglob(pattern)) for pattern in ("*.nbi", "*.nbc"))
+    room_for_the_index_alone = (index.stat().st_size + code.stat().st_size) // 2
+    changed = save("script.py", SCRIPT.replace("2 * number", "30 * number"))
+    assert run_cached(changed, room_for_the_index_alone) == ["630", "0"]
+    assert run_cached(changed) == ["630", "0"]
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_damaged_cache_is_compiled_again(save, tmp_path, pattern):
+    run_cached(script := save("script.py", SCRIPT))
+    (file,) = tmp_path.rglob(pattern)
+    file.write_bytes(file.read_bytes()[:100])
+    assert [run_cached(script), run_cached(script)] == [["42", "0"], ["42", "1"]]
 
 
 @pytest.mark.slow
