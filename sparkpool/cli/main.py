@@ -2,8 +2,8 @@
 
 import atexit
 import gc
-import io
 import json
+import os
 import signal
 import sys
 import traceback
@@ -14,6 +14,7 @@ from typing import Any
 from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.console import reporting
 from sparkpool.cli.flags import choose_command, parse_flags
+from sparkpool.cli.standard_streams import print_result, protect_standard_streams
 from sparkpool.cli.summary import FAILED, stored_summary
 from sparkpool.commands.common.config import check_keys, checked, layered, read_toml
 from sparkpool.commands.common.context import Context
@@ -23,16 +24,17 @@ from sparkpool.store.redaction import scrubbed
 
 
 def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> int:
-    """Run one command, and return its exit code."""
-    if arguments is None:  # the process is ours, and would spend a fifth of its start collecting garbage
+    """Run one command, and return its exit code.
+
+    With no `arguments`, this process is the `sparkpool` program itself. The scripts in jobs/ pass `on_spark`.
+    """
+    if arguments is None:
         arguments = sys.argv[1:]
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a summary may quote words that the locale cannot spell
-        sys.stdout.reconfigure(errors="backslashreplace")
+        _set_up_own_process()
+    protect_standard_streams()
     try:
         with _unwinding_on_sigterm():
-            _run(choose_command(arguments), arguments[1:], on_spark)
+            return _run(choose_command(arguments), arguments[1:], on_spark)
     except KeyboardInterrupt:
         print("sparkpool: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
@@ -45,10 +47,19 @@ def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> i
         cause = "\n".join(line for line in scrubbed(str(error)).splitlines() if line[:1].strip())[:600]
         print(f"sparkpool failed: {type(error).__name__}: {cause}\n--verbose shows more.", file=sys.stderr)
         return FAILED
-    return 0
 
 
-def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> None:
+def _set_up_own_process() -> None:
+    # With Python's defaults, a fifth of the start-up time goes to garbage collection.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # spark-submit runs only the scripts in jobs/. So if these variables are set, they were inherited from a
+    # submitted job that started this program, and the JVM that they point to belongs to that job.
+    for name in ("PYSPARK_GATEWAY_PORT", "PYSPARK_GATEWAY_SECRET"):
+        os.environ.pop(name, None)
+
+
+def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> int:
     flags = parse_flags(command, arguments)
     as_json, verbose, config = (flags.pop(name, None) for name in ("json", "verbose", "config"))
     if config and "file" in flags:
@@ -72,7 +83,17 @@ def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> None:
         with stored_summary(stored, command.name, values, context) as summary:
             summary |= command.run(context.settle(command.settings, values), context)
             summary["ran_on"] = "spark" if context.uses_spark and command.uses_spark else "local"
-    print(json.dumps(summary) if as_json else "\n".join(command.describe(summary)))
+    text = json.dumps(summary) if as_json else "\n".join(command.describe(summary))
+    try:
+        print_result(text)
+    except OSError as error:
+        advice = f"It is stored in {scrubbed(stored)}." if stored else "Use --summary to store it in a file."
+        print(
+            f"sparkpool: The work is done, but its summary cannot be printed ({error}). {advice}",
+            file=sys.stderr,
+        )
+        return 0 if stored else FAILED
+    return 0
 
 
 def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:

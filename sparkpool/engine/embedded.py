@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -40,8 +41,10 @@ class EmbeddedEngine(InlineEngine):
         report: Callable[..., None] = partial(advance, label) if label else lambda *_: None
         report(0, len(items))
         is_large = size * min(self.parallelism - 1, 6) ** 2 >= PROCESS_BYTES
-        if is_large and min(len(items), self.parallelism) > 1:
-            self._processes = self._processes or Processes(self.parallelism)
+        if is_large and min(len(items), self.parallelism) > 1 and not self._processes:
+            # A process pool needs POSIX semaphores. Where there are none, as on AWS Lambda, threads serve.
+            with suppress(OSError, NotImplementedError):
+                self._processes = Processes(self.parallelism)
         pool = self._processes if self._processes and is_large else Threads(self.parallelism)
         try:
             waiting: list[Future] = pool.submit(task, items)[::-1]

@@ -60,7 +60,11 @@ class Processes:
         spawning = multiprocessing.get_context("spawn")
         self._theirs, self._lifeline = spawning.Pipe(duplex=False)
         self._results = Path(tempfile.mkdtemp(prefix="sparkpool-"))
-        self._pool = ProcessPoolExecutor(count, spawning, _start_worker, (self._theirs, self._results))
+        try:
+            self._pool = ProcessPoolExecutor(count, spawning, _start_worker, (self._theirs, self._results))
+        except BaseException:
+            self._results.rmdir()
+            raise
 
     def submit(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Future]:
         with _deaths(), _as_workers_inherit():
