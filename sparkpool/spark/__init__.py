@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sparkpool.store.storage import Hadoop
+
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit
     from sparkpool.spark.classifying import evaluate, train
@@ -36,3 +38,12 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sparkpool.spark' has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def _hadoop_filesystem(root: str) -> Any:
+    from sparkpool.spark.hadoop import active_filesystem
+
+    return active_filesystem(root)
+
+
+Hadoop.connect = _hadoop_filesystem

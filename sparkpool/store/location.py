@@ -102,7 +102,7 @@ class Location:
         return posixpath.relpath(self.path, folder.path)
 
     def info(self) -> arrow_fs.FileInfo:
-        return self.storage.patiently(self.storage.info, self.path)
+        return self.storage.with_retries(self.storage.info, self.path)
 
     def exists(self) -> bool:
         return self.info().type != arrow_fs.FileType.NotFound
@@ -112,7 +112,7 @@ class Location:
 
     def _listing(self, recursive: bool) -> list[tuple["Location", arrow_fs.FileInfo]]:
         try:
-            found = self.storage.patiently(self.storage.listing, self.path, recursive)
+            found = self.storage.with_retries(self.storage.listing, self.path, recursive)
             found.sort(key=lambda info: info.path)
         except UnicodeDecodeError as error:
             name = error.object.decode(errors="backslashreplace")
@@ -144,13 +144,13 @@ class Location:
 
     def read_bytes(self) -> bytes:
         """Of a small file. One that is replaced meanwhile may come out cut short."""
-        return self.storage.patiently(self.storage.read, self.path)
+        return self.storage.with_retries(self.storage.read, self.path)
 
     def write_bytes(self, content: bytes) -> None:
-        self.storage.patiently(self.storage.write, self.path, io.BytesIO(content))
+        self.storage.with_retries(self.storage.write, self.path, io.BytesIO(content))
 
     def make_folder(self) -> None:
-        self.storage.patiently(self.storage.make_folder, self.path)
+        self.storage.with_retries(self.storage.make_folder, self.path)
 
     def flush(self) -> None:
         """After a power cut, a rename may have outlived the content of files that were not flushed."""
@@ -167,7 +167,7 @@ class Location:
     def copy_to(self, target: "Location") -> None:
         """Copy this file, across file systems if need be."""
         with self.open() as source:
-            target.storage.patiently(target.storage.write, target.path, source)
+            target.storage.with_retries(target.storage.write, target.path, source)
 
     def link_to(self, target: "Location") -> None:
         """For a file that never changes: a hard link, which costs nothing, or else a copy."""
@@ -179,7 +179,7 @@ class Location:
 
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
-        self.storage.patiently(self.storage.delete, self.path)
+        self.storage.with_retries(self.storage.delete, self.path)
 
     def local_copy(self, scratch: Path) -> Path:
         """This file on the local disk: itself, or a copy in `scratch`."""

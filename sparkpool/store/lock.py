@@ -77,7 +77,7 @@ class _Lease:
         self._file, self._folder, self._owner = file, folder, uuid.uuid4().hex
         self.follows_crash = False
         self._in_use = threading.Lock()  # so that a check never finds this job's own renewal half written
-        file.storage.patiently(self._take)
+        file.storage.with_retries(self._take)
         time.sleep(LEASE_SECONDS / 200)  # of two jobs that started together, the later write wins
         self.check()
         self._stopped = threading.Event()

@@ -15,12 +15,12 @@ class Download:
     It keeps the position itself, since GCS refuses to seek to the end.
     """
 
-    def __init__(self, open: Callable[[], pa.NativeFile], patiently: Callable[..., Any]) -> None:
-        self._open, self._patiently = open, patiently
+    def __init__(self, open: Callable[[], pa.NativeFile], with_retries: Callable[..., Any]) -> None:
+        self._open, self._with_retries = open, with_retries
         self._file: pa.NativeFile | None = None
         self._version: tuple[int, bytes | None] | None = None
         self._position, self._reached, self.closed = 0, 0, False  # the caller's place, and the server's
-        self._size: int = patiently(lambda: self._reopen().size())
+        self._size: int = with_retries(lambda: self._reopen().size())
 
     def _reopen(self) -> pa.NativeFile:
         self._drop()
@@ -55,7 +55,7 @@ class Download:
     def read_buffer(self, count: int = -1) -> pa.Buffer:
         left = max(0, self._size - self._position)
         count = left if count < 0 else min(count, left)
-        block = self._patiently(self._fetch, count) if count else pa.py_buffer(b"")
+        block = self._with_retries(self._fetch, count) if count else pa.py_buffer(b"")
         self._position += count
         return block
 

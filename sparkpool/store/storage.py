@@ -11,7 +11,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, ClassVar, TypeVar
 from urllib.parse import quote, unquote_to_bytes
@@ -52,7 +51,7 @@ class Storage(ABC):
     @abstractmethod
     def filesystem(self) -> arrow_fs.FileSystem: ...
 
-    def patiently(self, action: Callable[..., T], *arguments: Any) -> T:
+    def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
         """Try again while a fault may pass. What then comes out is an OSError that holds no secret."""
         pauses = iter(() if self._is_down else RETRY_SECONDS)  # tidying up does not wait all over again
         while True:
@@ -107,7 +106,7 @@ class Storage(ABC):
 
     def reader(self, path: str) -> pa.NativeFile:
         """Unlike `open`, it is patient, and so is each read."""
-        return pa.PythonFile(Download(partial(self.open, path), self.patiently), mode="r")
+        return pa.PythonFile(Download(partial(self.open, path), self.with_retries), mode="r")
 
     def create(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_output_stream(self._own(path), compression=None)
@@ -119,7 +118,7 @@ class Storage(ABC):
 
     def writer(self, path: str) -> pa.NativeFile:
         """Unlike `create`, it is patient."""
-        return self.patiently(self.create, path)
+        return self.with_retries(self.create, path)
 
     def make_folder(self, path: str) -> None:
         self.filesystem.create_dir(path)
@@ -129,7 +128,7 @@ class Storage(ABC):
 
     def move(self, path: str, target: str) -> None:
         """It is patient."""
-        self.patiently(self.filesystem.move, self._own(path), self._own(target))
+        self.with_retries(self.filesystem.move, self._own(path), self._own(target))
 
     def swap(self, path: str, other: str) -> bool:
         return False
@@ -157,7 +156,7 @@ class Disk(Storage):
         return os.path.realpath(path)
 
     def reader(self, path: str) -> pa.NativeFile:
-        return self.patiently(self.open, path)  # a mount's driver repeats a read by itself
+        return self.with_retries(self.open, path)  # a mount's driver repeats a read by itself
 
     def flush(self, path: str) -> None:
         for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
@@ -204,15 +203,15 @@ class ObjectStore(Storage):
         pass
 
     def writer(self, path: str) -> pa.NativeFile:
-        return pa.PythonFile(Upload(partial(self.patiently, self.write, path)), mode="w")
+        return pa.PythonFile(Upload(partial(self.with_retries, self.write, path)), mode="w")
 
     def move(self, path: str, target: str) -> None:
         try:
             self.filesystem.copy_file(self._own(path), self._own(target))
         except OSError:  # S3 copies at most 5 GiB by itself, and servers word that in many ways
             with self.reader(path) as source:
-                self.patiently(self.write, target, source)
-        self.patiently(self.delete, path)
+                self.with_retries(self.write, target, source)
+        self.with_retries(self.delete, path)
 
 
 class GoogleStore(ObjectStore):
@@ -244,14 +243,20 @@ class GoogleStore(ObjectStore):
 
 
 class Hadoop(Storage):
-    """Any other scheme, through the active Spark session."""
+    """Any other scheme, such as hdfs://, reached through the JVM of the active Spark session."""
 
     reached_by_tasks = False
+    # Returns the file system of a root. Importing `sparkpool.spark` sets it: only that package uses Spark.
+    connect: ClassVar[Callable[[str], arrow_fs.FileSystem] | None] = None
 
     @property
     def filesystem(self) -> arrow_fs.FileSystem:
-        # The one place where a lower package calls on a higher one, and only for such a URI.
-        return import_module("sparkpool.spark.hadoop").active_filesystem(self.root)
+        if Hadoop.connect is None:
+            raise SparkpoolError(
+                f"Only Hadoop reaches {scrubbed(self.root)}. Import sparkpool.spark and start a SparkSession "
+                "first, or use a local path, s3:// or gs://."
+            )
+        return Hadoop.connect(self.root)
 
 
 OBJECT_STORES: dict[str, type[Storage]] = {"s3": ObjectStore, "s3a": ObjectStore, "gs": GoogleStore}
