@@ -1,0 +1,110 @@
+"""What the manual's examples find when they run. A new example's inputs go here.
+
+Everything is tiny and made of the words w0 to w199, which the `toy` vectors know.
+"""
+
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+from safetensors.numpy import save_file
+
+from sparkpool.cli.main import main
+from sparkpool.spark.shipping import write_package
+from tests.manual.pages import ROOT
+from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors
+
+# Text that a reader would replace, and what the tests put in its place. Paths are in the working folder.
+PLACEHOLDERS = {
+    "/opt/sparkpool/bin/": "",
+    "/etc/": "",
+    "/var/log/": "",
+    "/shared/": "",
+    "FILE.toml": "job.toml",
+    "COMMAND": "encode",
+    "MODEL": "model-b",
+    "DIR": "folder",
+}
+# Text that stands for a server, and the fixture in conftest.py that starts one and returns the text to use
+# instead. A fixture may skip the test. An example that has such text is a slow test.
+SERVERS = {"spark://HOST:7077": "standalone_master", "sc://HOST:15002": "connect_server"}
+# Code that runs before a Python example which mentions the key, for what cannot be prepared as a file.
+PYTHON_SETUP = {
+    "arriving_posts": (
+        "from pyspark.sql import SparkSession\n"
+        "SparkSession.builder.getOrCreate().read.parquet('sample.parquet').write.saveAsTable('arriving_posts')"
+    ),
+}
+# The hub is off, and its cache holds a tiny model under each of these names.
+HUB_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"]
+
+JOB = """
+model = "model"
+input = "posts.csv"
+text = "body"
+label = "topic"
+vectors = "glove.txt"
+"""
+
+
+def write_files(toy):
+    """The corpora, vectors and settings that the examples name."""
+    count = 120
+    posts = pd.DataFrame({"post_id": range(count), "title": toy.texts(count, 1), "body": toy.texts(count, 2)})
+    posts = posts.assign(
+        text=posts.body,
+        topic=["a", "b"] * (count // 2),
+        day=["2024-01-07", "2024-01-31", "2024-01-31"] * (count // 3),
+        question=toy.texts(count // 3, 3) * 3,
+        answer=posts.body,
+        correct=[0, 1] * (count // 2),
+    )
+    for name in ("posts.csv", "new.csv", "test.csv", "pairs.csv", "posts/a.csv.gz", "inbox/a.csv"):
+        Path(name).parent.mkdir(exist_ok=True)
+        posts.to_csv(name, index=False)
+    posts[["topic", "title", "body"]].to_csv("train.csv", index=False, header=False)
+    posts.assign(embedding=list(teacher_vectors(posts.text))).to_parquet("sample.parquet")
+    Path("leavers.txt").write_text("7\n")
+    Path("job.toml").write_text(JOB)
+    Path("posts.toml").write_text('model = "model"\ninput = "inbox"\noutput = "streamed"\n')
+    shutil.copy(toy.vectors, "glove.txt")
+    shutil.copytree(toy.model, "model")
+
+
+def write_results():
+    """The folders that an example takes for granted, without showing the command that makes them."""
+    sparkpool("encode --model model --input posts.csv --text body --output features")
+    for copy in ("test-features", "train-a"):
+        shutil.copytree("features", copy)
+    sparkpool("fit --vectors glove.txt --method ica+ggd-fv --model model-b")
+    sparkpool("encode --model model-b --input posts.csv --text body --output train-b")
+
+    sparkpool("stream --model model --input inbox --output grown --once")
+    pd.read_csv("posts.csv").assign(language="en").to_csv("inbox/b.csv", index=False)
+    sparkpool("stream --model model --input inbox --output grown --once --add-columns")
+
+
+def write_hub_cache():
+    """Each model is a sentence model in ONNX, together with its table of token vectors."""
+    for name in HUB_MODELS:
+        repository, commit = Path("huggingface/hub") / f"models--{name.replace('/', '--')}", "0" * 40
+        snapshot = save_teacher(repository / "snapshots" / commit)
+        save_file({"embeddings.word_embeddings.weight": ROWS}, snapshot / "model.safetensors")
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(commit)
+
+
+def prepare(folder, toy):
+    with chdir(folder):
+        write_files(toy)
+        write_results()
+        write_hub_cache()
+        for name in ("conf", "jobs"):
+            shutil.copytree(ROOT / name, name)
+        Path("dist").mkdir()
+        write_package(Path("dist/sparkpool.zip"))
+
+
+def sparkpool(line):
+    assert main(line.split()) == 0
