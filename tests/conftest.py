@@ -79,14 +79,34 @@ class Outcome:
 
 @pytest.fixture
 def cli(capsys, request, monkeypatch):
-    """`cli("encode", "--model", ...)` runs a command with --json. On Spark, it shares the session."""
+    """`cli("encode", "--model", ...)` runs a command with --json, in this process.
+
+    To save starting a JVM, a command that asks for Spark gets the tests' session. Until it asks, that session
+    is hidden, so that code which uses Spark too early fails as it would in a process of its own.
+    """
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
     from sparkpool.cli.main import main
 
-    monkeypatch.setattr("sparkpool.spark.session.active_session", lambda _: request.getfixturevalue("spark"))
+    hiding = pytest.MonkeyPatch()
+
+    def reveal_session(verbose):
+        hiding.undo()
+        return request.getfixturevalue("spark")
+
+    monkeypatch.setattr("sparkpool.spark.session.active_session", reveal_session)
 
     def run(*arguments):
         capsys.readouterr()
-        code = main([*map(str, arguments), "--json"])
+        hiding.setattr(SparkContext, "_active_spark_context", None)
+        hiding.setattr(SparkContext, "_jvm", None)
+        hiding.setattr(SparkSession, "_instantiatedSession", None)
+        hiding.setattr(SparkSession, "_activeSession", None)
+        try:
+            code = main([*map(str, arguments), "--json"])
+        finally:
+            hiding.undo()
         return Outcome(code, *capsys.readouterr())
 
     return run

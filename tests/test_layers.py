@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 from collections import Counter
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,44 @@ def test_no_two_modules_or_classes_share_a_name():
         [c.name.lstrip("_") for c in classes if isinstance(c, ast.ClassDef)],
     ):
         assert not [name for name, count in Counter(names).items() if count > 1]
+
+
+def import_graph(root):
+    """For each module, the modules of the package that it imports anywhere, by statement or by name."""
+    files = {
+        ".".join(file.relative_to(root.parent).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in root.rglob("*.py")
+    }
+    graph = {}
+    for module, file in files.items():
+        # The version is a constant, which the package defines before it imports any of its public names.
+        names = [name for name in imports_of(file) if not name.endswith(".__version__")]
+        graph[module] = {name if name in files else name.rpartition(".")[0] for name in names} & files.keys()
+        if "import_module" in file.read_text():
+            texts = [n.value for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Constant)]
+            # A text such as "sparkpool.commands." begins an f-string, which can name any module there.
+            graph[module] |= {name for name in files if {name, f"{name.rpartition('.')[0]}."} & set(texts)}
+        graph[module].discard(module)
+    return graph
+
+
+def import_circle(root):
+    try:
+        TopologicalSorter(import_graph(root)).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_there_is_no_import_circle():
+    assert import_circle(ROOT) is None
+
+
+@pytest.mark.parametrize(
+    "back",
+    ["from pkg.a import f", "from pkg import a", "import_module('pkg.a')", "import_module(f'pkg.{x}')"],
+)
+def test_a_circle_through_a_function_is_found(save, tmp_path, back):
+    save("pkg/a.py", "import pkg.b")
+    save("pkg/b.py", f"def g(x):\n    {back}")
+    assert set(import_circle(tmp_path / "pkg")) == {"pkg.a", "pkg.b"}

@@ -1,1 +1,1 @@
-"""Flags, TOML, progress and summaries."""
+"""The command line: parsing flags and settings files, and showing progress and summaries."""

@@ -1,5 +1,8 @@
-"""The commands. Each lives in `sparkpool.commands.NAME`, which holds `NameSettings`, the function
-`NAME(settings, context)` and `describe(summary)`, and is imported only when it is used."""
+"""The list of commands.
+
+Each is a module `sparkpool.commands.NAME`, which is imported only when it is used. The module defines the
+class `NameSettings`, the function `NAME(settings, context)`, and `describe(summary)` for the printed lines.
+"""
 
 from dataclasses import dataclass
 from importlib import import_module

@@ -16,22 +16,28 @@ def _text(record: logging.LogRecord) -> str:
     return ("Warning: " if record.levelno >= logging.WARNING else "") + scrubbed(record.getMessage())
 
 
-class _Lines(logging.Handler):
+class _LineHandler(logging.Handler):
+    """For a log file: every message, but a step's progress at most once every ten seconds."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._label, self._shown = "", 0.0
+        self._label, self._shown_at = "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         text = _text(record)
         if step := getattr(record, "step", None):
-            if step[0] == self._label and time.monotonic() - self._shown < _SECONDS_BETWEEN_LINES:
+            label = step[0]
+            if label != self._label:
+                text = f"{label}..."
+            elif time.monotonic() - self._shown_at < _SECONDS_BETWEEN_LINES:
                 return
-            text = text if step[0] == self._label else f"{step[0]}..."
-            self._label, self._shown = step[0], time.monotonic()
+            self._label, self._shown_at = label, time.monotonic()
         print(text, file=sys.stderr, flush=True)
 
 
-class _Bar(logging.Handler):
+class _ProgressBarHandler(logging.Handler):
+    """For a terminal: one progress bar for the current step, with messages printed above it."""
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -67,7 +73,8 @@ class _Bar(logging.Handler):
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    handler = _Bar() if sys.stderr.isatty() else _Lines()
+    """Show the package's log records on standard error for the length of the block."""
+    handler = _ProgressBarHandler() if sys.stderr.isatty() else _LineHandler()
     level, propagate = log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)

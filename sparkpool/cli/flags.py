@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
             epilog,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             argument_default=argparse.SUPPRESS,  # so that a TOML file can fill what the flags leave out
-            allow_abbrev=False,  # a later flag would break a program that relied on one
+            allow_abbrev=False,  # a flag added later could make a user's abbreviation ambiguous
         )
 
     def error(self, message: str) -> NoReturn:
@@ -29,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Once(argparse.Action):
-    """For flags that choose rows, where letting the last one win would lose some without a word."""
+    """Refuses a repeated flag. For --input and --where, letting the last one win would silently lose rows."""
 
     def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
         if hasattr(namespace, self.dest):
@@ -38,7 +38,7 @@ class _Once(argparse.Action):
 
 
 def choose_command(arguments: Sequence[str]) -> Command:
-    """The command that the first argument names. Answers --help and --version, and exits."""
+    """The command that the first argument names. For --help and --version, this prints and exits."""
     listing = "\n".join(f"  {command.name:<10}{command.help}" for command in COMMANDS.values())
     parser = _Parser(
         "sparkpool",
@@ -59,7 +59,7 @@ def choose_command(arguments: Sequence[str]) -> Command:
 
 
 def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
-    """Only what was given, by setting's name. pydantic converts and checks the values."""
+    """The flags that were given, keyed by the setting's name. pydantic converts and checks them later."""
     fields = command.settings.model_fields
     needed = " ".join(_usage(name, field) for name, field in fields.items() if field.is_required())
     prog = f"sparkpool {command.name}"
@@ -68,12 +68,12 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     own, corpus, general = (parser.add_argument_group(title) for title in (command.name, "corpus", "general"))
     is_corpus = issubclass(command.settings, CorpusSettings)
     for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
-        _add(corpus if is_corpus and name in CorpusSettings.model_fields else own, name, field)
+        _add_flag(corpus if is_corpus and name in CorpusSettings.model_fields else own, name, field)
     general.add_argument("--config", metavar="FILE.toml", help="settings from a file; flags win")
     general.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     general.add_argument("--summary", metavar="URI", help="store the summary as JSON, on failure too")
     general.add_argument("--verbose", action="store_true", help="show Spark's log and UI, and tracebacks")
-    _add(general, "cores", EngineSettings.model_fields["cores"])
+    _add_flag(general, "cores", EngineSettings.model_fields["cores"])
     if command.uses_spark:
         help = "run on Spark, as in 'local[*]' or spark://HOST:7077; default: on this machine, with no JVM"
         general.add_argument("--master", metavar="URL", help=help)
@@ -99,16 +99,16 @@ def _usage(name: str, field: FieldInfo) -> str:
     return extra["placeholder"] if extra.get("positional") else f"{flag_of(name)} {extra['placeholder']}"
 
 
-def _kinds(annotation: Any) -> Iterator[Any]:
-    """An annotation and all those inside it."""
+def _nested_types(annotation: Any) -> Iterator[Any]:
+    """An annotation and all the types inside it: `list[str] | None` also gives `list[str]` and `str`."""
     yield annotation
     if get_origin(annotation) is not Literal:
         for inner in get_args(annotation):
-            yield from _kinds(inner)
+            yield from _nested_types(inner)
 
 
-def _add(group: Any, name: str, field: FieldInfo) -> None:
-    extra, kinds = _extra(field), list(_kinds(field.annotation))
+def _add_flag(group: Any, name: str, field: FieldInfo) -> None:
+    extra, kinds = _extra(field), list(_nested_types(field.annotation))
     choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     help = str(field.description)
     if field.default and not field.is_required():
@@ -122,7 +122,7 @@ def _add(group: Any, name: str, field: FieldInfo) -> None:
         group.add_argument(name, nargs="?", **options)
     elif field.annotation is bool:
         group.add_argument(flag_of(name), action="store_true", help=options["help"])
-        # It can undo a TOML file's `true`, and would double the length of the help.
+        # --no-FLAG undoes a TOML file's `true`. It is hidden, since it would double the length of the help.
         group.add_argument(flag_of(f"no_{name}"), dest=name, action="store_false", help=argparse.SUPPRESS)
     elif extra.get("several"):
         group.add_argument(flag_of(name), action="extend", nargs="+", **options)

@@ -1,4 +1,4 @@
-"""`--summary URI`: how a run ended, stored where a scheduler finds it."""
+"""`--summary URI` stores how a run ended, as a JSON file that a scheduler can read."""
 
 import json
 from collections.abc import Iterator
@@ -14,8 +14,9 @@ from sparkpool.store.manifest import MANIFEST, now, write_json
 from sparkpool.store.redaction import scrubbed
 
 FORMAT_VERSION = 1
-FAILED = 1  # not by the user's mistake: a lost cluster, say, or a bug
+FAILED = 1  # the exit code of a failure that is not the user's mistake, such as a lost cluster or a bug
 INTERRUPTED = 130
+# The settings that name a command's inputs and results. A summary must not be stored inside any of them.
 _CORPORA = ("input", "train", "dev", "test")
 _FOLDERS = ("output", "model", "features", "predictor", "report", "path", "vectors")
 _HEADER = {"format_version", "command", "started"}
@@ -31,14 +32,17 @@ def exit_code(error: BaseException) -> int:
 def stored_summary(
     uri: str | None, command: str, values: dict[str, Any], context: Context
 ) -> Iterator[Summary]:
-    """Fill the dict that this yields. It is first stored as "running", so that a killed run does not leave
-    yesterday's success behind, and a place that cannot be written is found before the work."""
+    """Yield a dict for the command's summary, and store it at `uri` when the block ends, even by an error.
+
+    The file is first written with the status "running". That way a killed run does not leave an earlier
+    run's success behind, and a location that cannot be written is noticed before the work starts.
+    """
     summary: Summary = {}
     if uri is None:
         yield summary
         return
     file = Location.of(str(uri))
-    _check_apart(file, values)
+    _check_location(file, values)
     header = {"format_version": FORMAT_VERSION, "command": command, "started": now()}
 
     def store(content: Summary) -> None:
@@ -50,18 +54,19 @@ def stored_summary(
     try:
         yield summary
     except BaseException as error:
-        refused: Summary = {"status": "failed"}
+        outcome: Summary = {"status": "failed"}
         if isinstance(error, GateError):
-            refused = {"status": "refused", **error.facts}
-            if not context.so_far:  # else the counts at the top are those of a stream's published batches
-                refused |= error.facts.get("refused", {})
+            outcome = {"status": "refused", **error.facts}
+            # A stream reports the batches that it did publish. Otherwise report the refused counts.
+            if not context.so_far:
+                outcome |= error.facts.get("refused", {})
         cause = scrubbed(str(error))[:2000] if isinstance(error, Exception) else "It was interrupted."
         try:
             store(
                 {
                     "ran_on": "spark" if context.uses_spark else "local",
                     **context.so_far,
-                    **refused,
+                    **outcome,
                     "error": cause,
                     "exit_code": exit_code(error),
                     "ended": now(),
@@ -73,8 +78,8 @@ def stored_summary(
     store({"status": "done", **summary, "exit_code": 0, "ended": now()})
 
 
-def _check_apart(file: Location, values: dict[str, Any]) -> None:
-    """A summary replaces only another, and lies where no command takes it for something else."""
+def _check_location(file: Location, values: dict[str, Any]) -> None:
+    """Refuse to overwrite anything but an earlier summary, or to write inside an input or a result."""
     from sparkpool.sources.files.listing import InputFolder
 
     real = file.resolved()
@@ -83,18 +88,21 @@ def _check_apart(file: Location, values: dict[str, Any]) -> None:
             raise SparkpoolError(
                 f"{file} is no summary, and would be replaced by one. Put the summary elsewhere."
             )
-        results = [Location(str(above), real.root, real.query) for above in PurePosixPath(real.path).parents]
-        for folder in (folder for folder in results[:2] if (folder / MANIFEST).exists()):
-            raise SparkpoolError(f"The summary {file} would lie in the result {folder}. Put it elsewhere.")
+        parents = [Location(str(above), real.root, real.query) for above in PurePosixPath(real.path).parents]
+        for folder in parents[:2]:  # the file could be in a result, or in one of its partitions
+            if (folder / MANIFEST).exists():
+                raise SparkpoolError(
+                    f"The summary {file} would lie in the result {folder}. Put it elsewhere."
+                )
         for name, path in _paths_in(values):
             place = Location.of(path).resolved()
             if place.root != real.root:
                 continue
             found = InputFolder.of(place) if name in _CORPORA else InputFolder(place, ())
             below = real.relative_to(found.folder)
-            if below == "." or (
-                below.partition("/")[0] != ".." and (name not in _CORPORA or found.holds(below))
-            ):
+            is_inside = below.partition("/")[0] != ".."
+            # Inside a corpus's folder, only a name that would be read as input is a problem.
+            if below == "." or (is_inside and (name not in _CORPORA or found.holds(below))):
                 raise SparkpoolError(f"The summary {file} would lie in the {name} {place}. Put it elsewhere.")
 
 

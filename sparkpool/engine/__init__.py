@@ -1,1 +1,1 @@
-"""Who runs tasks: the interface, and the engine that needs no Spark."""
+"""Engines run tasks in parallel. This holds their interface, and the engine that needs no Spark."""

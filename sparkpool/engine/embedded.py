@@ -1,4 +1,4 @@
-"""All cores of this machine, with no JVM: threads for a small pass, and processes for a large one."""
+"""The engine for this machine's cores. It uses threads for a small input, and processes for a large one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -10,15 +10,17 @@ from sparkpool.engine.interface import InlineEngine, Item, Result, State, even_r
 from sparkpool.engine.pools import Processes, Threads
 from sparkpool.progress import advance
 
-# Threads start at once but take turns at whatever is plain Python. Processes take a second to start.
-PROCESS_BYTES = 1 << 30  # from which they pay on two cores; more threads wait for each other far more
+# Threads start at once, but share the GIL. Processes take a second to start, which pays off on two cores
+# from this input size on. More threads contend for the GIL far more, so the size falls with the square of
+# the number of further cores, up to six of them.
+PROCESS_BYTES = 1 << 30
 
 
 class EmbeddedEngine(InlineEngine):
-    """Its processes start at the first need, and last until `close`."""
+    """Worker processes are started when first needed, and are reused until `close`."""
 
     def __init__(self, cores: int | None = None) -> None:
-        from joblib import cpu_count  # it knows of affinity and of a container's quota
+        from joblib import cpu_count  # unlike os.cpu_count, it respects CPU affinity and container quotas
 
         self.parallelism = cores or cpu_count()
         self._processes: Processes | None = None
@@ -37,12 +39,12 @@ class EmbeddedEngine(InlineEngine):
     def _results(
         self, items: Sequence[Any], task: Callable[[Any], Any], label: str, size: int
     ) -> Iterator[Any]:
-        """In order, so that the same fault is reported first in every run. A fault ends all other tasks."""
+        """Yield results in order, so that every run reports the same error. An error stops all tasks."""
         report: Callable[..., None] = partial(advance, label) if label else lambda *_: None
         report(0, len(items))
         is_large = size * min(self.parallelism - 1, 6) ** 2 >= PROCESS_BYTES
         if is_large and min(len(items), self.parallelism) > 1 and not self._processes:
-            # A process pool needs POSIX semaphores. Where there are none, as on AWS Lambda, threads serve.
+            # A process pool needs POSIX semaphores. Where there are none, as on AWS Lambda, use threads.
             with suppress(OSError, NotImplementedError):
                 self._processes = Processes(self.parallelism)
         pool = self._processes if self._processes and is_large else Threads(self.parallelism)

@@ -27,11 +27,13 @@ class SharedFile(Protocol):
 
 
 class Engine(Protocol):
-    """Runs tasks. A task may be pickled, run twice or run in a thread, so it is a module's function or a
-    `partial` of one, and holds nothing large.
+    """Runs tasks.
+
+    A task may be pickled, run twice or run in a thread. So it must be a top-level function or a `partial` of
+    one, and must hold nothing large.
 
     `label` names the pass in progress reports; without one the pass is silent. `size` is about how many
-    bytes the tasks read, which tells whether starting processes pays.
+    bytes the tasks read, which tells whether starting processes is worth the time.
     """
 
     @property
@@ -52,7 +54,7 @@ class Engine(Protocol):
 
 
 class Batches(Protocol):
-    """Partitioned rows that stay where they are: only states come back."""
+    """Partitioned rows, such as a DataFrame's. Tasks go to the rows, and only states come back."""
 
     def fold(self, task: BatchTask[State], label: str = "") -> State:
         """Run `task` on each partition, which may be empty, and merge the states."""
@@ -63,7 +65,7 @@ def merge_all(states: Iterator[State]) -> State:
 
 
 def even_runs(length: int, count: int) -> list[slice]:
-    """Cut where `spark.range` cuts, so that both engines add up the same numbers in the same order."""
+    """Split `range(length)` into `count` slices as `spark.range` does, so that both engines round alike."""
     return [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
 
 
@@ -76,7 +78,7 @@ class LocalFile:
 
 
 class InlineEngine:
-    """A loop in the calling thread."""
+    """Runs tasks one after another in the calling thread."""
 
     parallelism = 1
 

@@ -1,4 +1,4 @@
-"""The standard library's two pools, made to stop at once and to leave nothing behind."""
+"""Thread and process pools that stop promptly, and leave no process or temporary file behind."""
 
 import multiprocessing
 import os
@@ -21,7 +21,7 @@ from sparkpool.errors import WorkerError
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), "1"
 )
-_MOST_PIPED_BYTES = 3000  # a pipe takes this much in one piece
+_MAX_PIPED_BYTES = 3000  # with the pool's own wrapping, this is still written to a pipe atomically
 _this_thread = threading.local()
 
 
@@ -37,7 +37,8 @@ class Threads:
         self._pool = ThreadPoolExecutor(
             count, "sparkpool", setattr, (_this_thread, "cancelled", self._cancelled)
         )
-        self._limits = threadpool_limits(1)  # as in any other worker, so that sums round alike
+        # BLAS gets one thread, as in worker processes and on Spark, so that sums round alike everywhere.
+        self._limits = threadpool_limits(1)
 
     def submit(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Future]:
         return [self._pool.submit(task, item) for item in items]
@@ -52,29 +53,35 @@ class Threads:
 
 
 class Processes:
-    """Spawned, since a fork would inherit the folder's lock and the threads of an S3 client. A worker lives
-    for as long as this process holds the other end of its lifeline, however this process ends."""
+    """Worker processes. They are spawned, since a fork would inherit the output's lock and S3's client state.
+
+    Each worker watches a pipe, and exits when this process's end of it closes. That happens even if this
+    process is killed.
+    """
 
     def __init__(self, count: int) -> None:
         self._count = count
         spawning = multiprocessing.get_context("spawn")
-        self._theirs, self._lifeline = spawning.Pipe(duplex=False)
+        self._workers_end, self._drivers_end = spawning.Pipe(duplex=False)
         self._results = Path(tempfile.mkdtemp(prefix="sparkpool-"))
         try:
-            self._pool = ProcessPoolExecutor(count, spawning, _start_worker, (self._theirs, self._results))
+            self._pool = ProcessPoolExecutor(
+                count, spawning, _start_worker, (self._workers_end, self._results)
+            )
         except BaseException:
             self._results.rmdir()
             raise
 
     def submit(self, task: Callable[[Any], Any], items: Sequence[Any]) -> list[Future]:
-        with _deaths(), _as_workers_inherit():
+        with _reporting_dead_workers(), _worker_environment():
             futures = [self._pool.submit(_run, task, item, self._results) for item in items]
-            if len(items) == self._count:  # the pool watches a new worker only from the next submit on
+            # The pool notices a new worker's death only after one more submit, so give it an empty task.
+            if len(items) == self._count:
                 self._pool.submit(int)
             return futures
 
     def result(self, future: Future) -> Any:
-        with _deaths():
+        with _reporting_dead_workers():
             answer = future.result()
         if isinstance(answer, Path):
             file, answer = answer, answer.read_bytes()
@@ -82,14 +89,14 @@ class Processes:
         return pickle.loads(answer)
 
     def close(self) -> None:
-        self._lifeline.close()
+        self._drivers_end.close()
         self._pool.shutdown()
-        self._theirs.close()
+        self._workers_end.close()
         shutil.rmtree(self._results, ignore_errors=True)
 
 
 @contextmanager
-def _deaths() -> Iterator[None]:
+def _reporting_dead_workers() -> Iterator[None]:
     try:
         yield
     except BrokenExecutor as error:
@@ -100,8 +107,11 @@ def _deaths() -> Iterator[None]:
 
 
 @contextmanager
-def _as_workers_inherit() -> Iterator[None]:
-    """Ctrl-C and a service manager's SIGTERM reach the whole group, but only the driver decides to stop."""
+def _worker_environment() -> Iterator[None]:
+    """Set up what new workers inherit: one thread for each numerical library, and blocked signals.
+
+    Ctrl-C and a service manager's SIGTERM reach the whole process group, but only the driver should react.
+    """
     before = {name: os.environ.get(name) for name in _ONE_THREAD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
@@ -109,14 +119,17 @@ def _as_workers_inherit() -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _start_worker(lifeline: Connection, results: Path) -> None:
+def _start_worker(pipe: Connection, results: Path) -> None:
     def end_with_driver() -> None:
         with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
+            pipe.recv_bytes()
         shutil.rmtree(results, ignore_errors=True)
         os._exit(1)
 
@@ -124,9 +137,12 @@ def _start_worker(lifeline: Connection, results: Path) -> None:
 
 
 def _run(task: Callable[[Any], Any], item: Any, results: Path) -> bytes | Path:
-    """A large result goes by file: the pool would wait for ever for the rest of a dead worker's message."""
+    """Run a task, and return its pickled result or, if that is large, a file that holds it.
+
+    If a worker died halfway through sending a large message, the pool would wait for the rest for ever.
+    """
     pickled = pickle.dumps(task(item), pickle.HIGHEST_PROTOCOL)
-    if len(pickled) <= _MOST_PIPED_BYTES:
+    if len(pickled) <= _MAX_PIPED_BYTES:
         return pickled
     with tempfile.NamedTemporaryFile(dir=results, delete=False) as file:
         file.write(pickled)

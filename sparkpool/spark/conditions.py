@@ -1,4 +1,4 @@
-"""Which rows of a folder of features a Spark SQL condition chooses."""
+"""Finding the rows or the partitions of a feature folder that meet a Spark SQL condition."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,18 +18,18 @@ from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import with_file_columns
 from sparkpool.spark.quoting import escape_glob, quoted
 
-# Under the names that Spark's own reader gives.
-_PLACE = ("_metadata", pa.struct([("file_path", pa.string()), ("row_index", pa.int64())]))
+# A row's file and position in it, under the names that Spark's own Parquet reader uses.
+_POSITION = ("_metadata", pa.struct([("file_path", pa.string()), ("row_index", pa.int64())]))
 
 
 def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> list[bytes]:
-    """For each file, a bit for each row. Spark reads only the columns that the condition names."""
+    """A packed bit mask of the matching rows for each file. Only the condition's columns are read."""
     sizes = {file.location.relative_to(folder.location): file.rows for file in folder.files}
     masks = {name: np.packbits(np.zeros(rows, bool)) for name, rows in sizes.items()}
     with user_errors():
         frame = (
             _frame(engine.spark, folder)
-            if _spark_opens(folder)
+            if _spark_can_read(folder)
             else _frame_from_tasks(engine, folder, condition)
         )
         chosen = frame.where(condition).select("_metadata.file_path", "_metadata.row_index")
@@ -39,14 +39,14 @@ def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> l
     return [mask.tobytes() for mask in masks.values()]
 
 
-def _spark_opens(folder: FeatureFolder) -> bool:
-    """Under the plain locale that cron gives it, Java finds no local file whose name is not ASCII."""
-    is_plain = all(file.location.path.isascii() for file in folder.files)
-    return folder.location.storage.read_by_spark and (is_plain or not folder.location.on_disk)
+def _spark_can_read(folder: FeatureFolder) -> bool:
+    """Local files need ASCII names, since Java cannot open others under the C locale that cron uses."""
+    is_ascii = all(file.location.path.isascii() for file in folder.files)
+    return folder.location.storage.read_by_spark and (is_ascii or not folder.location.on_disk)
 
 
 def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
-    """The files and the partition values that the manifest lists. Spark would guess those from names."""
+    """Read with Spark, taking the files and partition values from the manifest, not from folder names."""
     files = [file for file in folder.files if file.rows] or folder.files
     paths = [escape_glob(file.location.spark_uri) for file in files]
     frame = spark.read.parquet(*paths, recursiveFileLookup=True, mergeSchema=bool(folder.added))
@@ -58,29 +58,32 @@ def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
 
 
 def _frame_from_tasks(engine: SparkEngine, folder: FeatureFolder, condition: str) -> DataFrame:
-    """Spark would need a connector for an object store, which pyarrow reads by itself."""
-    said = condition.replace("``", "`").casefold()
-    fields = [field for field in folder.schema if field.name.casefold() in said or field.name == N_TOKENS]
-    schema = pa.schema([*((field.name, portable_type(field.type, True)) for field in fields), _PLACE])
-    known_as = from_arrow_schema(schema, prefer_timestamp_ntz=True)
-    return engine.spread(folder.files, partial(_placed_rows, schema), known_as, len(folder.files))
+    """Read with pyarrow in the tasks, for files that Spark cannot open, such as S3's without a connector."""
+    lowered = condition.replace("``", "`").casefold()
+    fields = [field for field in folder.schema if field.name.casefold() in lowered or field.name == N_TOKENS]
+    schema = pa.schema([*((field.name, portable_type(field.type, True)) for field in fields), _POSITION])
+    spark_schema = from_arrow_schema(schema, prefer_timestamp_ntz=True)
+    return engine.spread(folder.files, partial(_rows_with_positions, schema), spark_schema, len(folder.files))
 
 
-def _placed_rows(schema: pa.Schema, files: Iterator[FeatureFile]) -> Iterator[pa.RecordBatch]:
+def _rows_with_positions(schema: pa.Schema, files: Iterator[FeatureFile]) -> Iterator[pa.RecordBatch]:
     for file in files:
         start = 0
         for batch in file.batches(schema.names[:-1]):
-            places = [pa.repeat(quote(file.location.path), len(batch)), start + np.arange(len(batch))]
-            yield as_batch([*batch.columns, pa.StructArray.from_arrays(places, fields=_PLACE[1])], schema)
+            positions = [pa.repeat(quote(file.location.path), len(batch)), start + np.arange(len(batch))]
+            yield as_batch(
+                [*batch.columns, pa.StructArray.from_arrays(positions, fields=_POSITION[1])], schema
+            )
             start += len(batch)
 
 
 def _masks(sizes: dict[str, int], batches: Iterator[pa.RecordBatch]) -> dict[str, np.ndarray]:
+    """Turn batches of (file path, row index) into a packed bit mask for each file that they name."""
     masks: dict[str, np.ndarray] = {}
     for batch in batches:
-        paths, places = batch[0].dictionary_encode(), batch[1].to_numpy()
+        paths, positions = batch[0].dictionary_encode(), batch[1].to_numpy()
         for number, path in enumerate(paths.dictionary.to_pylist()):
             name = max((name for name in sizes if unquote(path).endswith(f"/{name}")), key=len)
             mask = masks.setdefault(name, np.zeros(sizes[name], bool))
-            mask[places[paths.indices.to_numpy() == number]] = True
+            mask[positions[paths.indices.to_numpy() == number]] = True
     return {name: np.packbits(mask) for name, mask in masks.items()}

@@ -1,4 +1,4 @@
-"""Hadoop's file systems (hdfs://, abfs://, viewfs://...) as pyarrow's, through the driver's JVM."""
+"""A pyarrow file system for Hadoop's schemes (hdfs://, abfs://, viewfs://...), through the driver's JVM."""
 
 import io
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.spark.session import spark_context
 from sparkpool.store.location import Location, PathLike
 
-_CHUNK_BYTES = 1 << 22  # what one call to the JVM carries
+_CHUNK_BYTES = 1 << 22  # the most that one call to the JVM reads or writes
 
 
 def active_filesystem(root: str) -> arrow_fs.FileSystem:
@@ -26,7 +26,7 @@ def active_filesystem(root: str) -> arrow_fs.FileSystem:
 
 @lru_cache
 def _filesystem(root: str, _context: SparkContext | None) -> arrow_fs.FileSystem:
-    """Kept while the context is, since making one takes dozens of calls to the JVM."""
+    """Cached for each SparkContext, since making one takes dozens of calls to the JVM."""
     shown = Location("", root)
     try:
         spark = SparkSession.active()
@@ -43,7 +43,7 @@ def _filesystem(root: str, _context: SparkContext | None) -> arrow_fs.FileSystem
 
 
 def as_spark_reads(spark: SparkSession, path: PathLike) -> Location:
-    """To Spark, a path with no scheme lies on Hadoop's default file system."""
+    """Resolve `path` as Spark does: without a scheme, it is on Hadoop's default file system."""
     if spark_context(spark) is None:
         return Location.of(path)
     with _os_errors():
@@ -57,18 +57,19 @@ def _java(spark: SparkSession) -> Any:
 
 
 def _configuration(spark: SparkSession) -> Any:
-    """The one that Spark's readers use, with what `spark.conf.set` added."""
+    """The Hadoop configuration that Spark's readers use, including what `spark.conf.set` added."""
     return spark._jsparkSession.sessionState().newHadoopConf()
 
 
 @contextmanager
 def _os_errors() -> Iterator[None]:
+    """Turn Java's exceptions into the OSErrors that other file systems raise."""
     try:
         yield
     except Py4JJavaError as error:
-        said = error.java_exception.toString().partition("\n")[0]
-        raise (FileNotFoundError if "FileNotFoundException" in said else OSError)(said) from error
-    except CapturedException as error:  # PySpark's own wrapping, as of an unknown host
+        message = error.java_exception.toString().partition("\n")[0]
+        raise (FileNotFoundError if "FileNotFoundException" in message else OSError)(message) from error
+    except CapturedException as error:  # PySpark wraps some exceptions itself, such as an unknown host
         raise OSError(str(error).partition("\n")[0]) from error
 
 
@@ -94,8 +95,9 @@ class _Handler(arrow_fs.FileSystemHandler):
 
     def _info(self, path: str) -> arrow_fs.FileInfo:
         with suppress(FileNotFoundError), _os_errors():
-            if self._fs.exists(own := self._path(path)):  # an exception takes many calls to bring over
-                return _described(path, self._fs.getFileStatus(own))
+            # Asking first is faster than catching, since a Java exception takes many calls to read.
+            if self._fs.exists(hadoop_path := self._path(path)):
+                return _file_info(path, self._fs.getFileStatus(hadoop_path))
         return arrow_fs.FileInfo(path, arrow_fs.FileType.NotFound)
 
     def get_file_info_selector(self, selector: arrow_fs.FileSelector) -> list[arrow_fs.FileInfo]:
@@ -109,7 +111,7 @@ class _Handler(arrow_fs.FileSystemHandler):
                 if selector.allow_not_found:
                     continue
                 raise
-            inside = [_described(f"{folder.rstrip('/')}/{s.getPath().getName()}", s) for s in statuses]
+            inside = [_file_info(f"{folder.rstrip('/')}/{s.getPath().getName()}", s) for s in statuses]
             folders += [info.path for info in inside if selector.recursive and not info.is_file]
             found += inside
         return found
@@ -139,7 +141,7 @@ class _Handler(arrow_fs.FileSystemHandler):
             raise OSError(f"Hadoop did not rename {src} to {dest}")
 
     def _replace(self, source: Any, destination: Any) -> None:
-        """Only FileContext can, on HDFS in one atomic step. Not every scheme has one."""
+        """Rename onto an existing file. FileContext does so, atomically on HDFS, but some schemes lack it."""
         fs = self._apache.hadoop.fs
         rename = getattr(fs, "Options$Rename")
         options = SparkContext._gateway.new_array(rename, 1)  # type: ignore[union-attr]
@@ -149,12 +151,12 @@ class _Handler(arrow_fs.FileSystemHandler):
         except Py4JJavaError as error:
             if "UnsupportedFileSystemException" not in error.java_exception.toString():
                 raise
-            # Some of them rename onto a file. On the others it is briefly absent.
-            renamed = partial(self._fs.rename, source, destination)
+            # Some such schemes allow a plain rename. On the others the old file must be deleted first.
+            rename_file = partial(self._fs.rename, source, destination)
             with suppress(Py4JJavaError):
-                if renamed():
+                if rename_file():
                     return
-            if not (self._fs.exists(source) and self._fs.delete(destination, False) and renamed()):
+            if not (self._fs.exists(source) and self._fs.delete(destination, False) and rename_file()):
                 raise OSError(f"Hadoop did not replace {destination.getName()}") from None
         else:
             context.rename(source, destination, options)
@@ -178,7 +180,7 @@ class _Handler(arrow_fs.FileSystemHandler):
     copy_file = delete_dir_contents = delete_root_dir_contents = open_append_stream = _unused
 
 
-def _described(path: str, status: Any) -> arrow_fs.FileInfo:
+def _file_info(path: str, status: Any) -> arrow_fs.FileInfo:
     if status.isDirectory():
         return arrow_fs.FileInfo(path, arrow_fs.FileType.Directory)
     modified = status.getModificationTime() * 10**6

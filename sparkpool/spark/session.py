@@ -30,20 +30,21 @@ JAVA_ADVICE = (
 
 
 def mute_query_errors() -> None:
-    """For a command, which words Spark's errors itself: PySpark would log a stack for each besides."""
+    """Stop PySpark from logging a stack trace for each failed query. A command reports the error itself."""
     if module := sys.modules.get("pyspark.logger"):
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             module.PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def active_session(verbose: bool) -> SparkSession | None:
+    """The session that is already running in this process, if any."""
     if not verbose:
         mute_query_errors()
     return SparkSession.getActiveSession()
 
 
 def start_session(master: str | None = None, *, catalog: bool = False, verbose: bool = False) -> SparkSession:
-    """`master` defaults to what spark-submit or SPARK_REMOTE set, else to all local cores.
+    """Start a session. `master` defaults to what spark-submit or SPARK_REMOTE set, else to all local cores.
 
     `catalog` connects a session of our own to the Hive metastore, as `spark-sql` would.
     """
@@ -52,11 +53,8 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
             f"--master is {scrubbed(master)!r}. Give one like local[4], spark://HOST:7077, yarn or sc://HOST:15002."
         )
     builder = SparkSession.builder
-    if (
-        remote := master
-        if master and master.startswith("sc://")
-        else not master and os.getenv("SPARK_REMOTE")
-    ):
+    remote = master or os.getenv("SPARK_REMOTE")
+    if remote and (not master or master.startswith("sc://")):
         _check_server(remote)
         return builder.remote(remote).getOrCreate()
     os.environ.pop("SPARK_REMOTE", None)  # --master wins
@@ -67,36 +65,41 @@ def start_session(master: str | None = None, *, catalog: bool = False, verbose: 
         builder = builder.master(master)
     try:
         spark = builder.getOrCreate()
-    except TypeError as error:  # PySpark's word for a class that the JVM lacks
+    except TypeError as error:  # PySpark raises this when the JVM lacks a class
         raise SparkpoolError(
             f"PySpark cannot start a session ({error}). Leave spark.api.mode out of spark-submit's settings, "
             "and check that PySpark and SPARK_HOME are of one version."
         ) from error
     if context := spark_context(spark):  # else spark.api.mode is connect
-        _adjust(context, verbose)
+        _set_log_level_and_python(context, verbose)
     return spark
 
 
 def start_bare_context(master: str | None, verbose: bool) -> "SparkContext | None":
-    """Local Spark with no SQL session, which would take as long again to start. A later session joins it.
+    """Start a local SparkContext without a SQL session, in half the time. A later session can reuse it.
 
-    None where something else decides how Spark starts.
+    Returns None if the master is not local, or if spark-submit or Spark Connect decides how Spark starts.
     """
     import pyspark
 
-    outside = {"PYSPARK_GATEWAY_PORT", "SPARK_API_MODE", "SPARK_CONNECT_MODE"} & os.environ.keys()
+    started_elsewhere = {"PYSPARK_GATEWAY_PORT", "SPARK_API_MODE", "SPARK_CONNECT_MODE"} & os.environ.keys()
     context_class = getattr(pyspark, "SparkContext", None)  # a Connect client may lack it
-    if outside or not _LOCAL.fullmatch(master or "") or context_class is None or context_class._gateway:
+    if (
+        started_elsewhere
+        or not _LOCAL.fullmatch(master or "")
+        or context_class is None
+        or context_class._gateway
+    ):
         return None
     os.environ.pop("SPARK_REMOTE", None)
-    # This JVM only hands out tasks. Its optimising compiler would take a third of the start for nothing.
+    # This JVM only schedules tasks, and starts a third faster without its optimising compiler.
     settings = _prepare_launch(verbose, "-XX:TieredStopAtLevel=1")
     context = context_class(master, conf=pyspark.SparkConf().setAll(list(settings.items())))
-    _adjust(context, verbose)
+    _set_log_level_and_python(context, verbose)
     return context
 
 
-def _adjust(context: "SparkContext", verbose: bool) -> None:
+def _set_log_level_and_python(context: "SparkContext", verbose: bool) -> None:
     if not verbose and not context.getConf().contains("spark.log.level"):
         context.setLogLevel("OFF")
     if str(context.master).startswith("local") and "PYSPARK_PYTHON" not in os.environ:
@@ -104,7 +107,7 @@ def _adjust(context: "SparkContext", verbose: bool) -> None:
 
 
 def _check_server(url: str) -> None:
-    """PySpark itself would go on trying for ten minutes."""
+    """Fail quickly if no Connect server answers. PySpark itself would keep trying for ten minutes."""
     try:
         import grpc
         from pyspark.sql.connect.client import core
@@ -112,7 +115,8 @@ def _check_server(url: str) -> None:
         raise SparkpoolError(
             f"Spark Connect needs more packages ({error}). Run: pip install 'pyspark[connect]'"
         ) from error
-    server = (vars(core).get("DefaultChannelBuilder") or vars(core)["ChannelBuilder"])(url)  # Spark 4, or 3.5
+    # The class is DefaultChannelBuilder in Spark 4, and ChannelBuilder in 3.5.
+    server = (vars(core).get("DefaultChannelBuilder") or vars(core)["ChannelBuilder"])(url)
     with server.toChannel() as channel:
         try:
             grpc.channel_ready_future(channel).result(CONNECT_SECONDS)
@@ -124,7 +128,7 @@ def _check_server(url: str) -> None:
 
 
 def submitted_files(spark: SparkSession) -> dict[str, str]:
-    """Where the driver has spark-submit's --files and --archives, by the names that tasks know them by."""
+    """Map the names of spark-submit's --files and --archives to their paths on the driver."""
     from pyspark import SparkFiles
 
     context, places = spark_context(spark), {}
@@ -133,14 +137,15 @@ def submitted_files(spark: SparkSession) -> dict[str, str]:
         for uri in map(urlsplit, filter(None, settings.get(key, "").split(","))):
             path = unquote(uri.path)
             name = uri.fragment or os.path.basename(path)
-            # The original keeps its path and time, by which a rerun knows that it has nothing to do.
+            # Prefer the original file to Spark's copy. Its path and modification time stay the same from
+            # run to run, so a rerun can tell that it has nothing to do.
             is_original = uri.scheme in ("", "file") and key != "spark.archives"
             places[name] = path if is_original else SparkFiles.get(name)
     return places
 
 
 def _prepare_launch(verbose: bool, *java_flags: str) -> dict[str, str]:
-    """Sets up the JVM's environment, and returns Spark's settings."""
+    """Set up the JVM's environment, and return Spark's settings."""
     _find_java()
     os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{max(2, (os.cpu_count() or 1) // 2)}g")
     quiet = f"-Dlog4j2.configurationFile={(Path(__file__).parent / 'quiet.properties').as_uri()}"
@@ -151,31 +156,32 @@ def _prepare_launch(verbose: bool, *java_flags: str) -> dict[str, str]:
 
 
 def _find_java() -> None:
-    """The user's own if it will do, else the one that `make setup` has put beside Python."""
-    if (fault := _fault_of_java(os.getenv("JAVA_HOME"))) is None:
+    """Use the user's Java if Spark can run on it, and otherwise the one that `make setup` put in .venv."""
+    if (problem := _java_problem(os.getenv("JAVA_HOME"))) is None:
         return
-    if _fault_of_java(beside := str(Path(sys.prefix) / "java" / "lib" / "jvm")):
-        raise SparkpoolError(f"{fault}. {JAVA_ADVICE}")
-    os.environ["JAVA_HOME"] = beside
+    if _java_problem(bundled := str(Path(sys.prefix) / "java" / "lib" / "jvm")):
+        raise SparkpoolError(f"{problem}. {JAVA_ADVICE}")
+    os.environ["JAVA_HOME"] = bundled
 
 
-def _fault_of_java(home: str | None) -> str | None:
+def _java_problem(home: str | None) -> str | None:
+    """Why Spark cannot use the Java in `home`, or on PATH if that is None. None if it can."""
     from pyspark import __version__
 
-    # The Arrow inside Spark 3.5 fails on later ones.
+    # The Arrow library inside Spark 3.5 fails on Java 21 and later.
     usable, need = (range(8, 21), "8, 11 or 17") if __version__ < "4" else (range(17, 1000), "17 or later")
     java = shutil.which(os.path.join(home, "bin", "java") if home else "java")
     if java is None:
         return f"Spark needs Java {need}, and there is none {f'in JAVA_HOME ({home})' if home else 'on PATH'}"
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    printed = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    version = re.search(r'version "(?:1\.)?(\d+)', printed)
     if version and int(version[1]) in usable:
         return None
     return f"Spark needs Java {need}, and {java} {f'is version {version[1]}' if version else 'does not run'}"
 
 
 def spark_context(spark: SparkSession) -> "SparkContext | None":
-    """None under Spark Connect."""
+    """The session's SparkContext, or None under Spark Connect, which has none."""
     return None if type(spark).__module__.startswith("pyspark.sql.connect") else spark.sparkContext
 
 
@@ -186,7 +192,7 @@ def is_one_process(context: "SparkContext | None") -> bool:
 
 @contextmanager
 def session_setting(spark: SparkSession, key: str, value: str) -> Iterator[None]:
-    """Set `key` for a while, since the session may be the user's own."""
+    """Set `key` and restore it afterwards, since the session may be the user's own."""
     before = spark.conf.get(key)
     spark.conf.set(key, value)
     try:

@@ -30,9 +30,9 @@ _HOST = re.compile(r"(\[.*\]|[^:]*)(:\d*)?")
 
 @dataclass(frozen=True, repr=False)
 class Location:
-    """Pickles as plain text: each process connects with its own credentials.
+    """A file or folder on any storage. All access goes through these methods, which retry transient errors.
 
-    All that touches storage goes through these methods, which wait out passing faults.
+    It holds only text, so it can be pickled, and each process makes its own connection.
     """
 
     path: str  # absolute, with no trailing slash
@@ -47,7 +47,7 @@ class Location:
         if not text:
             raise SparkpoolError("A path is empty. Give a file, a folder or a URI.")
         uri = _URI.fullmatch(text)
-        if _is_garbled(text, uri):  # then no message could tell its secret from the rest
+        if _is_malformed(text, uri):  # the message omits it, since any part of it could be a secret
             raise SparkpoolError(
                 "A URI is malformed. Write it as SCHEME://BUCKET/PATH or SCHEME://KEY:SECRET@BUCKET/PATH, "
                 "with %2F for a slash in the secret. If the path holds an @, put the keys in the environment."
@@ -90,12 +90,15 @@ class Location:
         return self.storage.spark_uri(self.path)
 
     def reached_like(self, other: "Location") -> "Location":
-        """With the credentials and options of `other`, if it is in the same bucket: manifests hold none."""
-        is_beside = self.storage.prefix and self.storage.prefix == other.storage.prefix
-        return Location(self.path, other.root, other.query) if is_beside else self
+        """This location with the credentials and options of `other`, if both are in the same bucket.
+
+        Locations that come from a manifest need this, since credentials are never stored.
+        """
+        same_bucket = self.storage.prefix and self.storage.prefix == other.storage.prefix
+        return Location(self.path, other.root, other.query) if same_bucket else self
 
     def resolved(self) -> "Location":
-        """With symbolic links followed."""
+        """This location with symbolic links followed."""
         return Location(self.storage.real_path(self.path), self.root, self.query)
 
     def relative_to(self, folder: "Location") -> str:
@@ -143,7 +146,7 @@ class Location:
         return self.storage.writer(self.path)
 
     def read_bytes(self) -> bytes:
-        """Of a small file. One that is replaced meanwhile may come out cut short."""
+        """The content of a small file. It may be truncated if the file is replaced during the read."""
         return self.storage.with_retries(self.storage.read, self.path)
 
     def write_bytes(self, content: bytes) -> None:
@@ -153,15 +156,15 @@ class Location:
         self.storage.with_retries(self.storage.make_folder, self.path)
 
     def flush(self) -> None:
-        """After a power cut, a rename may have outlived the content of files that were not flushed."""
+        """Write to the disk now. Otherwise a power cut could keep a later rename and lose the content."""
         self.storage.flush(self.path)
 
     def move_to(self, target: "Location") -> None:
-        """Atomic except on an object store, which can only move files."""
+        """Rename atomically. An object store copies and deletes instead, and can move only files."""
         self.storage.move(self.path, target.path)
 
     def swap_with(self, other: "Location") -> bool:
-        """Exchange two folders in one step. False, with nothing changed, where the system cannot."""
+        """Exchange two folders atomically. Returns False, and changes nothing, where that is impossible."""
         return self.storage.swap(self.path, other.path)
 
     def copy_to(self, target: "Location") -> None:
@@ -170,7 +173,7 @@ class Location:
             target.storage.with_retries(target.storage.write, target.path, source)
 
     def link_to(self, target: "Location") -> None:
-        """For a file that never changes: a hard link, which costs nothing, or else a copy."""
+        """Make a hard link where possible, and otherwise a copy. The file must never change afterwards."""
         if self.on_disk and target.on_disk:
             with suppress(OSError):  # another file system, or one with no links
                 return os.link(self.on_disk.resolve(), target.on_disk)
@@ -189,8 +192,9 @@ class Location:
         return scratch / self.name
 
 
-def _is_garbled(text: str, uri: re.Match[str] | None) -> bool:
-    if uri is None or uri["scheme"] == "file":  # say with a space before it, or its colon missing
+def _is_malformed(text: str, uri: re.Match[str] | None) -> bool:
+    if uri is None or uri["scheme"] == "file":
+        # A URI with a space before it, or without its colon, would pass for a local path with keys in it.
         return uri is None and "//" in text and scrubbed(text) != text
     keys, _, host = (uri["authority"] or "").rpartition("@")
     if uri["scheme"].lower() in OBJECT_STORES and (":" in host or not host):
@@ -205,13 +209,13 @@ class StoredFile:
     modified_ns: int
 
     def stamp(self) -> dict[str, Any]:
-        """What a manifest keeps to tell whether the file has changed."""
+        """The facts that a manifest stores, to tell later whether the file has changed."""
         return {"path": str(self.location), "size": self.size, "modified_ns": self.modified_ns}
 
 
 @contextmanager
 def storage_errors(action: str) -> Iterator[None]:
-    """Turn a storage failure into a user's error; `action` completes "Cannot ..."."""
+    """Turn a storage failure into a SparkpoolError; `action` completes "Cannot ..."."""
     try:
         yield
     except OSError as error:

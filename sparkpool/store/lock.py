@@ -1,4 +1,4 @@
-"""One writer to a folder at a time. A dead writer's lock frees itself."""
+"""Locks that allow one writer to a folder at a time. The lock of a writer that has died is released."""
 
 import fcntl
 import io
@@ -14,7 +14,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.store.location import Location
 
 LEASE_SECONDS = 60.0
-_READS = 5
+_READ_ATTEMPTS = 5
 
 
 class Lock(Protocol):
@@ -39,7 +39,9 @@ def _busy(folder: Location) -> SparkpoolError:
 
 
 class _FileLock:
-    follows_crash = True
+    """For disks: the operating system's lock on a file, which it releases when the process ends."""
+
+    follows_crash = True  # this lock cannot tell
 
     def __init__(self, file: Location, folder: Location) -> None:
         self._path, self._folder = file.path, folder
@@ -76,17 +78,21 @@ class _Lease:
     def __init__(self, file: Location, folder: Location) -> None:
         self._file, self._folder, self._owner = file, folder, uuid.uuid4().hex
         self.follows_crash = False
-        self._in_use = threading.Lock()  # so that a check never finds this job's own renewal half written
+        self._in_use = threading.Lock()  # keeps a check from reading this job's own half-written renewal
         file.storage.with_retries(self._take)
-        time.sleep(LEASE_SECONDS / 200)  # of two jobs that started together, the later write wins
+        time.sleep(LEASE_SECONDS / 200)  # if two jobs wrote a lease at once, let the later write arrive
         self.check()
         self._stopped = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         self._renewer.start()
 
     def _read(self) -> dict | None:
-        """Hadoop shows a file while it is being written: short, or at odds with its size or checksum."""
-        for tries_left in range(_READS - 1, -1, -1):
+        """The current lease, or None if there is none.
+
+        This takes several attempts, since Hadoop shows a file that is still being written: it is truncated,
+        or does not match its size or checksum.
+        """
+        for tries_left in range(_READ_ATTEMPTS - 1, -1, -1):
             try:
                 with self._in_use:
                     return json.loads(self._file.read_bytes())
@@ -105,7 +111,7 @@ class _Lease:
         self._renew()
 
     def _wait_for_expiry(self) -> None:
-        """A lease that changes has a live owner. One that stands still is waited out."""
+        """Wait until another job's lease expires. If it is renewed meanwhile, its owner is alive: raise."""
         first = self._read()
         if first is None or first["owner"] == self._owner:
             return
@@ -119,10 +125,10 @@ class _Lease:
             if lease != first:
                 raise _busy(self._folder)
 
-    def _renew(self, terms: int = 1) -> None:
-        lease = {"owner": self._owner, "expires": time.time() + terms * LEASE_SECONDS}
+    def _renew(self, expired: bool = False) -> None:
+        lease = {"owner": self._owner, "expires": time.time() + (0 if expired else LEASE_SECONDS)}
         with self._in_use:
-            # Tried once: after a long wait it could overwrite the lease of a job that has taken over.
+            # No retries: after a long wait this could overwrite the lease of a job that has taken over.
             self._file.storage.write(self._file.path, io.BytesIO(json.dumps(lease).encode()))
 
     def _held(self) -> bool:
@@ -130,7 +136,7 @@ class _Lease:
 
     def _keep_renewing(self) -> None:
         while not self._stopped.wait(LEASE_SECONDS / 12):
-            with suppress(OSError):  # the next round may get through; check() decides before a publish
+            with suppress(OSError):  # the next renewal may succeed, and check() runs before publishing
                 if not self._held():
                     return
                 self._renew()
@@ -143,5 +149,9 @@ class _Lease:
         self._stopped.set()
         self._renewer.join()
         with suppress(OSError):  # it expires anyway
-            if self._held():
-                self._renew(0) if unfinished else self._file.delete()
+            if not self._held():
+                return
+            if unfinished:
+                self._renew(expired=True)
+            else:
+                self._file.delete()

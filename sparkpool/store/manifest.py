@@ -1,6 +1,7 @@
 """The JSON file that makes a folder a finished sparkpool result."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,8 @@ MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 BATCH_RECORD = "_batch.json"
 BATCH_COLUMN = "batch"
+# The name under which `write_json` writes a file before it renames it.
+DRAFT_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 M = TypeVar("M", bound=Manifest)
 
 
@@ -41,7 +44,8 @@ def new_manifest(kind: Kind, content: M, files: list[FileEntry]) -> M:
         "sparkpool": __version__,
         "created": now(),
     }
-    manifest: Any = {**header, **content, **header, "files": files}  # the header comes first, and wins
+    # The header is given twice, so that its keys come first in the file and its values take precedence.
+    manifest: Any = {**header, **content, **header, "files": files}
     return manifest
 
 
@@ -75,21 +79,21 @@ def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: b
 
     A stream's batches list their own files, which `with_batches` adds to the manifest's.
     """
-    return _steadily(folder, kind, lambda content: _parsed(folder, content, kind, with_batches))
+    return _read_consistently(folder, kind, lambda content: _parse(folder, content, kind, with_batches))
 
 
 def open_manifest(folder: Location, kind: Kind | None = None) -> Any:
-    """`read_manifest`, of a folder whose files are all there."""
+    """Like `read_manifest`, and also checks that all the files that it lists are there."""
 
     def checked(content: bytes) -> Any:
-        check_files(folder, manifest := _parsed(folder, content, kind, with_batches=True))
+        check_files(folder, manifest := _parse(folder, content, kind, with_batches=True))
         return manifest
 
-    return _steadily(folder, kind, checked)
+    return _read_consistently(folder, kind, checked)
 
 
-def _steadily(folder: Location, kind: Kind | None, parse: Callable[[bytes], Any]) -> Any:
-    """A job may be replacing the folder. It is damaged only if its manifest stands still meanwhile."""
+def _read_consistently(folder: Location, kind: Kind | None, parse: Callable[[bytes], Any]) -> Any:
+    """Parse the manifest. If that fails and the manifest has changed, a job replaced it: try the new one."""
     content = _manifest_bytes(folder, kind)
     while True:
         try:
@@ -112,7 +116,7 @@ def _manifest_bytes(folder: Location, kind: Kind | None) -> bytes:
     )
 
 
-def _parsed(folder: Location, content: bytes, kind: Kind | None, with_batches: bool) -> Any:
+def _parse(folder: Location, content: bytes, kind: Kind | None, with_batches: bool) -> Any:
     try:
         manifest = json.loads(content)
         found, version = manifest["kind"], int(manifest["format_version"])
@@ -138,19 +142,19 @@ def _parsed(folder: Location, content: bytes, kind: Kind | None, with_batches: b
     return manifest
 
 
-_keys_of = cache(get_type_hints)
+_field_types = cache(get_type_hints)
 
 
 def _check_shape(value: Any, shape: Any, name: str) -> None:
     """Raise unless `value` has the keys and the plain types that `formats` declares."""
     plain = dict if is_typeddict(shape) else get_origin(shape) or shape
     if plain in (dict, list, str, int) and not isinstance(value, plain):
-        raise TypeError(f"{name} is no {plain.__name__}")
+        raise TypeError(f"{name} is not of type {plain.__name__}")
     if is_typeddict(shape):
         if missing := shape.__required_keys__ - value.keys():
             raise ValueError(f"{name} lacks {min(missing)}")
-        for key in (_keys_of(shape).keys() - {"files"}) & value.keys():
-            _check_shape(value[key], _keys_of(shape)[key], key)
+        for key in (_field_types(shape).keys() - {"files"}) & value.keys():
+            _check_shape(value[key], _field_types(shape)[key], key)
     elif plain is list and is_typeddict(get_args(shape)[0]):
         for item in value:
             _check_shape(item, get_args(shape)[0], f"an entry of {name}")
@@ -161,13 +165,13 @@ def batch_name(number: int) -> str:
 
 
 def batch_records(folder: Location, manifest: OutputManifest) -> list[tuple[BatchRecord, int]]:
-    """Those since the last compaction, each with its size in bytes."""
+    """The records of the batches since the last compaction, each with its size in bytes."""
     numbers = range(manifest["stream"]["compacted"], manifest["stream"]["batches"])
     return in_threads(lambda number: _read_sized(folder, f"{batch_name(number)}/{BATCH_RECORD}"), numbers)
 
 
 def read_json(folder: Location, name: str) -> Any:
-    """A file that a result cannot do without."""
+    """Read one of a result's JSON files. If it is missing or unreadable, the folder is damaged."""
     return _read_sized(folder, name)[0]
 
 
@@ -183,17 +187,17 @@ def _read_sized(folder: Location, name: str) -> tuple[Any, int]:
 
 
 def in_threads(read: Callable[[Any], Any], names: Iterable[Any]) -> list[Any]:
-    """Many small reads, each of which may wait for a server."""
+    """Do many small reads at once, since each may wait for a server. The results keep their order."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(read, names))
 
 
 def damaged(folder: Location, cause: str) -> SparkpoolError:
-    return SparkpoolError(f"{folder} is damaged: {cause}. Copy it again, or delete it and make it anew.")
+    return SparkpoolError(f"{folder} is damaged: {cause}. Copy it again, or delete it and make it again.")
 
 
 def check_files(folder: Location, manifest: Manifest) -> None:
-    """Refuse a folder that has lost, or cut short, a file that its manifest lists."""
+    """Refuse a folder in which a file that the manifest lists is missing or has the wrong size."""
     with storage_errors(f"read {folder}"):
         sizes = {file.location.relative_to(folder): file.size for file in folder.files()}
     for file in manifest["files"]:

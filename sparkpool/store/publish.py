@@ -12,6 +12,7 @@ from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe, Stamp
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
+    DRAFT_NAME,
     MANIFEST,
     SUCCESS,
     M,
@@ -22,27 +23,32 @@ from sparkpool.store.manifest import (
 )
 from sparkpool.store.stream_folder import CHECKPOINT, settle_batches
 
-# On an object store: the files that a publish is adding or retiring, so that a crash can be tidied up.
+# On an object store: the files that a publish is adding or retiring, so that the next job can clean
+# up after a crash.
 _PENDING = "_pending.json"
-# What Hadoop, macOS, NFS and our own drafts leave in a folder.
-_LITTER = re.compile(r"\..+\.(crc|[0-9a-f]{32}\.tmp)|\.DS_Store|\._.*|\.nfs.*")
+# Files that Hadoop, macOS, NFS and `write_json` leave in a folder, and that may be deleted with it.
+_DISPOSABLE = re.compile(rf"\..+\.crc|\.DS_Store|\._.*|\.nfs.*|{DRAFT_NAME.pattern}")
 
 
 def new_staging(folder: Location) -> Location:
-    """A sibling, because Polars and DuckDB would read a staging folder inside the output."""
+    """A new staging folder's location. It is beside the output, since Polars and DuckDB read all inside."""
     return folder.parent / f".{folder.name}.staging-{uuid.uuid4().hex}"
 
 
 def discard(staging: Location) -> None:
-    with suppress(OSError):  # a task that is being killed may still write there; the next start sweeps
+    # A task that is being killed may still write there. If so, the next job deletes the folder.
+    with suppress(OSError):
         staging.delete()
 
 
 @contextmanager
 def sealed(staging: Location) -> Iterator[Location]:
-    """`staging` under a name that no task knows. An attempt that lost a speculative race may still be
-    running, and must not add a file to what is being published."""
-    if not staging.storage.renames:  # there only the chosen files are moved
+    """Rename `staging` to a name that no task knows, and delete what is left of it afterwards.
+
+    With speculative execution, a duplicate task may still be running. It must not add a file to what is
+    being published.
+    """
+    if not staging.storage.renames:  # an object store moves only the listed files, so a late one is harmless
         yield staging
         return
     staging.move_to(hidden := staging.parent / f"{staging.name[:-32]}{uuid.uuid4().hex}")
@@ -55,8 +61,8 @@ def sealed(staging: Location) -> Iterator[Location]:
 class Publisher(Generic[M]):
     """Holds the lock on a folder. Write files into `staging`, then call `publish`.
 
-    `existing` is the manifest of what the folder holds now, or None. With a `resume` key, `staging` is what
-    an unfinished job with the same key left, if there was one.
+    `existing` is the manifest of what the folder holds now, or None. With a `resume` key, `staging` starts
+    with the files that an unfinished job with the same key left behind, if there was one.
     """
 
     def __init__(self, folder: Location | PathLike, kind: Kind, resume: str | None = None) -> None:
@@ -67,8 +73,8 @@ class Publisher(Generic[M]):
         self.staging = new_staging(self.folder)
         self.retired = self.folder.parent / f".{self.folder.name}.retired"
         self.existing: M | None = None
-        self.keeps_staging = False  # on leaving, for a later job to resume
-        self._mark = resume and f"_resume-{resume}"
+        self.keeps_staging = False  # whether to keep `staging` on exit, so that a later job can resume
+        self._resume_marker = resume and f"_resume-{resume}"
 
     def __enter__(self) -> Self:
         with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
@@ -79,8 +85,8 @@ class Publisher(Generic[M]):
             self.existing = self._read_existing()
             self.staging.make_folder()
             stack.callback(lambda: None if self.keeps_staging else discard(self.staging))
-            if self._mark:
-                (self.staging / self._mark).write_bytes(b"")
+            if self._resume_marker:
+                (self.staging / self._resume_marker).write_bytes(b"")
             self._exit = stack.pop_all()
         return self
 
@@ -88,11 +94,11 @@ class Publisher(Generic[M]):
         self._exit.close()
 
     def is_up_to_date(self, recipe: Recipe, overwrite: bool) -> bool:
-        """Whether the folder was made from `recipe`. One made from another needs `overwrite`."""
+        """Whether the folder was made from `recipe`. Raises if it was made otherwise, unless `overwrite`."""
         if self.existing is None:
             return False
         if overwrite:
-            self._check_nothing_foreign()
+            self._check_no_foreign_files()
             return False
         changed = changed_keys(self.existing, recipe)
         if changed:
@@ -110,7 +116,7 @@ class Publisher(Generic[M]):
         """
         with storage_errors(f"write to {self.folder}"), sealed(self.staging) as staging:
             manifest = new_manifest(self.kind, manifest, [*kept, *keep_only(staging, files)])
-            self._check_nothing_foreign()
+            self._check_no_foreign_files()
             self.lock.check()
             staying = _names(manifest) - {file["name"] for file in files}
             storage = self.folder.storage
@@ -122,8 +128,9 @@ class Publisher(Generic[M]):
         return manifest
 
     def _switch_folder(self, staging: Location, manifest: Manifest, staying: set[str]) -> None:
+        """Publish by completing the staging folder and renaming it to the output."""
         if self.existing:
-            staging.flush()  # the old result is about to go
+            staging.flush()  # the new result must be safely on disk before the old one is deleted
         for file in (file.location for name in staying for file in (self.folder / name).files()):
             (target := staging / file.relative_to(self.folder)).parent.make_folder()
             file.link_to(target)
@@ -139,6 +146,7 @@ class Publisher(Generic[M]):
             self._settle_retired()
 
     def _switch_manifest(self, staging: Location, manifest: Manifest, staged: Sequence[FileEntry]) -> None:
+        """Publish by moving the new files in beside the old ones, and then replacing the manifest."""
         write_json(self.folder / _PENDING, sorted(_names(manifest) | _names(self.existing)))
         for name in sorted(file["name"] for file in staged):
             (self.folder / name).parent.make_folder()
@@ -152,31 +160,36 @@ class Publisher(Generic[M]):
         if self.folder.storage.renames:
             self._settle_retired()
         self._settle_pending()
-        # Where listing the siblings means listing all below them, that takes a reason.
+        # On GCS, listing the siblings lists every file below them, so it is done only after a crash.
         if self.folder.storage.lists_folders or self.lock.follows_crash:
-            self._sweep()
+            self._clear_abandoned_staging()
         if self.folder.is_folder() and (self.folder / MANIFEST).exists():
             settle_batches(self.folder)
 
-    def _sweep(self) -> None:
-        abandoned, mark = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}"), self._mark
+    def _clear_abandoned_staging(self) -> None:
+        """Delete the staging folders of earlier jobs, except for one that this job can resume."""
+        abandoned = re.compile(re.escape(f".{self.folder.name}.staging-") + "[0-9a-f]{32}")
+        mark = self._resume_marker
         for sibling in (each for each in self.folder.parent.children() if abandoned.fullmatch(each.name)):
             if not (mark and (sibling / mark).exists()):
                 discard(sibling)
-            elif self.folder.storage.renames:  # out of the reach of tasks that have outlived their job
+            elif self.folder.storage.renames:
+                # Tasks of the earlier job may still be running, and do not know the new name.
                 sibling.move_to(self.staging)
                 mark = None
             else:
                 self.staging, mark = sibling, None
 
     def _settle_retired(self) -> None:
+        """Put the old result back if the new one never arrived, and otherwise delete it."""
         if self.retired.exists() and not self.folder.exists():
             self.retired.move_to(self.folder)
-        elif self.retired.exists():  # renamed first, so that half of it can never be put back
+        elif self.retired.exists():  # rename first, so that a half-deleted result is never put back
             self.retired.move_to(trash := new_staging(self.folder))
             discard(trash)
 
     def _settle_pending(self) -> None:
+        """Of the files that a publish was adding or retiring, delete those that the manifest omits."""
         if not (self.folder / _PENDING).exists():
             return
         manifest = read_manifest(self.folder) if (self.folder / MANIFEST).exists() else None
@@ -196,11 +209,11 @@ class Publisher(Generic[M]):
             )
         return None
 
-    def _check_nothing_foreign(self) -> None:
+    def _check_no_foreign_files(self) -> None:
         own = _names(self.existing) | {MANIFEST, SUCCESS}
         for file in self.folder.files():
             name = file.location.relative_to(self.folder)
-            if not own & {name, name.partition("/")[0]} and not _LITTER.fullmatch(file.location.name):
+            if not own & {name, name.partition("/")[0]} and not _DISPOSABLE.fullmatch(file.location.name):
                 raise SparkpoolError(
                     f"Replacing {self.folder} would delete {name}, which is not part of that result. "
                     "Move it out, or choose another folder."
@@ -208,7 +221,10 @@ class Publisher(Generic[M]):
 
 
 class ChosenInputs(list[Stamp]):
-    """The stamps of an input, but for folders that have no say in the result. A manifest may list those."""
+    """The stamps of an input's files, except those in folders that a filter skips.
+
+    Skipped folders do not affect the result, so they are ignored in a stored manifest's inputs too.
+    """
 
     def __init__(self, stamps: Sequence[Stamp], passed_over: Sequence[Location]) -> None:
         self._passed_over = tuple(f"{folder}/" for folder in passed_over)
@@ -226,7 +242,7 @@ def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
         if isinstance(recipe[key], ChosenInputs) and isinstance(found, list):
             found = recipe[key].among(found)
         if isinstance(found, dict) and isinstance(wanted, dict):
-            # A setting that is newer than the manifest was off when it was written.
+            # A manifest lacks the settings that later releases added. Those count as switched off.
             names = [name for name, value in wanted.items() if found.get(name, value and None) != value]
             changed += [f"{key} ({', '.join(names)})"] if names else []
         elif found != wanted:
@@ -235,6 +251,7 @@ def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
 
 
 def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
+    """`files` with their sizes in `folder`. Raises if one of them is not there."""
     sizes = {stored.location.relative_to(folder): stored.size for stored in folder.files()}
     wanted = {file["name"] for file in files}
     if lost := sorted(wanted - sizes.keys()):
@@ -251,15 +268,15 @@ def keep_only(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
     for stored in folder.files():
         if stored.location.relative_to(folder) not in wanted:
             stored.location.delete()
-    holding = {name.partition("/")[0] for name in wanted}
+    needed = {name.partition("/")[0] for name in wanted}
     for child in folder.children():
-        if child.name not in holding:  # a folder that is empty by now
+        if child.name not in needed:  # a folder that is empty by now
             child.delete()
     return with_sizes(folder, files)
 
 
 def _names(manifest: Manifest | None) -> set[str]:
-    """Its files, and a stream's checkpoint folder."""
+    """The names of the manifest's files and, for a stream, of its checkpoint folder."""
     if not manifest:
         return set()
     return {file["name"] for file in manifest["files"]} | ({CHECKPOINT} if "stream" in manifest else set())

@@ -2,7 +2,8 @@
 
 import re
 
-# What looks like a port is none after a key: a bucket has no ports.
+# Matches `SCHEME://KEY:SECRET@`. For most schemes, digits after the colon are a port and are left alone.
+# A bucket has no port, so for S3 and GCS they are a secret too.
 _KEYS = re.compile(
     r"\b(?:((?i:s3[an]?|gs):?/+)[^\s/:]*:|([A-Za-z][\w+.-]+:/+)[^\s/:\[]*:(?!\d+(?:[/?;\s]|$)))(?:\S*|\S.*?)@"
 )
@@ -10,5 +11,5 @@ _OPTIONS = re.compile(r"""(\b[A-Za-z][\w+.-]+:/\S*?)[?;][\w.&-]+=[^\s'"]*""")
 
 
 def scrubbed(text: str) -> str:
-    """`text`, with each URI in it stripped of `KEY:SECRET@` and of its options, even a malformed one."""
+    """Remove `KEY:SECRET@` and the options from each URI in `text`, even from a malformed one."""
     return _OPTIONS.sub(r"\1", _KEYS.sub(r"\1\2", text))

@@ -1,4 +1,4 @@
-"""Open files on a server, which outlast its passing faults."""
+"""File objects for reading from and writing to a server, which retry after transient errors."""
 
 import errno
 from collections.abc import Callable
@@ -10,29 +10,31 @@ import pyarrow as pa
 
 
 class Download:
-    """Goes on where a read failed, and never joins the bytes of two versions of a file.
+    """A readable file that resumes where a read failed, and raises if the file is replaced meanwhile.
 
-    It keeps the position itself, since GCS refuses to seek to the end.
+    It tracks the position itself and seeks only before a read, since GCS refuses to seek to the end.
     """
 
     def __init__(self, open: Callable[[], pa.NativeFile], with_retries: Callable[..., Any]) -> None:
         self._open, self._with_retries = open, with_retries
         self._file: pa.NativeFile | None = None
         self._version: tuple[int, bytes | None] | None = None
-        self._position, self._reached, self.closed = 0, 0, False  # the caller's place, and the server's
+        self._position = 0  # where the caller will read next
+        self._remote_position = 0  # where the open connection stands
+        self.closed = False
         self._size: int = with_retries(lambda: self._reopen().size())
 
     def _reopen(self) -> pa.NativeFile:
-        self._drop()
+        self._disconnect()
         file = self._open()
         version = file.size(), file.metadata().get("ETag")
         if version != (self._version or version):
             file.close()
             raise OSError(errno.EBUSY, "The file was replaced while it was being read")
-        self._file, self._version, self._reached = file, version, 0
+        self._file, self._version, self._remote_position = file, version, 0
         return file
 
-    def _drop(self) -> None:
+    def _disconnect(self) -> None:
         file, self._file = self._file, None
         with suppress(OSError):
             file and file.close()
@@ -40,16 +42,17 @@ class Download:
     def _fetch(self, count: int) -> pa.Buffer:
         try:
             file = self._file or self._reopen()
-            if self._reached != self._position:
+            if self._remote_position != self._position:
                 file.seek(self._position)
             if len(block := file.read_buffer(count)) < count:
                 raise OSError("The server sent less than the file holds")
-            self._reached = self._position + count
-            if self._reached == self._size and self._version and self._version[1]:
-                self._reopen()  # S3 answers each request from whichever version is the newest
+            self._remote_position = self._position + count
+            if self._remote_position == self._size and self._version and self._version[1]:
+                # S3 answers each request from the newest version, so check that it is still the same one.
+                self._reopen()
             return block
         except OSError:
-            self._drop()
+            self._disconnect()
             raise
 
     def read_buffer(self, count: int = -1) -> pa.Buffer:
@@ -71,11 +74,11 @@ class Download:
 
     def close(self) -> None:
         self.closed = True
-        self._drop()
+        self._disconnect()
 
 
 class Upload:
-    """Waits in TMPDIR until it is closed, so that it can be sent again."""
+    """A writable file that is buffered in TMPDIR and sent when closed, so that sending can be retried."""
 
     def __init__(self, send: Callable[[IO[bytes]], None]) -> None:
         self._send, self._spool = send, SpooledTemporaryFile(1 << 18)  # noqa: SIM115

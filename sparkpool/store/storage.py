@@ -1,4 +1,7 @@
-"""The kinds of storage. Other code asks one what it can do, and never which it is."""
+"""The kinds of storage: disks, object stores and Hadoop's file systems.
+
+Other code checks a storage's capabilities, such as `renames`, and never its class.
+"""
 
 import ctypes
 import errno
@@ -22,10 +25,17 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.store.redaction import scrubbed
 from sparkpool.store.remote_files import Download, Upload
 
-RETRY_SECONDS: tuple[float, ...] = (1, 4, 16)  # the pauses between tries, on top of a client's own
-_PASSING = {errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET, errno.EHOSTUNREACH}
-# A server's errors come as text alone. These are the ones that waiting does not mend.
-_LASTING = re.compile(
+RETRY_SECONDS: tuple[float, ...] = (1, 4, 16)  # the pauses between attempts, besides the client's retries
+_TRANSIENT_ERRNOS = {
+    errno.EIO,
+    errno.EAGAIN,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.ECONNRESET,
+    errno.EHOSTUNREACH,
+}
+# A server's errors have no error number, only a text. Retrying does not help with these.
+_PERMANENT_ERROR = re.compile(
     r"ACCESS_DENIED|PERMISSION_DENIED|UNAUTHENTICATED|INVALID_|SIGNATURE_|NO_SUCH_|NOT_FOUND|Not a regular"
     r"|HTTP status 40[0-5]|AccessControl|Permission denied|Unsupported|ClassNotFound|UnknownHost|Quota"
 )
@@ -34,13 +44,13 @@ T = TypeVar("T")
 
 
 class Storage(ABC):
-    """Its methods take absolute paths, and try once unless they say that they are patient."""
+    """One file system or bucket. Methods take absolute paths, and do not retry unless they say so."""
 
-    renames: ClassVar[bool] = True  # a file or a folder, in one step
-    links: ClassVar[bool] = False  # a file can stand in a second folder at no cost
-    lists_folders: ClassVar[bool] = True  # without listing all that is below them
-    reached_by_tasks: ClassVar[bool] = True  # else only by the driver, through its JVM
-    read_by_spark: ClassVar[bool] = True  # with no connector
+    renames: ClassVar[bool] = True  # it can rename a file or a folder atomically
+    links: ClassVar[bool] = False  # it has hard links
+    lists_folders: ClassVar[bool] = True  # it can list a folder without listing everything below it
+    reached_by_tasks: ClassVar[bool] = True  # if not, only the driver reaches it, through its JVM
+    read_by_spark: ClassVar[bool] = True  # Spark reads it without an extra connector
     prefix = ""  # what `filesystem` wants in front of a path
 
     def __init__(self, root: str, query: str) -> None:
@@ -52,64 +62,65 @@ class Storage(ABC):
     def filesystem(self) -> arrow_fs.FileSystem: ...
 
     def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
-        """Try again while a fault may pass. What then comes out is an OSError that holds no secret."""
-        pauses = iter(() if self._is_down else RETRY_SECONDS)  # tidying up does not wait all over again
+        """Call `action`, and retry it after transient errors. A failure is an OSError with no credentials."""
+        # Once the retries have run out, the clean-up that follows should not wait through them again.
+        pauses = iter(() if self._is_down else RETRY_SECONDS)
         while True:
             try:
                 result, self._is_down = action(*arguments), False
                 return result
             except (OSError, pa.ArrowInvalid, pa.ArrowKeyError) as error:
-                if not self._may_pass(error):
-                    raise self._as_shown(error) from None
+                if not self._is_transient(error):
+                    raise self._without_secrets(error) from None
                 if (pause := next(pauses, None)) is None:
                     self._is_down = True
-                    raise self._as_shown(error) from None
+                    raise self._without_secrets(error) from None
             time.sleep(pause)
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_transient(self, error: Exception) -> bool:
         if number := getattr(error, "errno", None):
-            return number in _PASSING
-        return bool(self.root) and type(error) is OSError and not _LASTING.search(str(error))
+            return number in _TRANSIENT_ERRNOS
+        return bool(self.root) and type(error) is OSError and not _PERMANENT_ERROR.search(str(error))
 
-    def _as_shown(self, error: Exception) -> OSError:
-        said = scrubbed(str(error))
+    def _without_secrets(self, error: Exception) -> OSError:
+        message = scrubbed(str(error))
         if isinstance(error, OSError):
-            return error if said == str(error) else type(error)(said)
-        return OSError(said)
+            return error if message == str(error) else type(error)(message)
+        return OSError(message)
 
-    def _own(self, path: str) -> str:
+    def _full_path(self, path: str) -> str:
         return (self.prefix + path).rstrip("/") or "/"
 
     def spark_uri(self, path: str) -> str:
         return self.root + path
 
     def on_disk(self, path: str) -> Path | None:
-        """The file as the operating system knows it, if it does."""
+        """The path in the operating system's file tree, or None if this storage is not mounted."""
         return None
 
     def real_path(self, path: str) -> str:
         return path
 
     def info(self, path: str) -> arrow_fs.FileInfo:
-        return self.filesystem.get_file_info(self._own(path))
+        return self.filesystem.get_file_info(self._full_path(path))
 
     def listing(self, path: str, recursive: bool) -> list[arrow_fs.FileInfo]:
-        selector = arrow_fs.FileSelector(self._own(path), recursive=recursive, allow_not_found=True)
+        selector = arrow_fs.FileSelector(self._full_path(path), recursive=recursive, allow_not_found=True)
         return self.filesystem.get_file_info(selector)
 
     def open(self, path: str) -> pa.NativeFile:
-        return self.filesystem.open_input_file(self._own(path))
+        return self.filesystem.open_input_file(self._full_path(path))
 
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read(file.size())
 
     def reader(self, path: str) -> pa.NativeFile:
-        """Unlike `open`, it is patient, and so is each read."""
+        """Like `open`, with retries for the opening and for each read."""
         return pa.PythonFile(Download(partial(self.open, path), self.with_retries), mode="r")
 
     def create(self, path: str) -> pa.NativeFile:
-        return self.filesystem.open_output_stream(self._own(path), compression=None)
+        return self.filesystem.open_output_stream(self._full_path(path), compression=None)
 
     def write(self, path: str, source: IO[bytes]) -> None:
         source.seek(0)
@@ -117,31 +128,32 @@ class Storage(ABC):
             shutil.copyfileobj(source, file, _BLOCK_BYTES)
 
     def writer(self, path: str) -> pa.NativeFile:
-        """Unlike `create`, it is patient."""
+        """Like `create`, with retries."""
         return self.with_retries(self.create, path)
 
     def make_folder(self, path: str) -> None:
         self.filesystem.create_dir(path)
 
     def flush(self, path: str) -> None:  # noqa: B027
-        """Make a file, or all below a folder, outlast a power cut. A server has seen to that."""
+        """Make a file, or all files below a folder, survive a power cut. Servers do that by themselves."""
 
     def move(self, path: str, target: str) -> None:
-        """It is patient."""
-        self.with_retries(self.filesystem.move, self._own(path), self._own(target))
+        """Rename, with retries."""
+        self.with_retries(self.filesystem.move, self._full_path(path), self._full_path(target))
 
     def swap(self, path: str, other: str) -> bool:
+        """Exchange two folders atomically. Returns False, and changes nothing, where that is impossible."""
         return False
 
     def delete(self, path: str) -> None:
         if (info := self.info(path)).is_file:
-            self.filesystem.delete_file(self._own(path))
+            self.filesystem.delete_file(self._full_path(path))
         elif info.type == arrow_fs.FileType.Directory:
-            self.filesystem.delete_dir(self._own(path))
+            self.filesystem.delete_dir(self._full_path(path))
 
 
 class Disk(Storage):
-    """Local or mounted."""
+    """A local disk, or storage that is mounted like one."""
 
     links = True
     filesystem = arrow_fs.LocalFileSystem()
@@ -156,7 +168,7 @@ class Disk(Storage):
         return os.path.realpath(path)
 
     def reader(self, path: str) -> pa.NativeFile:
-        return self.with_retries(self.open, path)  # a mount's driver repeats a read by itself
+        return self.with_retries(self.open, path)  # the driver of a mount retries reads by itself
 
     def flush(self, path: str) -> None:
         for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
@@ -165,16 +177,16 @@ class Disk(Storage):
 
     def swap(self, path: str, other: str) -> bool:
         system, first, second = ctypes.CDLL(None), os.fsencode(path), os.fsencode(other)
-        here, exchange = -100, 2  # AT_FDCWD; RENAME_EXCHANGE and RENAME_SWAP
+        at_fdcwd, exchange = -100, 2  # the flag is RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
         with suppress(AttributeError):  # a C library without the call
             if sys.platform == "darwin":
                 return system.renamex_np(first, second, exchange) == 0
-            return system.renameat2(here, first, here, second, exchange) == 0
+            return system.renameat2(at_fdcwd, first, at_fdcwd, second, exchange) == 0
         return False
 
 
 class ObjectStore(Storage):
-    """Through pyarrow. A folder is only a prefix, and a file appears whole or not at all."""
+    """S3, through pyarrow. A folder is only a prefix of names, and a file appears whole or not at all."""
 
     renames = read_by_spark = False
     scheme = "s3"
@@ -189,7 +201,7 @@ class ObjectStore(Storage):
         try:
             uri = f"{self.scheme}://{keys and keys + '@'}{quote(self.prefix)}{self.query}"
             return arrow_fs.FileSystem.from_uri(uri)[0]
-        except pa.ArrowInvalid:  # its message quotes the URI
+        except pa.ArrowInvalid:  # its message is not passed on, since it quotes the URI with its keys
             names = ", ".join(re.findall(r"[?&]([\w.-]+)=", self.query)) or "none"
             raise SparkpoolError(
                 f"pyarrow does not accept the keys or the options ({names}) in the URI of "
@@ -207,28 +219,32 @@ class ObjectStore(Storage):
 
     def move(self, path: str, target: str) -> None:
         try:
-            self.filesystem.copy_file(self._own(path), self._own(target))
-        except OSError:  # S3 copies at most 5 GiB by itself, and servers word that in many ways
+            self.filesystem.copy_file(self._full_path(path), self._full_path(target))
+        except OSError:  # S3 copies at most 5 GiB on the server, and that error has many wordings
             with self.reader(path) as source:
                 self.with_retries(self.write, target, source)
         self.with_retries(self.delete, path)
 
 
 class GoogleStore(ObjectStore):
-    """pyarrow knows a folder here only by a marker object, which most writers leave out."""
+    """Google Cloud Storage.
+
+    pyarrow lists a subfolder here only if it has a marker object, which most writers leave out. So the
+    subfolders are worked out from a recursive listing.
+    """
 
     lists_folders = False
     scheme = "gs"
 
     def __init__(self, root: str, query: str) -> None:
-        if "retry_limit_seconds=" not in query:  # else each try takes 15 minutes
+        if "retry_limit_seconds=" not in query:  # by default, pyarrow retries each call for 15 minutes
             query += f"{'&' if query else '?'}retry_limit_seconds=15"
         super().__init__(root, query)
 
     def listing(self, path: str, recursive: bool) -> list[arrow_fs.FileInfo]:
         found, inside = super().listing(path, recursive=True), {}
         for info in () if recursive else found:
-            child = "/".join(info.path.split("/")[: self._own(path).count("/") + 2])
+            child = "/".join(info.path.split("/")[: self._full_path(path).count("/") + 2])
             inside[child] = (
                 info if info.path == child else arrow_fs.FileInfo(child, arrow_fs.FileType.Directory)
             )
@@ -237,7 +253,7 @@ class GoogleStore(ObjectStore):
     def delete(self, path: str) -> None:
         try:
             super().delete(path)
-        except OSError:  # as for the marker, after all files have gone
+        except OSError:  # pyarrow deletes all files, and then fails on a marker that never existed
             if self.info(path).type != arrow_fs.FileType.NotFound:
                 raise
 

@@ -1,6 +1,5 @@
 """A stream's folder grows by one `batch=N` folder at a time, at a cost that does not grow with N."""
 
-import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -8,6 +7,7 @@ from sparkpool.store.formats import BatchRecord, OutputManifest, StreamState, to
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import (
     BATCH_RECORD,
+    DRAFT_NAME,
     MANIFEST,
     batch_name,
     batch_records,
@@ -18,11 +18,10 @@ from sparkpool.store.manifest import (
 
 CHECKPOINT = "_checkpoint"
 OWNER = f"{CHECKPOINT}/owner"  # names the query that may add batches; see `spark.streaming`
-_DRAFT = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 
 
 def first_manifest(header: OutputManifest, source: Literal["files", "dataframe"]) -> OutputManifest:
-    """Of a stream with no batches yet."""
+    """The manifest of a stream that has no batches yet."""
     stream = StreamState(source=source, batches=0, compacted=0, history=None)
     return with_version({**header, "counts": total_counts([]), "stream": stream})
 
@@ -36,7 +35,8 @@ def append_batch(
 ) -> None:
     """Make the staged `record["files"]` the next batch. `check` raises unless this job may still write.
 
-    The batch exists once its folder holds its record. The manifest only catches up.
+    The batch is committed once its folder holds its record. The manifest's totals are updated afterwards,
+    by `settle_batches` if this job dies first.
     """
     target = folder / batch_name(record["batch"])
     if folder.storage.renames:
@@ -50,10 +50,10 @@ def append_batch(
             (staging / file["name"]).move_to(target / file["name"])
         check()
         write_json(target / BATCH_RECORD, record)
-    _count_in(folder, manifest, record)
+    _add_to_manifest(folder, manifest, record)
 
 
-def _count_in(folder: Location, manifest: OutputManifest, record: BatchRecord) -> None:
+def _add_to_manifest(folder: Location, manifest: OutputManifest, record: BatchRecord) -> None:
     stream = {**manifest["stream"], "batches": record["batch"] + 1}
     counts = total_counts([manifest["counts"], record["counts"]])
     write_json(folder / MANIFEST, {**manifest, "counts": counts, "stream": stream})
@@ -67,11 +67,11 @@ def settle_batches(folder: Location) -> None:
     (folder / OWNER).delete()
     last = folder / batch_name(manifest["stream"]["batches"])
     if (last / BATCH_RECORD).exists():
-        _count_in(folder, manifest, read_json(folder, f"{last.name}/{BATCH_RECORD}"))
+        _add_to_manifest(folder, manifest, read_json(folder, f"{last.name}/{BATCH_RECORD}"))
     elif not folder.storage.renames:
         last.delete()
     for child in [*folder.children(), *(folder / CHECKPOINT).children()]:
-        if _DRAFT.fullmatch(child.name):
+        if DRAFT_NAME.fullmatch(child.name):
             child.delete()
 
 

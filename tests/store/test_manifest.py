@@ -18,7 +18,7 @@ WHOLE = {"kind": "report", "format_version": 1, "files": [{"name": "a", "size": 
         ("{", "damaged"),
         ("[]", "damaged"),
         (WHOLE | {"files": [{}]}, "damaged"),
-        (WHOLE | {"metrics": []}, "metrics is no dict"),
+        (WHOLE | {"metrics": []}, "metrics is not of type dict"),
         (WHOLE | {"format_version": 2, "files": None}, "Upgrade"),
         (WHOLE | {"kind": "model"}, "is a model folder"),
         (WHOLE | {"files": [{"name": "b", "size": 3}]}, "b is missing"),
