@@ -1,1 +1,1 @@
-"""The feature column, and reading a folder of features."""
+"""The column of features, and reading the folders that store it."""

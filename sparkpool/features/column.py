@@ -1,4 +1,4 @@
-"""The column of features: its type, its precision, and its way between NumPy and Arrow."""
+"""The column of features: its Arrow type, its quantisation, and its conversion to and from NumPy."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,14 +10,16 @@ from sparkpool.arrays import FLOAT_LIST, as_list_array
 from sparkpool.columns import FEATURES
 from sparkpool.store.formats import OutputManifest
 
-# Marks a field whose few values Parquet should keep in a dictionary. Readers still get floats.
+# Field metadata that tells the writer to use Parquet's dictionary encoding. Readers still get floats.
 FEW_VALUES = {b"few_values": b""}
 
 
 @dataclass(frozen=True)
 class FeatureColumn:
+    """A column of float32 lists of one width, either exact or rounded to a few levels."""
+
     width: int
-    levels: tuple[float, ...] | None = None  # all the values that it may hold; None is exact
+    levels: tuple[float, ...] | None = None  # the values that features are rounded to; None keeps them exact
 
     @classmethod
     def of(cls, manifest: OutputManifest) -> Self:
@@ -29,19 +31,22 @@ class FeatureColumn:
 
     @classmethod
     def for_table(cls, table: np.ndarray, unit_length: bool, pairs: bool = False, bits: int = 32) -> Self:
-        """A mean of rows cannot exceed the table's largest number, nor can part of a unit vector exceed 1."""
+        """The column for a model with this embedding table. With fewer than 32 `bits`, choose its levels.
+
+        The levels must cover every possible feature before any is computed. A mean of rows cannot exceed the
+        table's largest value, and a coordinate of a unit vector cannot exceed 1.
+        """
         width = table.shape[1] * (2 if pairs else 1)
         if bits == 32:
             return cls(width)
         from sparkpool.features.levels import levels_for
 
         largest, small = 1.0, 0.5 / table.shape[1] ** 0.5
-        if not unit_length:  # the mean of a long text is many times shorter than a row
+        if not unit_length:
             sample = table[:: max(1, len(table) // 10_000)].astype(np.float64)
-            largest, small = (
-                float(max(table.max(), -table.min())) or 1.0,
-                np.sqrt(np.mean(sample**2)) / 30 or 1.0,
-            )
+            largest = float(max(table.max(), -table.min())) or 1.0
+            # The mean of a long text is many times smaller than a single row.
+            small = np.sqrt(np.mean(sample**2)) / 30 or 1.0
         return cls(width, levels_for(largest * (2 if pairs else 1), small))
 
     @property
@@ -56,6 +61,7 @@ class FeatureColumn:
         return np.empty((rows, self.width), np.float32)
 
     def as_stored(self, matrix: np.ndarray) -> np.ndarray:
+        """The values that a reader would get back after `matrix` was stored."""
         if not self.levels:
             return matrix
         from sparkpool.features.levels import rounded
@@ -66,5 +72,5 @@ class FeatureColumn:
         return as_list_array(self.as_stored(matrix))
 
     def unpack(self, stored: pa.Array) -> np.ndarray:
-        """(rows, width), without a copy."""
+        """View a stored column as float32 (rows, width), without copying it."""
         return stored.flatten().to_numpy().reshape(-1, self.width)

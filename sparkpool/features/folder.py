@@ -1,4 +1,4 @@
-"""A folder of features or predictions, as files that any task can scan."""
+"""A folder of features or predictions, as a list of files that tasks can read independently."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -27,34 +27,37 @@ def schema_from(text: str) -> pa.Schema:
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """One Parquet file of a folder; small enough to send to a task."""
+    """One Parquet file of a folder. The object is small enough to send to a task."""
 
     location: Location
     rows: int
-    # The column that its folder stands for: its place among the columns, its field, and the value as text.
+    # In a partitioned folder: the partition column's index, its field, and this file's value as text.
     partition: tuple[int, pa.Field, str | None] | None = None
-    added: tuple[pa.Field, ...] = ()  # columns that joined the folder late, which this file may lack
+    added: tuple[pa.Field, ...] = ()  # columns added to the folder later, which this file may lack
 
     def batches(self, columns: Sequence[str], batch_rows: int = 8192) -> Iterator[pa.RecordBatch]:
+        """Read `columns`. Partition values, and nulls for added columns that it lacks, are filled in."""
         with self.location.open() as file:
             parquet = pq.ParquetFile(file, pre_buffer=False)
             lacking = [field for field in self.added if field.name not in parquet.schema_arrow.names]
-            fixed = {field.name: pa.scalar(None, field.type) for field in lacking}
+            constants = {field.name: pa.scalar(None, field.type) for field in lacking}
             if self.partition:
-                fixed[self.partition[1].name] = pa.scalar(self.partition[2], pa.string()).cast(
-                    self.partition[1].type
-                )
-            stored = [name for name in columns if name not in fixed]
+                _, field, value = self.partition
+                constants[field.name] = pa.scalar(value, pa.string()).cast(field.type)
+            stored = [name for name in columns if name not in constants]
             for batch in parquet.iter_batches(batch_rows, columns=stored, use_threads=False):
-                for place, name in ((place, name) for place, name in enumerate(columns) if name in fixed):
-                    batch = batch.add_column(place, name, pa.repeat(fixed[name], batch.num_rows))
+                for index, name in enumerate(columns):
+                    if name in constants:
+                        batch = batch.add_column(index, name, pa.repeat(constants[name], batch.num_rows))
                 yield batch
 
     def schema(self) -> pa.Schema:
+        """The file's columns, including the partition column."""
         with self.location.open() as file:
             parquet = pq.ParquetFile(file)
             schema = parquet.schema_arrow.remove_metadata()
-            if _has_few_values(parquet.metadata):  # so that a merged or rewritten file is as compact
+            # Restore the mark, so that a merged or rewritten file is dictionary-encoded too.
+            if _has_few_values(parquet.metadata):
                 schema = schema.set(
                     schema.get_field_index(FEATURES), schema.field(FEATURES).with_metadata(FEW_VALUES)
                 )
@@ -66,6 +69,7 @@ class FeatureFile:
 
 
 def _has_few_values(footer: pq.FileMetaData) -> bool:
+    """Whether the file's features are dictionary-encoded."""
     chunks = (
         footer.row_group(0).column(place)
         for place in range(footer.num_columns if footer.num_row_groups else 0)
@@ -99,11 +103,12 @@ class FeatureFolder:
 
     @property
     def key_columns(self) -> list[str]:
-        """The columns that trace a row to its source; none for a table that was encoded with no --id."""
+        """The columns that trace a row to its source. A catalog table encoded without --id has none."""
         return self.manifest["key_columns"]
 
     @cached_property
     def added(self) -> tuple[pa.Field, ...]:
+        """The columns that were added after the folder's first files were written."""
         return tuple(schema_from(self.manifest["added_schema"])) if "added_schema" in self.manifest else ()
 
     @property

@@ -1,4 +1,7 @@
-"""Hive-style folders such as `day=2024-01-31`. The manifest keeps each value exactly, as text."""
+"""The names of Hive-style partition folders, such as `day=2024-01-31`.
+
+A name can be ambiguous, so the manifest also keeps each file's exact value as text.
+"""
 
 from urllib.parse import quote
 
@@ -34,12 +37,12 @@ def check_count(column: str, values: int) -> None:
 
 
 def _escaped(text: str) -> str:
-    """Only ASCII is percent-encoded, since Spark takes each escape for a character of its own."""
+    """Percent-encode only ASCII characters, since Spark decodes each escape as a whole character."""
     return "".join(quote(letter, safe="") if letter.isascii() else letter for letter in text)
 
 
 def folder_name(column: str, value: str | None) -> str:
-    """Spark refuses a folder with an empty value, so that shares the folder of the nulls."""
+    """The folder for a value. The empty string shares that of null, since Spark refuses an empty value."""
     name = f"{_escaped(column)}={_escaped(value) if value else '__HIVE_DEFAULT_PARTITION__'}"
     if len(name.encode()) > _MAX_NAME_BYTES:
         raise SparkpoolError(
@@ -50,8 +53,8 @@ def folder_name(column: str, value: str | None) -> str:
 
 
 def partition_column(manifest: OutputManifest) -> tuple[int, pa.Field] | None:
-    """The place and the field of the column that the files of this folder leave out."""
-    for place, column in enumerate(manifest["schema"]):
+    """The index and field of the partition column, which the files themselves do not store."""
+    for index, column in enumerate(manifest["schema"]):
         if column["name"] == manifest.get("partition_by"):
-            return place, pa.field(column["name"], {str(kind): kind for kind in _TYPES}[column["type"]])
+            return index, pa.field(column["name"], {str(kind): kind for kind in _TYPES}[column["type"]])
     return None

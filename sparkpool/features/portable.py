@@ -1,4 +1,4 @@
-"""Column types on their way between Arrow, Parquet and Spark."""
+"""Converting Arrow types to those that Parquet files and Spark can both handle."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _SIGNED = {
 
 
 def portable_type(kind: pa.DataType, for_jvm: bool = False) -> pa.DataType:
-    """The nearest type that Spark reads from Parquet or, with `for_jvm`, takes from a Python task."""
+    """The nearest type that Spark reads from Parquet or, with `for_jvm`, accepts from a Python task."""
     if isinstance(kind, pa.BaseExtensionType):
         return portable_type(kind.storage_type, for_jvm)
     if types.is_timestamp(kind):
@@ -43,7 +43,7 @@ def has_nanoseconds(kind: pa.DataType) -> bool:
 
 
 def as_batch(columns: Sequence[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
-    """`columns` under the names and types of `schema`. Only nanoseconds may be lost."""
+    """Cast `columns` to `schema`. Timestamps may lose their nanoseconds, and any other loss is an error."""
     cast = [
         column if column.type == kind else column.cast(kind, safe=not has_nanoseconds(column.type))
         for column, kind in zip(columns, schema.types, strict=True)

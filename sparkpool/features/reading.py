@@ -1,4 +1,4 @@
-"""Features as NumPy arrays beside pandas DataFrames: all at once, or a batch at a time."""
+"""Reading a folder of features into NumPy and pandas, all at once or in batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -22,46 +22,48 @@ Filters: TypeAlias = pc.Expression | list[Any] | None
 def read_features(
     path: PathLike, *, columns: Sequence[str] | None = None, filters: Filters = None
 ) -> "tuple[np.ndarray, pd.DataFrame]":
-    """The features as float32 (rows, width), and the other columns, row for row.
+    """Return the features as float32 (rows, width), and a DataFrame with the other columns of those rows.
 
-    `columns` chooses among the other columns. `filters` chooses rows as in `pandas.read_parquet`:
-    a pyarrow expression, or tuples such as `[("label", "==", "sport")]`.
+    `columns` chooses among the other columns. `filters` chooses rows as in `pandas.read_parquet`: it is a
+    pyarrow expression, or tuples such as `[("label", "==", "sport")]`.
     """
     folder = FeatureFolder.open(path)
-    wanted = _wanted(folder, columns)
-    # Pages of the matrix that stay unwritten cost nothing.
-    return _joined(folder, wanted, _tables(folder, wanted, filters), folder.rows)
+    wanted = _other_columns(folder, columns)
+    # The matrix is sized for all rows. If a filter keeps few, the unwritten pages take no memory.
+    return _as_matrix_and_frame(folder, wanted, _filtered_batches(folder, wanted, filters), folder.rows)
 
 
 def iter_features(
     path: PathLike, batch_rows: int = 10_000, *, columns: Sequence[str] | None = None, filters: Filters = None
 ) -> "Iterator[tuple[np.ndarray, pd.DataFrame]]":
-    """What `read_features` gives, `batch_rows` at a time; only the last batch may be shorter."""
+    """Like `read_features`, but yields `batch_rows` rows at a time. Only the last batch may be shorter."""
     if batch_rows < 1:
         raise SparkpoolError(f"batch_rows is {batch_rows}, but must be 1 or more.")
     folder = FeatureFolder.open(path)
-    wanted = _wanted(folder, columns)
+    wanted = _other_columns(folder, columns)
 
     def batches() -> "Iterator[tuple[np.ndarray, pd.DataFrame]]":
-        held, rows = list[pa.RecordBatch](), 0
-        for table in _tables(folder, wanted, filters):
+        pending, rows = list[pa.RecordBatch](), 0
+        for table in _filtered_batches(folder, wanted, filters):
             while rows + len(table) >= batch_rows:
-                yield _joined(folder, wanted, iter([*held, table[: batch_rows - rows]]), batch_rows)
-                table, held, rows = table[batch_rows - rows :], [], 0
-            held, rows = [*held, table], rows + len(table)
+                yield _as_matrix_and_frame(
+                    folder, wanted, iter([*pending, table[: batch_rows - rows]]), batch_rows
+                )
+                table, pending, rows = table[batch_rows - rows :], [], 0
+            pending, rows = [*pending, table], rows + len(table)
         if rows:
-            yield _joined(folder, wanted, iter(held), rows)
+            yield _as_matrix_and_frame(folder, wanted, iter(pending), rows)
 
     return batches()
 
 
-def _wanted(folder: FeatureFolder, columns: Sequence[str] | None) -> list[str]:
+def _other_columns(folder: FeatureFolder, columns: Sequence[str] | None) -> list[str]:
     others = [name for name in folder.schema.names if name != FEATURES]
     named = others if columns is None else [columns] if isinstance(columns, str) else columns
     return [find_column(name, others, "columns=") for name in named if name != FEATURES]
 
 
-def _tables(folder: FeatureFolder, wanted: list[str], filters: Filters) -> Iterator[pa.Table]:
+def _filtered_batches(folder: FeatureFolder, wanted: list[str], filters: Filters) -> Iterator[pa.Table]:
     condition = None if filters is None else pq.filters_to_expression(filters)
     read = [*wanted, FEATURES] if condition is None else folder.schema.names
     for table in (pa.Table.from_batches([batch]) for file in folder.files for batch in file.batches(read)):
@@ -77,10 +79,10 @@ def _tables(folder: FeatureFolder, wanted: list[str], filters: Filters) -> Itera
             ) from error
 
 
-def _joined(
-    folder: FeatureFolder, wanted: list[str], tables: Iterator[pa.Table], most_rows: int
+def _as_matrix_and_frame(
+    folder: FeatureFolder, wanted: list[str], tables: Iterator[pa.Table], max_rows: int
 ) -> "tuple[np.ndarray, pd.DataFrame]":
-    matrix, others, filled = folder.column.empty(most_rows), [], 0
+    matrix, others, filled = folder.column.empty(max_rows), [], 0
     for table in tables:
         for chunk in table[FEATURES].chunks:
             matrix[filled : filled + len(chunk)] = folder.column.unpack(chunk)

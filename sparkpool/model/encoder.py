@@ -1,4 +1,4 @@
-"""A fitted model as users hold it."""
+"""The public class of a fitted model: loading, saving and encoding."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from sparkpool.tokens.texts import as_texts
 class Encoder:
     """Turns texts into feature vectors. Get one from `Encoder.load` or `sparkpool.spark.fit`.
 
-    Public: `load`, `save`, `encode`, `width`, `method` and `fingerprint`.
+    The public members are `load`, `save`, `encode`, `width`, `method` and `fingerprint`.
     """
 
     def __init__(
@@ -27,6 +27,10 @@ class Encoder:
         location: Location | None = None,
         scratch: Scratch | None = None,
     ) -> None:
+        """`file` is the model's local file, and `location` the folder where it is saved, if any.
+
+        `scratch` is the temporary folder that holds `file`, which lasts as long as this object.
+        """
         self.file, self.manifest, self.location, self._scratch = file, manifest, location, scratch
         self.model = Model.map(file)
 
@@ -36,7 +40,7 @@ class Encoder:
         folder = Location.of(path)
         manifest: ModelManifest = open_manifest(folder, "model")
         if len(manifest["files"]) != 1:
-            raise damaged(folder, "its manifest does not list one table")
+            raise damaged(folder, "its manifest does not list exactly one model file")
         table = folder / manifest["files"][0]["name"]
         scratch = None if folder.on_disk else Scratch()
         with storage_errors(f"read {folder}"):
@@ -52,20 +56,23 @@ class Encoder:
                 self.publish(publisher)
 
     def publish(self, publisher: Publisher[ModelManifest]) -> ModelManifest:
+        """Write the model through a publisher that the caller has opened, and return the saved manifest."""
         name = f"table-{self.fingerprint[:16]}.arrow"
         with storage_errors(f"write to {publisher.folder}"):
-            if self._scratch and self.location is None:  # newly fitted
+            # A newly fitted file belongs to no other folder, so a hard link can stand in for a copy.
+            if self._scratch and self.location is None:
                 Location.of(self.file).link_to(publisher.staging / name)
             else:
                 Location.of(self.file).copy_to(publisher.staging / name)
         manifest = publisher.publish(self.manifest, [{"name": name}])
         self.location = publisher.folder
-        if (saved := (publisher.folder / name).on_disk) and not self.file.exists():  # over itself
+        # Saving over the folder that this model was loaded from may have removed its old file.
+        if (saved := (publisher.folder / name).on_disk) and not self.file.exists():
             self.file = saved
         return manifest
 
     def detached(self) -> "Encoder":
-        """This model, in a file that outlives the folder that it was loaded from."""
+        """The same model, backed by a temporary file that survives the deletion of its folder."""
         if self._scratch:
             return self
         scratch = Scratch()
@@ -73,38 +80,36 @@ class Encoder:
         return Encoder(scratch.path / self.file.name, self.manifest, self.location, scratch)
 
     def encode(self, texts: Any) -> np.ndarray:
-        """float32 (len(texts), width), from a list, a pandas or Polars column, or an Arrow array.
+        """Encode a list, a pandas or Polars column, or an Arrow array, as float32 (len(texts), width).
 
-        A text is a string, a list of words, or None. One with no known word gives zeros.
+        Each text is a string, a list of words, or None. A text with no known word gives zeros.
         """
         return self.model.pool(as_texts(texts)).features
 
     @property
     def width(self) -> int:
+        """The number of features."""
         return self.model.width
 
     @property
     def method(self) -> str:
+        """The method that was fitted, such as "sif" or "ica+ggd-fv"."""
         return self.manifest["settings"]["method"]
 
     @property
     def fingerprint(self) -> str:
-        """The SHA-256 of the table file, which holds all that decides a text's features."""
+        """The SHA-256 of the model's file, which holds everything that determines a text's features."""
         return self.manifest["fingerprint"]
-
-    def word_rows(self) -> tuple[list[str], np.ndarray]:
-        """The known spellings, in the source's order, and their rows in `model.table`."""
-        return self.model.tokenizer.vocabulary()
 
     def __repr__(self) -> str:
         return f"<Encoder {self.method}, width {self.width}, {self.fingerprint[:12]}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """By value, so that a pickled pipeline works on another machine."""
+        """Pickle the file's content rather than its path, so that a pipeline works on another machine."""
         return _from_bytes, (self.file.read_bytes(), self.manifest)
 
     def __deepcopy__(self, _: dict[int, Any]) -> "Encoder":
-        return self  # a model never changes
+        return self  # A model is immutable, so copies can share it.
 
 
 def _from_bytes(content: bytes, manifest: ModelManifest) -> Encoder:

@@ -1,4 +1,7 @@
-"""Finishing the sums of table rows: dividing, raising to a power, scaling to unit length."""
+"""The steps after a text's rows are summed: dividing, power normalisation and scaling to unit length.
+
+They work in place on float32 (texts, width), so that no batch is copied.
+"""
 
 import math
 
@@ -7,7 +10,7 @@ import numpy as np
 from sparkpool.compiled import compiled, inlined
 from sparkpool.intrinsics import bits_of, float_from
 
-# Taylor series, highest term first, that are exact to float32.
+# Taylor coefficients, highest power first, with enough terms for float32 precision.
 _LOG_SERIES = tuple(np.float32(2 / math.log(2) / n) for n in (7, 5, 3, 1))
 _EXP_SERIES = tuple(np.float32(math.log(2) ** n / math.factorial(n)) for n in range(6, -1, -1))
 _BITS_OF_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
@@ -15,6 +18,7 @@ _BITS_OF_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
 
 @compiled
 def sum_weights(weights: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """float64 (texts,): the sum of the weights of each text's known tokens."""
     sums = np.zeros(len(offsets) - 1)
     for text in range(len(sums)):
         for row in ids[offsets[text] : offsets[text + 1]]:
@@ -25,6 +29,7 @@ def sum_weights(weights: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np
 
 @compiled
 def divide_rows(out: np.ndarray, divisors: np.ndarray) -> None:
+    """Divide each row by its divisor. A divisor of 0 leaves the row alone, so empty texts stay zeros."""
     for text in range(len(out)):
         if divisors[text] > 0:
             factor = np.float32(1 / divisors[text])
@@ -34,6 +39,7 @@ def divide_rows(out: np.ndarray, divisors: np.ndarray) -> None:
 
 @compiled
 def _lengths(out: np.ndarray) -> np.ndarray:
+    """Each row's L2 norm. It is summed in float64, where the squares cannot overflow."""
     lengths = np.empty(len(out))
     for text in range(len(out)):
         squares = 0.0
@@ -49,7 +55,10 @@ def scale_to_unit_length(out: np.ndarray) -> None:
 
 @inlined
 def _log2(size: np.float32) -> np.float32:
-    """size = 2^whole * (1 + t) / (1 - t) with |t| < 0.172, and that ratio's logarithm is a series in t."""
+    """log2 of a positive number, written as 2^whole * (1 + t) / (1 - t) with |t| < 0.172.
+
+    `whole` comes from the float's exponent bits, and the logarithm of the ratio is a short series in t.
+    """
     whole = np.int32(np.int32(bits_of(size) - _BITS_OF_ROOT_HALF) >> 23)
     near_one = float_from(bits_of(size) - (whole << 23))
     t = (near_one - np.float32(1)) / (near_one + np.float32(1))
@@ -61,6 +70,7 @@ def _log2(size: np.float32) -> np.float32:
 
 @inlined
 def _exp2(power: np.float32) -> np.float32:
+    """2^power. The nearest integer goes into a float's exponent bits, and a series covers the remainder."""
     power = min(max(power, np.float32(-126)), np.float32(126))
     biased = np.int32(power + np.float32(127.5))
     rest, series = power - np.float32(np.int32(biased - 127)), np.float32(0)
@@ -71,10 +81,14 @@ def _exp2(power: np.float32) -> np.float32:
 
 @compiled
 def raise_to_power(out: np.ndarray, exponents: np.ndarray) -> None:
-    """f becomes sign(f) |f|^exponent, by column. Written out, since a call of `pow` would not vectorise."""
+    """Replace each f by sign(f) * |f|^exponent, with one exponent for each column.
+
+    The logarithm and the exponential are written out because calls to `pow` would not vectorise.
+    """
     logs = np.empty_like(exponents)
     for text in range(len(out)):
-        for j in range(len(logs)):  # two short loops keep more of the processor busy than one long one
+        # Two short loops pipeline better than one long one.
+        for j in range(len(logs)):
             logs[j] = exponents[j] * _log2(abs(out[text, j]))
         for j in range(len(logs)):
             out[text, j] = np.copysign(_exp2(logs[j]) * np.float32(out[text, j] != 0), out[text, j])

@@ -1,4 +1,4 @@
-"""Methods, written as weighting+transform+pooling."""
+"""Parsing the name of a method, such as "sif" or "idf+pca+mean": weighting+transform+pooling."""
 
 from dataclasses import dataclass
 
@@ -38,5 +38,6 @@ class Method:
         return cls(weighting, transform, pooling or "mean")
 
     def __str__(self) -> str:
+        """The canonical name, which manifests store."""
         pooling = None if self.pooling == "mean" and self.weighting else self.pooling
         return "+".join(part for part in (self.weighting, self.transform, pooling) if part)

@@ -1,4 +1,4 @@
-"""A model in memory, and the one file that holds it."""
+"""A model in memory, how it pools texts, and the single file that stores it."""
 
 import hashlib
 import json
@@ -31,12 +31,16 @@ _RESTORERS = {
 
 
 class _UnescapingTfidf(Tfidf):
+    """The tf-idf of a model fitted with --unescape-html."""
+
     def encode(self, texts: pa.Array) -> pa.Array:
         return super().encode(unescaped(texts))
 
 
 @dataclass(frozen=True)
 class Pooled:
+    """The features of some texts, with their counts of all tokens and of known tokens."""
+
     features: np.ndarray  # float32 (texts, width)
     n_tokens: np.ndarray  # int32 (texts,)
     n_known: np.ndarray  # int32 (texts,)
@@ -44,11 +48,15 @@ class Pooled:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Without `exponents`, a sum is divided by the count of known tokens. With them it is a Fisher
-    vector: divided by the root of the summed `weights` (or of that count), then raised to them."""
+    """A tokenizer and an embedding table. A text's features come from the sum of its tokens' rows.
+
+    Without `exponents`, the sum is divided by the number of known tokens, which gives a mean. With them the
+    result is a Fisher vector: the sum is divided by the square root of the tokens' total `weights` (1 each by
+    default), and each feature f becomes sign(f) * |f|^exponent. Last, `normalize` scales to unit length.
+    """
 
     tokenizer: Tokenizer
-    table: np.ndarray  # float32 (rows, width), with weights, transform and Fisher terms folded in
+    table: np.ndarray  # float32 (rows, width), with the weighting, transform and pooling already applied
     normalize: bool = False
     exponents: np.ndarray | None = None  # float32 (width,)
     weights: np.ndarray | None = None  # float32 (rows,)
@@ -60,14 +68,14 @@ class Model:
         return self.table.shape[1]
 
     def as_read(self, texts: pa.Array) -> pa.Array:
-        """What the tokenizer is given."""
+        """The texts as the tokenizer sees them, with HTML entities decoded if the model asks for that."""
         return unescaped(texts) if self.unescape_html else texts
 
     def unknown_words(self, texts: pa.Array) -> list[str]:
         return self.tokenizer.unknown_words(self.as_read(texts))
 
     def pool(self, texts: pa.Array) -> Pooled:
-        """Split, look up, add, finish. `texts` comes from `as_texts`."""
+        """Tokenize the result of `as_texts`, and pool each text's rows."""
         count = len(texts)
         pooled = Pooled(
             np.empty((count, self.width), np.float32), np.empty(count, np.int32), np.empty(count, np.int32)
@@ -96,7 +104,7 @@ class Model:
         return known
 
     def write(self, file: Path) -> None:
-        """An Arrow IPC file with one row, and a binary column for each array, so that all can be mapped."""
+        """Write an Arrow IPC file with one row and a binary column for each array, which `map` can map."""
         tokenizer, arrays = self.tokenizer.stored()
         own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
         if self.tfidf:
@@ -117,17 +125,17 @@ class Model:
 
     @classmethod
     def map(cls, file: Path) -> "Model":
-        """Read-only, so all processes on a host share one physical copy."""
+        """Memory-map a model's file read-only, so that all processes on a host share one copy."""
         batch = pa.ipc.open_file(pa.py_buffer(_mapping_of(file))).get_batch(0)
         header = json.loads(batch.schema.metadata[b"sparkpool"])
         arrays = {}
         for name, layout in header["arrays"].items():
-            content = batch[name].buffers()[2] or b""  # taking the value as a scalar would copy it
-            arrays[name] = np.frombuffer(content, layout["dtype"], prod(layout["shape"])).reshape(
-                layout["shape"]
-            )
+            content = batch[name].buffers()[2] or b""  # Reading the value as a scalar would copy it.
+            values = np.frombuffer(content, layout["dtype"], prod(layout["shape"]))
+            arrays[name] = values.reshape(layout["shape"])
             arrays[name].flags.writeable = False
         tokenizer = _RESTORERS[header["tokenizer"]["rule"]](header["tokenizer"], arrays)
+        # Files from before this option existed lack the key.
         unescapes = header.get("unescape_html", False)
         terms = _UnescapingTfidf if unescapes else Tfidf
         tfidf = terms(arrays["term_buckets"], arrays["term_idf"]) if "term_idf" in arrays else None
@@ -149,14 +157,15 @@ class Model:
 
 @lru_cache(maxsize=4)
 def mapped_model(file: Path) -> Model:
-    """For tasks: a worker maps each file once, and keeps its tokenizer's memo warm."""
+    """`Model.map` for tasks: a worker maps each file once, and keeps its tokenizer's cache between tasks."""
     return Model.map(file)
 
 
 def fingerprint_of(file: Path) -> str:
-    """Reading a large table takes a second, so a process does it once while the file stays as it is."""
+    """The file's SHA-256. A large file takes a second to hash, so this is cached until the file changes."""
     status = file.stat()
-    if time.time() - status.st_ctime < 2:  # a change within the clock's tick would not show
+    # Timestamps are coarse, so a file that was just written could change again without showing it.
+    if time.time() - status.st_ctime < 2:
         return _hash_of.__wrapped__(file, ())
     return _hash_of(file, (status.st_ino, status.st_size, status.st_ctime_ns))
 
@@ -169,12 +178,14 @@ def _hash_of(file: Path, version: tuple[int, ...]) -> str:
 def _mapping_of(file: Path) -> mmap.mmap:
     with file.open("rb") as stream:
         mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    with suppress(AttributeError, OSError):  # a hint, where the system takes it: rows are read at random
+    # Rows are read in random order, so huge pages help where the system supports them.
+    with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
     return mapping
 
 
 def _as_one_value(array: np.ndarray) -> pa.Array:
+    """A binary array whose single value is the bytes of `array`."""
     content = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     offsets = pa.py_buffer(np.array([0, content.size], np.int64))
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, content])

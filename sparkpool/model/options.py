@@ -1,5 +1,8 @@
-"""The options of a fit. Flags, TOML keys and the parameters of the ML stage and the vectorizer are all made
-from these fields."""
+"""The options of a fit, declared once.
+
+The flags, the TOML keys, and the parameters of `TextPooler` and `PoolingVectorizer` are all generated from
+these fields.
+"""
 
 import os
 from dataclasses import asdict, dataclass, field, fields
@@ -14,13 +17,16 @@ TEACHER_ROWS = 50_000
 
 
 def _option(default: Any, placeholder: str, help: str, **more: Any) -> Any:
-    """`lowest` bounds a whole number. `dense=False` marks what adapters, which give one matrix, leave out."""
+    """A field with its help text. `lowest` is an integer's minimum.
+
+    `dense=False` hides an option from `TextPooler` and `PoolingVectorizer`, which output only dense features.
+    """
     return field(default=default, metadata={"placeholder": placeholder, "help": help, "dense": True, **more})
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    """Everything but the data that decides a model; docs/methods.md explains each."""
+    """Everything besides the data that determines a model. docs/methods.md explains each option."""
 
     method: str = _option("sif", "METHOD", "weighting+transform+pooling, as in sif, pca+mean or ica+ggd-fv")
     dimensions: int | None = _option(None, "N", "how many directions pca, ica or zipf keep", lowest=1)
@@ -31,14 +37,16 @@ class FitOptions:
     normalize: bool = _option(False, "", "scale mean vectors to unit length")
     keep_case: bool = _option(False, "", "look a word up as written before trying it in lower case")
     unescape_html: bool = _option(False, "", "read HTML entities, such as &quot;, as their characters")
-    max_words: int | None = _option(None, "N", "keep only the N commonest words in the table", lowest=1)
-    corpus_words: bool = _option(False, "", "keep only the corpus's words in the table")
+    max_words: int | None = _option(None, "N", "keep only the N commonest words", lowest=1)
+    corpus_words: bool = _option(False, "", "keep only the words that occur in the corpus")
     ica_rounds: int = _option(100, "N", "the most rounds that ICA runs", lowest=1)
     seed: int = _option(0, "N", "seeds ICA's start and the teacher's sample", lowest=0)
     teacher: str | None = _option(
-        None, "SOURCE", "teach the table to match this sentence model: hf:ORG/NAME, or a folder with ONNX"
+        None, "SOURCE", "distil this sentence model into the embedding table: hf:ORG/NAME, or an ONNX folder"
     )
-    teacher_column: str | None = _option(None, "COL", "teach the table to match the vectors in this column")
+    teacher_column: str | None = _option(
+        None, "COL", "distil the vectors in this column into the embedding table"
+    )
     teacher_rows: int | None = _option(
         None, "N", f"how many texts to teach with (default: {TEACHER_ROWS})", lowest=100
     )
@@ -50,7 +58,7 @@ class FitOptions:
     )
 
     def __post_init__(self) -> None:
-        # Spell out the defaults, so that two ways of asking for one model compare as equal.
+        # Resolve the defaults, so that two ways of asking for the same model compare as equal.
         method = Method.parse(self.method)
         object.__setattr__(self, "method", str(method))
         if self.remove_components is None:
@@ -69,7 +77,7 @@ class FitOptions:
             if not isinstance(value, Integral) or int(value) < bound:
                 flag = name.replace("_", "-")
                 raise SparkpoolError(f"--{flag} must be a whole number, {bound} or more, not {value!r}.")
-            object.__setattr__(self, name, int(value))  # NumPy's integers are not JSON
+            object.__setattr__(self, name, int(value))  # JSON cannot hold NumPy's integers.
         if not 0 < self.sif_a < float("inf"):
             raise SparkpoolError(f"--sif-a must be a number above 0, not {self.sif_a}.")
         if self.remove_components and method.pooling != "mean":
@@ -83,14 +91,14 @@ class FitOptions:
         if self.teacher_rows and not self.is_taught:
             raise SparkpoolError("--teacher-rows needs --teacher or --teacher-column.")
         if self.is_taught and method.pooling != "mean":
-            raise SparkpoolError(f"A taught table is pooled by its mean. Leave out --method {method}.")
+            raise SparkpoolError(f"Teaching needs the mean pooling. Leave out --method {method}.")
 
     @property
     def is_taught(self) -> bool:
         return bool(self.teacher or self.teacher_column)
 
     def record(self) -> dict[str, Any]:
-        """For a manifest."""
+        """The options as a manifest stores them, without any credentials in the teacher's URI."""
         return asdict(self) | {"teacher": self.teacher and shown(self.teacher)}
 
     @property
@@ -102,9 +110,9 @@ class FitOptions:
         return self.parsed.weighting == "sif" or self.parsed.transform == "zipf"
 
     def needs_corpus(self, has_counts: bool) -> str | None:
-        """Why the fit needs a corpus and the way out, or None if it does not."""
+        """An error message that says why this fit needs a corpus, or None if it needs none."""
         if self.is_taught:
-            return "A table is taught with texts. Give a corpus with --input or --table."
+            return "Teaching needs texts. Give a corpus with --input or --table."
         if self.parsed.weighting == "idf" or self.tfidf:
             return "idf counts the texts that hold each word. Give a corpus with --input or --table."
         if self.corpus_words:

@@ -1,4 +1,4 @@
-"""The two passes that a fit makes over a corpus. They run in tasks."""
+"""The tasks of a fit's passes over a corpus: counting words, and the second moment of text vectors."""
 
 import shutil
 import uuid
@@ -20,15 +20,15 @@ from sparkpool.tokens.memo import Tokens
 from sparkpool.tokens.texts import TextJoin, batches_of, small_slices
 
 _POOLED_BYTES = 16 << 20
-_GLIMPSE_TEXTS, _GLIMPSE_BYTES = 256, 1 << 16
+_EXAMPLE_TEXTS, _EXAMPLE_BYTES = 256, 1 << 16
 
 
 @dataclass(frozen=True)
 class TokenFolder:
-    """Where tasks on the driver's machine leave their tokens, so that the second pass reads no text."""
+    """A folder where tasks on the driver's machine save tokens, so that the second pass need not tokenize."""
 
     path: Path
-    spared_bytes: int  # of the disk; a corpus that would need them is read twice
+    reserved_bytes: int  # Saving stops when less disk space than this would be left.
 
     @classmethod
     def made_at(cls, path: Path) -> "TokenFolder":
@@ -36,8 +36,8 @@ class TokenFolder:
         return cls(path, shutil.disk_usage(path).free // 2)
 
     def append(self, file: Path, tokens: Tokens) -> bool:
-        """Whether there was room."""
-        if shutil.disk_usage(self.path).free - tokens.ids.nbytes < self.spared_bytes:
+        """Append the tokens to `file` if there is enough disk space, and return whether there was."""
+        if shutil.disk_usage(self.path).free - tokens.ids.nbytes < self.reserved_bytes:
             return False
         with file.open("ab") as stream:
             np.save(stream, tokens.ids)
@@ -47,35 +47,39 @@ class TokenFolder:
 
 @dataclass(frozen=True, eq=False)
 class Counted:
+    """The state of the counting pass.
+
+    `token_files` lists only the files of task attempts that the engine accepted. It is None unless the
+    tokens of every text were saved.
+    """
+
     counts: WordCounts
-    token_files: (
-        list[Path] | None
-    )  # of the attempts that the engine accepted; None unless they hold every text
+    token_files: list[Path] | None
 
     def merge(self, other: "Counted") -> "Counted":
         own, others = self.token_files, other.token_files
-        return Counted(
-            self.counts.merge(other.counts), None if own is None or others is None else own + others
-        )
+        files = None if own is None or others is None else own + others
+        return Counted(self.counts.merge(other.counts), files)
 
 
 @dataclass(frozen=True, eq=False)
-class Glimpsed:
-    """A pass's state, with a few of its texts to base advice on."""
+class WithExamples:
+    """The state of a pass, with a few of the texts that it read, from which warnings take their examples."""
 
     state: Any
     texts: list[Any]
 
-    def merge(self, other: "Glimpsed") -> "Glimpsed":
-        return Glimpsed(self.state.merge(other.state), (self.texts + other.texts)[: 4 * _GLIMPSE_TEXTS])
+    def merge(self, other: "WithExamples") -> "WithExamples":
+        return WithExamples(self.state.merge(other.state), (self.texts + other.texts)[: 4 * _EXAMPLE_TEXTS])
 
 
-def glimpsing(task: BatchTask[Any], join: TextJoin, batches: Iterator[pa.RecordBatch]) -> Glimpsed:
+def with_examples(task: BatchTask[Any], join: TextJoin, batches: Iterator[pa.RecordBatch]) -> WithExamples:
+    """Run `task`, and keep some texts from the start of its first batch, within a small size limit."""
     first = list(islice(filter(len, batches), 1))
-    heads = (join(batch.slice(0, _GLIMPSE_TEXTS).columns) for batch in first)
-    few = (next(small_slices(head, _GLIMPSE_TEXTS, _GLIMPSE_BYTES)) for head in heads)
-    texts = [text for each in few if each.nbytes < 4 * _GLIMPSE_BYTES for text in each.to_pylist() if text]
-    return Glimpsed(task(chain(first, batches)), texts)
+    heads = (join(batch.slice(0, _EXAMPLE_TEXTS).columns) for batch in first)
+    few = (next(small_slices(head, _EXAMPLE_TEXTS, _EXAMPLE_BYTES)) for head in heads)
+    texts = [text for each in few if each.nbytes < 4 * _EXAMPLE_BYTES for text in each.to_pylist() if text]
+    return WithExamples(task(chain(first, batches)), texts)
 
 
 def count_words(
@@ -85,6 +89,7 @@ def count_words(
     folder: TokenFolder | None,
     batches: Iterator[pa.RecordBatch],
 ) -> Counted:
+    """Count the tokens, and save them if there is a `folder`. `with_texts` adds document frequencies."""
     model = mapped_model(shared.path())
     counts, name = WordCounts.empty(len(model.table), with_texts), uuid.uuid4().hex
     for tokens in _tokenized(model, join, batches):
@@ -94,33 +99,34 @@ def count_words(
     return Counted(counts, None if folder is None else list(folder.path.glob(name)))
 
 
-def sum_text_squares(shared: SharedFile, join: TextJoin, batches: Iterator[pa.RecordBatch]) -> SecondMoment:
-    """The sum of v v' over the vectors v of the texts that have a known word."""
+def moment_of_texts(shared: SharedFile, join: TextJoin, batches: Iterator[pa.RecordBatch]) -> SecondMoment:
+    """The sum of outer(v, v) over the vectors v of the texts that have a known word."""
     model = mapped_model(shared.path())
-    return _sum_squares(model, _tokenized(model, join, batches))
+    return _second_moment(model, _tokenized(model, join, batches))
 
 
-def sum_kept_squares(shared: SharedFile, new_rows: Path, token_file: Path) -> SecondMoment:
-    """The same from kept tokens, whose row r is row `new_rows[r]` of the model."""
-    rows = np.append(np.load(new_rows), np.int32(UNKNOWN))  # an unknown token takes the last one
+def moment_of_saved_tokens(shared: SharedFile, new_rows: Path, token_file: Path) -> SecondMoment:
+    """`moment_of_texts` from saved tokens. The file `new_rows` maps their rows to those of the model."""
+    rows = np.append(np.load(new_rows), np.int32(UNKNOWN))  # UNKNOWN is -1, and so indexes this last entry.
 
-    def kept() -> Iterator[Tokens]:
+    def saved() -> Iterator[Tokens]:
         with token_file.open("rb") as stream:
             while stream.tell() < token_file.stat().st_size:
                 yield Tokens(rows.take(np.load(stream)), np.load(stream))
 
-    return _sum_squares(mapped_model(shared.path()), kept())
+    return _second_moment(mapped_model(shared.path()), saved())
 
 
 def _tokenized(model: Model, join: TextJoin, batches: Iterator[pa.RecordBatch]) -> Iterator[Tokens]:
     return (model.tokenizer.tokenize(texts) for batch in batches for texts in batches_of(join(batch.columns)))
 
 
-def _sum_squares(model: Model, batches: Iterable[Tokens]) -> SecondMoment:
+def _second_moment(model: Model, batches: Iterable[Tokens]) -> SecondMoment:
     moment = SecondMoment.empty(model.width)
-    room = np.empty((_POOLED_BYTES // (4 * model.width), model.width), np.float32)
-    for tokens in (part for batch in batches for part in batch.slices(len(room))):
-        means = room[: len(tokens.offsets) - 1]
-        filled = int(np.count_nonzero(model.pool_tokens(tokens, means)))  # the others are zeros
-        moment = moment.merge(SecondMoment(filled, SecondMoment.of(means).squares))
+    buffer = np.empty((_POOLED_BYTES // (4 * model.width), model.width), np.float32)
+    for tokens in (part for batch in batches for part in batch.slices(len(buffer))):
+        means = buffer[: len(tokens.offsets) - 1]
+        # A text with no known word pools to zeros, so it adds nothing, and must not be counted.
+        n_texts = int(np.count_nonzero(model.pool_tokens(tokens, means)))
+        moment = moment.merge(SecondMoment(n_texts, SecondMoment.of(means).squares))
     return moment

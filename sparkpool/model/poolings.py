@@ -1,4 +1,4 @@
-"""The poolings by name. Each makes table rows of transformed vectors, and says how sums are finished."""
+"""The poolings, by name. Each turns transformed word vectors into the embedding table's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from sparkpool.stats.transforms import Transform
 
 @dataclass(frozen=True, eq=False)
 class FittedPooling:
-    rows_of: Callable[[np.ndarray], np.ndarray]  # from transformed vectors to unweighted table rows
-    exponents: np.ndarray | None = None  # of a Fisher vector; without them a sum becomes a mean
+    rows_of: Callable[[np.ndarray], np.ndarray]  # maps transformed vectors to rows, before weighting
+    exponents: np.ndarray | None = None  # a Fisher vector's power normalisation; None for a mean
     facts: dict[str, Any] = field(default_factory=dict)  # for the manifest
 
 
@@ -23,6 +23,7 @@ def _mean(vectors: SharedMatrix, transform: Transform) -> FittedPooling:
 
 
 def _fisher(fitted: GeneralizedGaussians, **facts: Any) -> FittedPooling:
+    """Fisher-vector pooling. Both features of a coordinate with shape p get the exponent 1 / p."""
     return FittedPooling(fitted.fisher_rows, np.tile(1 / fitted.shape, 2).astype(np.float32), facts)
 
 

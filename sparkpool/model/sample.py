@@ -1,4 +1,7 @@
-"""A seeded sample of a corpus's distinct texts: those with the lowest hashes, however it is partitioned."""
+"""A seeded sample of a corpus's distinct texts, for teaching.
+
+The sample is the texts with the lowest hashes (bottom-k sampling), so it does not depend on the partitioning.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,28 +11,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.arrays import LIST_TYPES
 from sparkpool.engine.interface import Batches
 from sparkpool.errors import SparkpoolError
 from sparkpool.tokens.texts import TextJoin, is_word_list
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-
 
 @dataclass(frozen=True)
-class _Lowest:
+class _LowestHashes:
+    """The state of the first pass: the `count` lowest distinct hashes, in order."""
+
     hashes: np.ndarray
     count: int
 
-    def merge(self, other: "_Lowest") -> "_Lowest":
-        return _Lowest(np.union1d(self.hashes, other.hashes)[: self.count], self.count)
+    def merge(self, other: "_LowestHashes") -> "_LowestHashes":
+        return _LowestHashes(np.union1d(self.hashes, other.hashes)[: self.count], self.count)
 
 
 @dataclass(frozen=True)
-class _Gathered:
-    by_hash: dict[int, tuple[str, bytes]]  # a text, and its vector if there is a column of them
+class _SampledRows:
+    """The state of the second pass."""
 
-    def merge(self, other: "_Gathered") -> "_Gathered":
-        """Of one text's several vectors, the same one wins in any order."""
+    by_hash: dict[int, tuple[str, bytes]]  # each text, and its vector's bytes if there are vectors
+
+    def merge(self, other: "_SampledRows") -> "_SampledRows":
+        """If a text has several vectors, keep the smallest, so that the order of merging does not matter."""
         for key, row in other.by_hash.items():
             self.by_hash[key] = min(row, self.by_hash.get(key, row))
         return self
@@ -37,38 +43,45 @@ class _Gathered:
 
 @dataclass(frozen=True)
 class Sampler:
+    """Draws up to `count` texts, each truncated to `max_characters`."""
+
     join: TextJoin
     count: int
     seed: int
     max_characters: int
-    vector_column: str | None = None  # the name of the batches' last column, if it is one of vectors
+    vector_column: str | None = None  # If set, the batches' last column has this name and holds vectors.
 
     def draw(self, batches: Batches) -> tuple[list[str], np.ndarray]:
-        """The texts in random order, and their vectors. With two passes, no more than that is sent back."""
+        """Return the texts in random order, and their vectors as float32 (texts, width).
+
+        The first pass finds the highest hash in the sample, so that the second sends only the sample to the
+        driver.
+        """
         lowest = batches.fold(self._lowest, "Choosing texts to teach with").hashes
         found = batches.fold(partial(self._rows, lowest.max(initial=0)), "Gathering those texts").by_hash
         rows = [found[key] for key in sorted(found)[: self.count]]
         if len(widths := sorted({len(vector) // 4 for _, vector in rows})) > 1:
-            raise self._refusal(f"holds vectors of {widths[0]:,} and of {widths[-1]:,} numbers")
+            raise self._column_error(f"holds vectors of {widths[0]:,} and of {widths[-1]:,} numbers")
         vectors = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
         return [text for text, _ in rows], vectors.reshape(len(rows), sum(widths))
 
-    def _lowest(self, batches: Iterator[pa.RecordBatch]) -> _Lowest:
-        lowest = _Lowest(np.zeros(0, np.uint64), self.count)
+    def _lowest(self, batches: Iterator[pa.RecordBatch]) -> _LowestHashes:
+        lowest = _LowestHashes(np.zeros(0, np.uint64), self.count)
         for hashes, _, _ in map(self._usable, batches):
             is_full = len(lowest.hashes) == self.count
-            lowest = lowest.merge(_Lowest(hashes[hashes < lowest.hashes[-1]] if is_full else hashes, 0))
+            lowest = lowest.merge(_LowestHashes(hashes[hashes < lowest.hashes[-1]] if is_full else hashes, 0))
         return lowest
 
-    def _rows(self, highest: np.uint64, batches: Iterator[pa.RecordBatch]) -> _Gathered:
-        rows = _Gathered({})
+    def _rows(self, highest: np.uint64, batches: Iterator[pa.RecordBatch]) -> _SampledRows:
+        rows = _SampledRows({})
         for hashes, texts, vectors in map(self._usable, batches):
-            for place in np.flatnonzero(hashes <= highest):
-                vector = b"" if vectors is None else vectors[place].values.to_numpy().tobytes()
-                rows.merge(_Gathered({int(hashes[place]): (texts[place], vector)}))
+            for index in np.flatnonzero(hashes <= highest):
+                vector = b"" if vectors is None else vectors[index].values.to_numpy().tobytes()
+                rows.merge(_SampledRows({int(hashes[index]): (texts[index], vector)}))
         return rows
 
     def _usable(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, pa.Array | None]:
+        """The hashes, texts and vectors of the rows that have a text, and a vector if one is needed."""
         from pandas.util import hash_array
 
         vectors = None
@@ -87,10 +100,11 @@ class Sampler:
         return hashes, strings, None if vectors is None else vectors.filter(filled)
 
     def _checked(self, column: pa.Array) -> pa.Array:
+        """The column as lists of float32. Anything but lists of finite numbers is refused."""
         kind = pa.large_list(pa.float32())
         if column.null_count == len(column):
             return pa.nulls(len(column), kind)
-        inner = column.type.value_type if isinstance(column.type, _LISTS) else pa.string()
+        inner = column.type.value_type if isinstance(column.type, LIST_TYPES) else pa.string()
         if not (pa.types.is_floating(inner) or pa.types.is_integer(inner) or pa.types.is_null(inner)):
             raise SparkpoolError(
                 f"The column {self.vector_column!r} holds {column.type}, and --teacher-column needs lists of "
@@ -98,11 +112,11 @@ class Sampler:
             )
         vectors = column.cast(kind, safe=False)
         if not np.isfinite(vectors.flatten().to_numpy(zero_copy_only=False)).all():
-            raise self._refusal("holds a vector with NaN, infinity or a null in it")
+            raise self._column_error("holds a vector with NaN, infinity or a null in it")
         return vectors
 
-    def _refusal(self, fault: str) -> SparkpoolError:
+    def _column_error(self, problem: str) -> SparkpoolError:
         return SparkpoolError(
-            f"The column {self.vector_column!r} {fault}. Give whole vectors of one model, and null for a row "
-            "that has none."
+            f"The column {self.vector_column!r} {problem}. Give whole vectors of one model, "
+            "and null for a row that has none."
         )

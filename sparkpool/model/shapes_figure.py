@@ -1,4 +1,4 @@
-"""The figure of the shapes that `ggd-fv` fits, one for each coordinate."""
+"""A plot of the shape parameter that `ggd-fv` fits for each coordinate."""
 
 import io
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Pooling as a scikit-learn transformer, fitted in this process."""
+"""A scikit-learn transformer that fits a model and encodes texts in this process."""
 
 from inspect import Parameter, Signature
 from typing import Any, Self
@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparkpool.engine.embedded import EmbeddedEngine
 from sparkpool.engine.interface import InlineEngine, LocalBatches
-from sparkpool.model.fitting import Corpus, fit_encoder
+from sparkpool.model.corpus import Corpus
+from sparkpool.model.fitting import fit_encoder
 from sparkpool.model.options import DENSE_OPTIONS, FitOptions
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import as_texts
 
-_OPTIONS = [option for option in DENSE_OPTIONS if option.name != "teacher_column"]  # X is one column
+_OPTIONS = [option for option in DENSE_OPTIONS if option.name != "teacher_column"]  # X has only texts.
 _SIGNATURE = Signature(
     [
         Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
@@ -33,7 +34,7 @@ _SIGNATURE = Signature(
 
 
 class ThreadedEngine(InlineEngine):
-    """Runs a teacher on all cores. It starts no process, which would run a user's script again."""
+    """Runs a teacher on all cores with threads. Starting processes would import the user's script again."""
 
     def __init__(self) -> None:
         self.parallelism = EmbeddedEngine().parallelism
@@ -43,9 +44,9 @@ class ThreadedEngine(InlineEngine):
 
 
 class PoolingVectorizer(TransformerMixin, BaseEstimator):
-    """Texts to float32 features, with no JVM. The parameters are the flags of `sparkpool fit`.
+    """Turns texts into float32 features, without Spark. The parameters are the flags of `sparkpool fit`.
 
-    After `fit`, `encoder_` is an `Encoder`, which can be saved for the Spark jobs.
+    After `fit`, `encoder_` is an `Encoder`, which can be saved for use on Spark.
     """
 
     vectors: PathLike | None
@@ -57,18 +58,19 @@ class PoolingVectorizer(TransformerMixin, BaseEstimator):
         for name, value in list(given.arguments.items())[1:]:
             setattr(self, name, value)
 
-    __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]  # scikit-learn finds parameters there
+    # scikit-learn reads the parameters' names from this signature.
+    __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """`X` is one column of texts, as `Encoder.encode` takes it."""
-        # A grid is often made of NumPy numbers, which a manifest cannot hold.
+        # A parameter grid often holds NumPy numbers, which JSON cannot store.
         chosen = {option.name: np.asarray(getattr(self, option.name)).item() for option in _OPTIONS}
         corpus = Corpus(LocalBatches(pa.table({"text": as_texts(X)})))
         self.encoder_ = fit_encoder(self.vectors, FitOptions(**chosen), ThreadedEngine(), corpus, self.counts)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        texts = as_texts(X)  # an iterator can be read only once
+        texts = as_texts(X)  # X may be an iterator, which can be read only once.
         return self.fit(texts).encoder_.encode(texts)
 
     def transform(self, X: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What becomes of two texts."""
+"""Encoding a pair of texts: combining their two vectors, and measuring their similarity."""
 
 from dataclasses import dataclass
 
@@ -13,9 +13,9 @@ from sparkpool.model.model import Model, Pooled
 
 @dataclass(frozen=True)
 class Pairing:
-    """How pairs are encoded. Manifests store it, so the names and values are part of their format."""
+    """The settings for encoding pairs. Manifests store them, so names and values are part of the format."""
 
-    features: str = "compared"  # [|u - v|, (u + v) / 2]; "both" is [u, v]
+    features: str = "compared"  # "compared" gives [|u - v|, (u + v) / 2], and "both" gives [u, v].
     similarities: bool = False
 
     def __str__(self) -> str:
@@ -45,12 +45,12 @@ class PooledPairs(Pooled):
     similarities: np.ndarray | None  # float32 (pairs, len(overlaps.NAMES))
 
     def measures(self) -> dict[str, pa.Array]:
-        """The columns that only pairs have."""
+        """The output columns that pairs have and single texts do not."""
         lexical = {} if self.similarities is None else {SIMILARITIES: as_list_array(self.similarities)}
         return {COSINE: as_number_array(self.cosine), **lexical}
 
 
 def cosines(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """float32, row by row; 0 where either is all zeros."""
+    """float32 (rows,): the cosine of each row of `u` with that of `v`, or 0 if either is all zeros."""
     uv, uu, vv = (np.einsum("ij,ij->i", x, y, dtype=np.float64) for x, y in ((u, v), (u, u), (v, v)))
     return (uv / np.sqrt(np.where(uu * vv > 0, uu * vv, 1))).astype(np.float32)

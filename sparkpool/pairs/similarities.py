@@ -20,19 +20,20 @@ MAX_CHARACTERS = 4096
 
 _WORD = regex.compile(r"\p{N}+(?:[.,]\p{N}+)*|\p{L}[\p{L}\p{M}]*")
 _STEM_LETTERS = 4
-_RUN = 1024
+_PAIRS_AT_ONCE = 1024
 
 
 def lexical_similarities(model: Model, tfidf: Tfidf, first: pa.Array, second: pa.Array) -> np.ndarray:
     """float32 (pairs, len(NAMES)). The texts come from `as_texts`."""
-    table = np.empty((len(first), len(NAMES)), np.float32)
-    for start in range(0, len(first), _RUN):
-        run = slice(start, start + _RUN)
-        table[run] = _compare(model, tfidf, _split(first[run]), _split(second[run]))
-    return table
+    measures = np.empty((len(first), len(NAMES)), np.float32)
+    for start in range(0, len(first), _PAIRS_AT_ONCE):
+        part = slice(start, start + _PAIRS_AT_ONCE)
+        measures[part] = _compare(model, tfidf, _split(first[part]), _split(second[part]))
+    return measures
 
 
 def _split(texts: pa.Array) -> list[list[str]]:
+    """Each text's words and numbers, in their original case."""
     if is_word_list(texts.type):
         strings = [" ".join(filter(None, words or ())) for words in texts.to_pylist()]
     else:
@@ -41,22 +42,23 @@ def _split(texts: pa.Array) -> list[list[str]]:
 
 
 def _compare(model: Model, tfidf: Tfidf, first: list[list[str]], second: list[list[str]]) -> np.ndarray:
+    """Lay the texts out in the flat arrays that `compare_pairs` takes, and compare them."""
     texts = first + second
     written = pa.array(list(chain.from_iterable(texts)), pa.large_string())
-    lowered = pc.replace_substring(pc.utf8_lower(written), ",", "")  # 1,000 is 1000
-    numbered = lowered.dictionary_encode()
+    lowered = pc.replace_substring(pc.utf8_lower(written), ",", "")  # so that 1,000 equals 1000
+    encoded = lowered.dictionary_encode()
     word_offsets = np.cumsum([0, *map(len, texts)])
     is_name = pc.utf8_is_upper(pc.utf8_slice_codeunits(written, 0, 1)).to_numpy(zero_copy_only=False)
     is_name[word_offsets[word_offsets < len(written)]] = False
     joined = [" ".join(words).lower() for words in texts]
     characters = np.frombuffer("".join(joined).encode("utf-32-le"), np.int32).copy()
     character_offsets = np.cumsum([0, *map(len, joined)])
-    words = numbered.indices.to_numpy().copy()
+    words = encoded.indices.to_numpy().copy()
     sides = [
         Side(words, is_name, word_offsets[bounds], characters, character_offsets[bounds])
         for bounds in (slice(len(first) + 1), slice(len(first), None))
     ]
-    return compare_pairs(_describe_words(model, tfidf, numbered.dictionary), *sides)
+    return compare_pairs(_describe_words(model, tfidf, encoded.dictionary), *sides)
 
 
 def _describe_words(model: Model, tfidf: Tfidf, words: pa.Array) -> Words:

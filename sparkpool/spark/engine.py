@@ -1,4 +1,7 @@
-"""Passes on Spark. All can go through `mapInArrow`, which Spark Connect has too."""
+"""The engine that runs tasks on Spark.
+
+Every operation can run through `mapInArrow`, so it also works on Spark Connect, which has no RDDs.
+"""
 
 import gc
 import pickle
@@ -27,25 +30,26 @@ from sparkpool.spark.session import is_one_process, spark_context
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-# More states than this are first merged on the executors, into half as many.
+# With more partial states than this, the executors first merge them down to half this number.
 MAX_DRIVER_STATES = 16
-# The most that one query brings to the driver: far below spark.driver.maxResultSize and a default heap.
+# The most that one query collects, which is far below spark.driver.maxResultSize and the default heap.
 MAX_QUERY_BYTES = 128 << 20
-# A pickled result of `size` bytes, in small pieces, since Spark counts its batches in rows.
-_RESULTS = "place long, start long, size long, attempt long, piece binary"
+# A task's pickled result, of `size` bytes, travels as rows that each hold the `piece` at the offset `start`.
+# Pieces are small because Spark limits a batch by its rows, not its bytes. `task_id` is the task's number.
+_RESULTS = "task_id long, start long, size long, attempt long, piece binary"
 _PIECE_BYTES = 8 << 10
 _BATCH_BYTES = 16 << 20
 
 
 class SparkEngine:
-    """Starts its session at the first need, so that small work never waits for one."""
+    """Starts its session only when first needed, so that small jobs never wait for one."""
 
     def __init__(
         self,
         session: SparkSession | Callable[[], SparkSession],
         bare_context: "Callable[[], SparkContext | None]" = lambda: None,
     ) -> None:
-        """`bare_context` may give a local context, which serves `map` with no session."""
+        """`bare_context` may return a local SparkContext, which lets `map` run without a session."""
         self._session, self._bare_context = session, bare_context
 
     @cached_property
@@ -66,8 +70,9 @@ class SparkEngine:
 
     @cached_property
     def _remote_parallelism(self) -> int:
-        places = self.spark.range(1 << 20).select(F.spark_partition_id().alias("place"))
-        return places.agg(F.max("place")).collect()[0][0] + 1
+        """Spark Connect does not expose the default parallelism, so count the partitions of a range."""
+        task_ids = self.spark.range(1 << 20).select(F.spark_partition_id().alias("task_id"))
+        return task_ids.agg(F.max("task_id")).collect()[0][0] + 1
 
     def share(self, file: Path) -> SharedFile:
         from sparkpool.spark.shipping import ship
@@ -82,7 +87,7 @@ class SparkEngine:
         if self._context is None:
             results = self.spread(items, partial(_each_result, task), _RESULTS, tasks=len(items))
             return self._collect(results, label)
-        # A first query takes seconds to plan and compile, and each later one more than this whole job.
+        # Use an RDD where there is one, because planning and compiling a first SQL query takes seconds.
         tasks = self._context.parallelize([cloudpickle.dumps(item) for item in items], len(items))
         with user_errors(), self.watch(label):
             return list(map(pickle.loads, tasks.map(partial(_pickled_result, task)).collect()))
@@ -94,10 +99,11 @@ class SparkEngine:
         return self._merge(self.spread(items, partial(_merged_result, task), _RESULTS, tasks), tasks, label)
 
     def map_partitions(self, frame: DataFrame, task: BatchTask[Result], label: str = "") -> list[Result]:
-        """One small result for each partition, in order."""
+        """Run `task` on each partition's batches, and return the results, which must be small, in order."""
         return self._collect(frame.mapInArrow(partial(_partition_result, task), _RESULTS), label)
 
     def fold_partitions(self, frame: DataFrame, task: BatchTask[State], label: str = "") -> State:
+        """Run `task` on the batches of each partition, and merge the states."""
         tasks = self._most_tasks()
         states = frame.coalesce(tasks).mapInArrow(partial(_partition_result, task), _RESULTS)
         return self._merge(states, tasks, label, if_none=lambda: task(iter(())))
@@ -109,13 +115,13 @@ class SparkEngine:
         schema: Any,
         tasks: int,
     ) -> DataFrame:
-        """A DataFrame of what each of `tasks` tasks makes of its share of the items."""
-        pickled = [cloudpickle.dumps(item) for item in items]  # so that a task unpickles only its own
-        places = self.spark.range(0, len(items), 1, tasks)
-        return places.mapInArrow(partial(_own_items, pickled, batches_of), schema)
+        """A DataFrame of `tasks` partitions, each holding `batches_of` its share of the items."""
+        pickled = [cloudpickle.dumps(item) for item in items]  # Each task unpickles only its own items.
+        indices = self.spark.range(0, len(items), 1, tasks)
+        return indices.mapInArrow(partial(_run_on_items, pickled, batches_of), schema)
 
     def _most_tasks(self) -> int:
-        """Enough to even out the work, and for a cluster that is still growing. Each more costs a state."""
+        """Enough tasks to balance the load, even on a growing cluster. Each adds a state to be merged."""
         if is_one_process(self._context):
             return 2 * self.parallelism
         return max(MAX_DRIVER_STATES, 4 * self.parallelism)
@@ -123,24 +129,30 @@ class SparkEngine:
     def _merge(
         self, states: DataFrame, count: int, label: str, if_none: Callable[[], State] | None = None
     ) -> State:
+        """Merge at most `count` pickled states on the driver. `if_none` gives the result if there are none.
+
+        The first query collects all small states, and the first piece of each large one. The rest of a large
+        state is fetched when its turn comes, so that the driver holds only one at a time.
+        """
         if count > MAX_DRIVER_STATES:
             count = MAX_DRIVER_STATES // 2
-            grouped = states.repartition(count, "place").sortWithinPartitions("place", "start")
-            states = grouped.mapInArrow(_merged_again, _RESULTS)
-        states = states.persist(StorageLevel.DISK_ONLY)  # large ones take several queries
+            grouped = states.repartition(count, "task_id").sortWithinPartitions("task_id", "start")
+            states = grouped.mapInArrow(_merge_on_executor, _RESULTS)
+        states = states.persist(StorageLevel.DISK_ONLY)  # Large states take several queries.
         try:
             small = (F.col("size") <= MAX_QUERY_BYTES // count) | (F.col("start") == 0)
             found = self._collect_pieces(states.where(small), label)
             if if_none and not found:
                 return if_none()
-            return merge_all(pickle.loads(self._completed(states, pieces)) for pieces in found)
+            return merge_all(pickle.loads(self._fetch_rest(states, pieces)) for pieces in found)
         finally:
-            with suppress(Exception):  # the pass itself reports a JVM that has died
+            with suppress(Exception):  # If the JVM has died, the pass itself reports that.
                 states.unpersist()
 
-    def _completed(self, states: DataFrame, pieces: list[Row]) -> bytearray:
+    def _fetch_rest(self, states: DataFrame, pieces: list[Row]) -> bytearray:
+        """Fetch the rest of a state from the same task attempt, since a retry's bytes may differ."""
         first, pickled = pieces[0], bytearray().join(row.piece for row in pieces)
-        own = states.where(f"place = {first.place} and attempt = {first.attempt}")
+        own = states.where(f"task_id = {first.task_id} and attempt = {first.attempt}")
         while len(pickled) < first.size:
             part = own.where(F.col("start").between(len(pickled), len(pickled) + MAX_QUERY_BYTES))
             if not (found := self._collect_pieces(part, "")):
@@ -159,7 +171,7 @@ class SparkEngine:
 
     @contextmanager
     def watch(self, label: str) -> Iterator[None]:
-        """Report the tasks that Spark finishes meanwhile."""
+        """Report the progress of Spark's tasks while the block runs."""
         if not label:
             yield
             return
@@ -168,7 +180,7 @@ class SparkEngine:
         def poll() -> None:
             nonlocal total
             while context and not ended.wait(0.5):
-                with suppress(Exception):  # the pass itself reports a JVM that has died
+                with suppress(Exception):  # If the JVM has died, the pass itself reports that.
                     tracker = context.statusTracker()
                     for stage in filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()[:1])):
                         total = stage.numTasks
@@ -191,37 +203,38 @@ def task_number() -> int:
 
 
 @cache
-def _freeze_imports() -> None:
-    """Spark collects a worker's garbage after each task, and would walk all its modules every time."""
+def _freeze_gc() -> None:
+    """Hide loaded modules from the garbage collection that Spark runs after each task, to make it quick."""
     gc.freeze()
 
 
 def _as_batches(result: Any) -> Iterator[pa.RecordBatch]:
+    """Pickle a task's result into batches with the schema _RESULTS."""
     pickled, context = pa.py_buffer(cloudpickle.dumps(result)), TaskContext.get()
     constants = task_number(), len(pickled), context.taskAttemptId() if context else 0
     for first in range(0, len(pickled), _BATCH_BYTES):
         block = pickled[first : first + _BATCH_BYTES]
         starts = np.arange(0, len(block), _PIECE_BYTES)
-        # Built from buffers: `pa.array` would import pandas, which most tasks have no other use for.
+        # Build from buffers, since `pa.array` would import pandas, which most tasks do not need.
         bounds = pa.py_buffer(np.append(starts, len(block)).astype(np.int32))
-        place, size, attempt = (integers(np.full(len(starts), value)) for value in constants)
+        task_id, size, attempt = (integers(np.full(len(starts), value)) for value in constants)
         piece = pa.Array.from_buffers(pa.binary(), len(starts), [None, bounds, block])
-        columns = [place, integers(first + starts), size, attempt, piece]
-        yield pa.RecordBatch.from_arrays(columns, ["place", "start", "size", "attempt", "piece"])
+        columns = [task_id, integers(first + starts), size, attempt, piece]
+        yield pa.RecordBatch.from_arrays(columns, ["task_id", "start", "size", "attempt", "piece"])
 
 
-def _own_items(
+def _run_on_items(
     pickled: list[bytes],
     batches_of: Callable[[Iterator[Any]], Iterable[pa.RecordBatch]],
-    places: Iterable[Any],
+    indices: Iterable[Any],
 ) -> Iterator[pa.RecordBatch]:
-    _freeze_imports()
-    own = [place for batch in places for place in batch[0].to_pylist()]
-    yield from batches_of(pickle.loads(pickled[place]) for place in own)
+    _freeze_gc()
+    own = [index for batch in indices for index in batch[0].to_pylist()]
+    yield from batches_of(pickle.loads(pickled[index]) for index in own)
 
 
 def _pickled_result(task: Callable[[Any], Any], item: bytes) -> bytes:
-    _freeze_imports()
+    _freeze_gc()
     return cloudpickle.dumps(task(pickle.loads(item)))
 
 
@@ -234,15 +247,15 @@ def _merged_result(task: Callable[[Any], Any], items: Iterator[Any]) -> Iterator
 
 
 def _partition_result(task: BatchTask[Any], batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    _freeze_imports()
+    _freeze_gc()
     yield from _as_batches(task(iter(batches)))
 
 
-def _merged_again(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _merge_on_executor(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     rows = (
         row
         for batch in batches
-        for row in zip(batch["place"].to_pylist(), batch["piece"].to_pylist(), strict=True)
+        for row in zip(batch["task_id"].to_pylist(), batch["piece"].to_pylist(), strict=True)
     )
     states = (pickle.loads(b"".join(map(itemgetter(1), own))) for _, own in groupby(rows, itemgetter(0)))
     if (first := next(states, None)) is not None:

@@ -1,4 +1,4 @@
-"""Finding the user's mistake inside one of Spark's exceptions."""
+"""Turning Spark's long exceptions into short errors, where the cause is one that the user can fix."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _KNOWN_CAUSES = {
         "Spark 3.5 cannot use Arrow on Java 21 or later. Run it on Java 17, or use Spark 4."
     ),
     r"Mkdirs failed to create \S+": "Choose an output that the driver and all executors share.",
-    r"[Uu]nexpected end of (input )?stream|not a gzip file": "A file is cut off or damaged. Mend it.",
+    r"[Uu]nexpected end of (input )?stream|not a gzip file": "A file is cut off or damaged. Replace it.",
 }
 _FROM_USERS_SQL = (
     errors.AnalysisException,
@@ -38,7 +38,10 @@ _FROM_USERS_SQL = (
 
 @contextmanager
 def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
-    """Raise again, as a SparkpoolError, what a task raised as one and what the user's SQL caused."""
+    """Re-raise as a SparkpoolError what a task raised as one, known set-up problems, and errors in SQL.
+
+    `advice` is added to the message of an error in the user's SQL.
+    """
     try:
         yield
     except SparkpoolError:
@@ -62,5 +65,5 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
 
 
 def first_line(error: BaseException) -> str:
-    """Spark's messages go on with a query plan and a stack."""
+    """The first line of an error, without credentials, and without the query plan and stack that follow."""
     return re.sub(r" SQLSTATE: .*", "", scrubbed(str(error)).strip().partition("\n")[0])

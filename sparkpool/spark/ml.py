@@ -1,4 +1,7 @@
-"""Pooling as stages of a `pyspark.ml` pipeline. A saved stage names its class: never move or rename one."""
+"""Stages for a `pyspark.ml` pipeline.
+
+A saved stage records its class's full name, so these classes must never be moved or renamed.
+"""
 
 import json
 import re
@@ -55,6 +58,8 @@ def _path(value: PathLike) -> str:
 
 
 class _Stage(HasInputCol, HasInputCols, HasOutputCol, MLReadable, MLWritable):
+    """The column parameters and the persistence that the estimator and the model share."""
+
     def __init__(self, **params: Any) -> None:
         super().__init__()
         self._setDefault(inputCol="text", outputCol=FEATURES)
@@ -91,7 +96,10 @@ class _Stage(HasInputCol, HasInputCols, HasOutputCol, MLReadable, MLWritable):
 
 
 class TextPooler(_Stage, Estimator["TextPoolerModel"]):
-    """Fits on `inputCol`, or on `inputCols` joined by a space. The rest are flags of `sparkpool fit`."""
+    """Fits a model on `inputCol`, or on `inputCols` joined by spaces.
+
+    The other parameters are the flags of `sparkpool fit`, in camel case.
+    """
 
     vectors = _param("vectors", "word vectors: a path, a URI or hf:ORG/NAME", _path)
     counts = _param("counts", "a file of word counts to use in place of the corpus's", _path)
@@ -115,11 +123,11 @@ class TextPooler(_Stage, Estimator["TextPoolerModel"]):
 
 
 class TextPoolerModel(_Stage, Model):
-    """Adds `outputCol`, an MLlib vector. Made by `TextPooler.fit`, or from an `Encoder` or a model folder."""
+    """Adds `outputCol`, an MLlib vector. Get one from `TextPooler.fit`, an `Encoder` or a model folder."""
 
     def __init__(self, model: Encoder | PathLike, **params: Any) -> None:
         super().__init__(**params)
-        # Saving a pipeline over itself first deletes the folder that its model came from.
+        # Keep a private copy, because Spark deletes a pipeline's folder before saving over it.
         self.encoder = (model if isinstance(model, Encoder) else Encoder.load(model)).detached()
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -137,13 +145,13 @@ def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
-def _safe(param: Param, value: Any) -> Any:
-    """A URI is saved without its secrets, so a loaded stage takes them from the environment."""
+def _without_secrets(param: Param, value: Any) -> Any:
+    """Remove credentials from a URI before it is saved. A loaded stage takes them from the environment."""
     return str(Location.of(value)) if param.name in _PATHS and "://" in str(value) else value
 
 
 class _StageWriter(MLWriter):
-    """Unlike Spark's, it replaces only a saved stage, and never deletes before it has written."""
+    """Unlike Spark's writer, this overwrites only a saved stage, and deletes nothing before writing."""
 
     def __init__(self, stage: _Stage) -> None:
         super().__init__()
@@ -156,7 +164,9 @@ class _StageWriter(MLWriter):
             "timestamp": round(time.time() * 1000),
             "sparkVersion": self.sparkSession.version,
             "uid": stage.uid,
-            "paramMap": {param.name: _safe(param, value) for param, value in stage._paramMap.items()},
+            "paramMap": {
+                param.name: _without_secrets(param, value) for param, value in stage._paramMap.items()
+            },
             "defaultParamMap": {param.name: value for param, value in stage._defaultParamMap.items()},
             "format_version": FORMAT_VERSION,
         }

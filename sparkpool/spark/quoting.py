@@ -1,11 +1,11 @@
-"""Names and paths, written so that Spark takes them as they are."""
+"""Escaping column names and paths, so that Spark takes them literally."""
 
 
 def quoted(*path: str) -> str:
-    """A column, or a field below one, such that Spark takes dots and backticks as part of a name."""
+    """Quote a column, or the path to a nested field, so that dots and backticks are part of the names."""
     return ".".join("`" + name.replace("`", "``") + "`" for name in path)
 
 
 def escape_glob(uri: str) -> str:
-    """Spark's readers take every path as a pattern."""
+    """Escape glob characters, since Spark's readers treat every path as a pattern."""
     return "".join(f"\\{letter}" if letter in "*?[]{}\\" else letter for letter in uri)

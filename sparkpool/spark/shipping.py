@@ -1,4 +1,4 @@
-"""Getting a file to every executor, once, where all its workers can map it; and this package too."""
+"""Sending files, and this package itself, to every executor once, where all its workers can map them."""
 
 import hashlib
 import threading
@@ -25,16 +25,19 @@ from sparkpool.spark.session import is_one_process, spark_context
 from sparkpool.store.location import Location
 from sparkpool.store.scratch import Scratch
 
-# Spark serves an added file from the driver's disk whenever an executor joins, so it must stay there.
+# Spark serves an added file from the driver's disk whenever an executor joins. So each context has a folder,
+# its outbox, that keeps those files for as long as the context lives.
 _OUTBOXES: "WeakKeyDictionary[Any, Scratch]" = WeakKeyDictionary()
 _PREPARED: "WeakSet[Any]" = WeakSet()
 _TASKS_NEED = ("numba", "numpy", "pandas", "pyarrow")
 _VERSION_LINE = f'__version__ = "{__version__}"'
-_SENDING = threading.RLock()  # CrossValidator fits in several threads
+_SENDING = threading.RLock()  # CrossValidator fits in several threads.
 
 
 @dataclass(frozen=True)
 class ShippedFile:
+    """A file that was added to Spark, whose path each executor resolves for itself."""
+
     name: str
 
     def path(self) -> Path:
@@ -44,11 +47,12 @@ class ShippedFile:
 
 
 def ship(spark: SparkSession, file: Path) -> SharedFile:
+    """Make `file` available to tasks. The same content is sent only once."""
     if is_one_process(spark_context(spark)):
         return LocalFile(file.absolute())
     ensure_package(spark)
     status = file.stat()
-    # Spark knows an added file by its base name alone.
+    # Spark identifies an added file by its base name, so the name must depend on the content.
     name = f"sparkpool-{_digest(file.absolute(), status.st_size, status.st_mtime_ns)}{file.suffix}"
     with _SENDING:
         copy = _outbox(spark) / name
@@ -64,13 +68,13 @@ def ship(spark: SparkSession, file: Path) -> SharedFile:
 
 @lru_cache
 def _digest(file: Path, *_stamp: int) -> str:
-    """By content, so that a model that is fetched again for each batch of a stream is sent once."""
+    """A hash of the file's content. `_stamp` is there only to invalidate the cache when the file changes."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
 
 
 def _owner(spark: SparkSession) -> Any:
-    """Added files belong to the context. It outlives sessions, of which foreachBatch makes one a batch."""
+    """Added files belong to the context, if there is one: foreachBatch makes a session per batch."""
     return spark_context(spark) or spark
 
 
@@ -82,7 +86,7 @@ def _outbox(spark: SparkSession) -> Path:
 
 def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
     if context := spark_context(spark):
-        # In a query's own thread, it would be added for that query alone.
+        # Use another thread, since a file added in a streaming query's thread serves only that query.
         with ThreadPoolExecutor(1) as other:
             other.submit(context.addPyFile if is_code else context.addFile, str(file)).result()
     else:
@@ -90,7 +94,7 @@ def _add_file(spark: SparkSession, file: Path, is_code: bool = False) -> None:
 
 
 def ensure_package(spark: SparkSession) -> None:
-    """Send this package to executors that lack this version, and refuse those without its dependencies."""
+    """Send this package to executors that lack this version of it. Fail if they lack its dependencies."""
     with _SENDING:
         if is_one_process(spark_context(spark)) or _owner(spark) in _PREPARED:
             return
@@ -106,26 +110,31 @@ def ensure_package(spark: SparkSession) -> None:
 def _missing_on_executors(spark: SparkSession) -> list[str]:
     packages, version = _TASKS_NEED, _VERSION_LINE
 
-    def missing() -> list[str]:  # an inner function is pickled by value, and so runs without sparkpool
+    # An inner function is pickled by value, so it runs even where sparkpool is not installed.
+    def missing() -> list[str]:
         from importlib.util import find_spec
 
         found: dict[str, Any] = {name: find_spec(name) for name in ("sparkpool", *packages)}
         absent = [name for name, spec in found.items() if not (spec and spec.origin)]
+        # Read the source instead of importing it, or the reused worker would keep the wrong version loaded.
         if "sparkpool" not in absent and version not in found["sparkpool"].loader.get_source("sparkpool"):
-            absent.append("sparkpool")  # read, not imported: the worker lives on, and would keep that version
+            absent.append("sparkpool")
         return absent
 
     return spark.range(0, 1, 1, 1).select(F.udf(missing, "array<string>", useArrow=False)()).collect()[0][0]
 
 
 def with_package(spark: SparkSession, function: Callable[..., None]) -> Callable[..., None]:
-    """A Connect server runs foreachBatch in a Python that gets none of the session's added files."""
+    """Wrap a foreachBatch function so that it carries this package with it, if the session is remote.
+
+    A Spark Connect server runs the function in a Python process that gets none of the session's added files.
+    """
     if spark_context(spark):
         return function
     pickled, code = cloudpickle.dumps(function), write_package(_outbox(spark) / "carried.zip").read_bytes()
     version = _VERSION_LINE
 
-    def call(*arguments: Any) -> None:  # pickled by value, like `missing`
+    def call(*arguments: Any) -> None:  # This too is pickled by value.
         import atexit
         import os
         import pickle
@@ -145,7 +154,7 @@ def with_package(spark: SparkSession, function: Callable[..., None]) -> Callable
 
 
 def write_package(file: Path) -> Path:
-    """This package as a zip file that Python can import from. It may be running from one itself."""
+    """Write this package as an importable zip file. This also works when it is running from a zip file."""
 
     def add(folder: Traversable, path: str) -> None:
         for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):

@@ -1,1 +1,1 @@
-"""Mergeable statistics and their solvers."""
+"""Statistics that can be gathered in parts and merged, and the solvers that use them."""

@@ -1,4 +1,4 @@
-"""Passes over a matrix of word vectors that every task maps from one file."""
+"""Parallel passes over a matrix of word vectors, which every task memory-maps from one file."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,10 +17,11 @@ _MAX_LEAVES = 256
 
 @dataclass(frozen=True)
 class _Tree(Generic[State]):
-    """States that merge in one fixed order, whatever the tasks and the order in which they arrive.
+    """Partial states that always merge in the same order, however the work was divided among tasks.
 
-    Sums then agree to the last bit, so ICA, which magnifies rounding, gives one result on any number
-    of cores. Node n of a binary tree has the children 2n and 2n + 1, and the root is 1.
+    Sums then agree to the last bit, so ICA, which magnifies rounding errors, gives the same result on any
+    number of cores. The states are nodes of a binary tree, where the root is 1 and node n has the children 2n
+    and 2n + 1. Two siblings merge into their parent as soon as both are present.
     """
 
     nodes: dict[int, State]
@@ -36,16 +37,19 @@ class _Tree(Generic[State]):
 
 @dataclass(frozen=True)
 class _Leaf:
+    """A range of the matrix's rows, and its node in the `_Tree`."""
+
     node: int
     rows: slice
     weights: np.ndarray | None
 
     def blocks(self, matrix: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield `(vectors,)` or `(vectors, weights)` in blocks, without the rows that are all zeros."""
         vectors = matrix[self.rows]
         for start in range(0, max(len(vectors), 1), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
             arrays = (vectors[block],) if self.weights is None else (vectors[block], self.weights[block])
-            known = arrays[0][:, 0] != 0  # which settles nearly every row
+            known = arrays[0][:, 0] != 0  # The first column decides nearly every row, cheaply.
             known[~known] = arrays[0][~known].any(axis=1)
             yield arrays if known.all() else tuple(array[known] for array in arrays)
 
@@ -58,7 +62,7 @@ def _fold_leaves(shared: SharedFile, summarize: Callable[..., State], leaves: li
 
 
 class SharedMatrix:
-    """A float32 .npy file of word vectors. Rows of zeros are unknown words, and no pass sees them."""
+    """A float32 .npy file of word vectors. Rows of zeros stand for unknown words, and passes skip them."""
 
     def __init__(self, engine: Engine, npy_file: Path) -> None:
         self._engine, self._file = engine, npy_file
@@ -71,7 +75,10 @@ class SharedMatrix:
     def fold(
         self, summarize: Callable[..., State], label: str = "", weights: np.ndarray | None = None
     ) -> State:
-        """Merge `summarize(vectors)`, or `summarize(vectors, weights)`, over blocks, which may be empty."""
+        """Call `summarize(vectors)`, or `summarize(vectors, weights)`, on each block, and merge the states.
+
+        A block may be empty.
+        """
         count = min(1 << (self.shape[0] // _BLOCK_ROWS).bit_length(), _MAX_LEAVES)
         leaves = [
             _Leaf(count + i, rows, None if weights is None else weights[rows])
@@ -84,5 +91,5 @@ class SharedMatrix:
 
     @cached_property
     def moments(self) -> Moments:
-        """With each vector counted once."""
+        """The unweighted mean and covariance of the vectors."""
         return self.fold(Moments.of, "Measuring the vectors")

@@ -1,4 +1,4 @@
-"""The common components of text vectors."""
+"""The uncentred second moment of text vectors, whose top eigenvectors are SIF's common components."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class SecondMoment:
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "SecondMoment":
-        """Small blocks are multiplied in their own precision, which for float32 halves the time."""
+        """Blocks are multiplied in their own dtype, as float32 is twice as fast, and summed in float64."""
         squares = np.zeros((rows.shape[1], rows.shape[1]))
         for block in np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)):
             squares += block.T @ block

@@ -1,4 +1,7 @@
-"""Moving rows so that their sums point like their targets. Unlike least squares, this leaves lengths free."""
+"""Fitting embedding rows so that each text's sum has a high cosine with its target.
+
+Unlike least squares, this loss does not constrain the length of the sum.
+"""
 
 from typing import Any
 
@@ -7,57 +10,69 @@ import numpy as np
 from sparkpool.compiled import compiled
 
 _EPOCHS = 5
-_RATE = 0.2
-_SHORTEST = 0.05  # of a sum, where the typical one has length 1
+_LEARNING_RATE = 0.2
+_MIN_LENGTH = 0.05  # A floor on a sum's length, typically 1, which bounds the gradient.
 
 
 def raise_cosines(
     counts: Any, rows: np.ndarray, start: np.ndarray, targets: np.ndarray, penalty: float
 ) -> None:
-    """Change `rows` to lower the sum of 1 - cos(counts rows, targets), plus penalty |rows - start|^2 / 2.
-    It is stochastic gradient descent, with AdaGrad's step for each row. `targets` have unit length."""
-    pulls = (penalty / np.maximum(np.bincount(counts.indices, minlength=len(rows)), 1)).astype(np.float32)
-    squares, random = np.ones(len(rows), np.float32), np.random.default_rng(0)
+    """Minimise sum(1 - cos(counts @ rows, targets)) + penalty * |rows - start|^2 / 2, in place.
+
+    `counts` is a CSR matrix (texts, rows), and `targets` have unit length. The method is stochastic gradient
+    descent, with one AdaGrad step size for each row.
+    """
+    # A row's penalty is divided among the texts that use it, so that one epoch applies it once.
+    users = np.maximum(np.bincount(counts.indices, minlength=len(rows)), 1)
+    row_penalties = (penalty / users).astype(np.float32)
+    squared_gradients, random = np.ones(len(rows), np.float32), np.random.default_rng(0)
     texts = counts.indptr.astype(np.int64), counts.indices.astype(np.int64), counts.data
     for epoch in range(_EPOCHS):
-        rate = _RATE / np.sqrt(2 * penalty) * min(1, 2 - (2 * epoch + 1) / _EPOCHS)
-        _descend(*texts, random.permutation(len(targets)), targets, rows, start, pulls, squares, rate)
+        rate = _LEARNING_RATE / np.sqrt(2 * penalty) * min(1, 2 - (2 * epoch + 1) / _EPOCHS)
+        order = random.permutation(len(targets))
+        _run_epoch(*texts, order, targets, rows, start, row_penalties, squared_gradients, rate)
 
 
 @compiled
-def _descend(
-    firsts: np.ndarray,
-    used: np.ndarray,
-    times: np.ndarray,
+def _run_epoch(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    counts: np.ndarray,
     order: np.ndarray,
     targets: np.ndarray,
     rows: np.ndarray,
     start: np.ndarray,
-    pulls: np.ndarray,
-    squares: np.ndarray,
+    row_penalties: np.ndarray,
+    squared_gradients: np.ndarray,
     rate: float,
 ) -> None:
+    """Take one gradient step for each text, in the given order.
+
+    A step sums the text's rows, computes the gradient of the loss with respect to that sum, and updates only
+    those rows. Each step depends on the one before, so this is a compiled loop rather than matrix products.
+    """
     width = rows.shape[1]
-    total, slope = np.empty(width, np.float32), np.empty(width, np.float32)
+    total, gradient = np.empty(width, np.float32), np.empty(width, np.float32)
     for text in order:
         total[:] = 0
-        for at in range(firsts[text], firsts[text + 1]):
-            row, count = rows[used[at]], times[at]
+        for at in range(indptr[text], indptr[text + 1]):
+            row, count = rows[indices[at]], counts[at]
             for j in range(width):
                 total[j] += count * row[j]
-        square = along = steepness = np.float32(0)
+        square = dot = gradient_square = np.float32(0)
         for j in range(width):
             square += total[j] * total[j]
-            along += total[j] * targets[text, j]
-        shrink = np.float32(1 / max(np.sqrt(square), _SHORTEST))
+            dot += total[j] * targets[text, j]
+        scale = np.float32(1 / max(np.sqrt(square), _MIN_LENGTH))
         for j in range(width):
-            slope[j] = (total[j] * (along * shrink * shrink) - targets[text, j]) * shrink
-            steepness += slope[j] * slope[j]
-        for at in range(firsts[text], firsts[text + 1]):
-            place = used[at]
-            squares[place] += steepness * times[at] * times[at]
-            step = rate / np.sqrt(squares[place])
-            push, pull = np.float32(step * times[at]), np.float32(min(step * pulls[place], 1))
-            row, home = rows[place], start[place]
+            gradient[j] = (total[j] * (dot * scale * scale) - targets[text, j]) * scale
+            gradient_square += gradient[j] * gradient[j]
+        for at in range(indptr[text], indptr[text + 1]):
+            index = indices[at]
+            squared_gradients[index] += gradient_square * counts[at] * counts[at]
+            step = rate / np.sqrt(squared_gradients[index])
+            gradient_step = np.float32(step * counts[at])
+            penalty_step = np.float32(min(step * row_penalties[index], 1))
+            row, origin = rows[index], start[index]
             for j in range(width):
-                row[j] -= push * slope[j] + pull * (row[j] - home[j])
+                row[j] -= gradient_step * gradient[j] + penalty_step * (row[j] - origin[j])

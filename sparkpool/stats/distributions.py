@@ -1,4 +1,4 @@
-"""A distribution for each coordinate of the transformed vectors, and its Fisher terms."""
+"""A generalised Gaussian for each coordinate of the transformed vectors, and its Fisher scores."""
 
 import math
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.histograms import as_points, histograms_of
 from sparkpool.stats.transforms import Transform
 
-SHAPE_BOUNDS = (0.6, 8.0)  # the location's Fisher information is finite only above 1/2
-_POLE_FLOOR = 1e-3
-_MAX_TURNS = 30
-_CUSPS = 256
+SHAPE_BOUNDS = (0.6, 8.0)  # The location's Fisher information is finite only for p > 1/2.
+_POLE_FLOOR = 1e-3  # For p < 1 the score has a pole at z = 0, so it is capped at its value here.
+_MAX_ITERATIONS = 30
+_CUSPS = 256  # How many nearby points are tried as the location when p < 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class GeneralizedGaussians:
     shape: np.ndarray  # (dim,): p
 
     def fisher_rows(self, x: np.ndarray) -> np.ndarray:
-        """(rows, 2 dim): the log-likelihood's gradients in m, then in s, each with unit variance.
+        """(rows, 2 * dim): the gradients of the log-likelihood in m, then in s, scaled to unit variance.
 
         A constant coordinate says nothing about a word, and gives zeros.
         """
@@ -43,7 +43,7 @@ class GeneralizedGaussians:
 
 
 def location_information(shape: np.ndarray) -> np.ndarray:
-    """I(p), the Fisher information about m where s = 1."""
+    """The Fisher information about the location m, for each shape p and the scale 1."""
     return np.array([p ** (2 - 2 / p) * math.gamma(2 - 1 / p) / math.gamma(1 / p) for p in shape.tolist()])
 
 
@@ -59,10 +59,10 @@ def fit_gaussian(matrix: SharedMatrix, transform: Transform) -> GeneralizedGauss
 
 
 def fit_generalized_gaussian(matrix: SharedMatrix, transform: Transform) -> GeneralizedGaussians:
-    """Maximum likelihood in two passes, each of which gathers histograms that stand for the data.
+    """Fit by maximum likelihood, in two passes that each summarise the data as histograms.
 
-    The bins are finest at their centre. The first pass centres them on the mean, and the second on
-    the location just found, where the likelihood has its cusps if p < 1.
+    The bins are finest at the histogram's centre. The first pass centres it on the mean. The second centres
+    it on the location just found, where precision matters most because the likelihood has cusps if p < 1.
     """
     fitted = fit_gaussian(matrix, transform)
     for label in ("Fitting the distributions", "Refining the distributions"):
@@ -70,7 +70,7 @@ def fit_generalized_gaussian(matrix: SharedMatrix, transform: Transform) -> Gene
         (histograms,) = matrix.fold(partial(histograms_of, transform, fitted.location, unit), label).arrays
         found = np.array(
             [
-                _most_likely(*as_points(histogram)) if scale else (0, 0, 2)
+                _maximum_likelihood(*as_points(histogram)) if scale else (0, 0, 2)
                 for histogram, scale in zip(histograms, fitted.scale, strict=True)
             ]
         )
@@ -78,16 +78,16 @@ def fit_generalized_gaussian(matrix: SharedMatrix, transform: Transform) -> Gene
     return fitted
 
 
-def _most_likely(points: np.ndarray, shares: np.ndarray) -> tuple[float, float, float]:
-    """m, s and p for weighted points. s follows from m and p, and those two are improved in turn."""
+def _maximum_likelihood(points: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """Fit (m, s, p) to weighted points. m and p are optimised in turn, and s has a closed form given both."""
     from scipy.optimize import minimize_scalar
 
     def spread(m: float, p: float) -> float:
-        """s^p."""
-        return np.abs(points - m) ** p @ shares
+        """The mean of |x - m|^p, which equals s^p at the best s."""
+        return np.abs(points - m) ** p @ weights
 
     def loss(m: float, p: float) -> float:
-        """The mean negative log-likelihood, less log 2."""
+        """The mean negative log-likelihood, minus the constant log 2."""
         return (1 + math.log(p * spread(m, p))) / p + math.lgamma(1 + 1 / p)
 
     def best_location(p: float) -> float:
@@ -95,11 +95,12 @@ def _most_likely(points: np.ndarray, shares: np.ndarray) -> tuple[float, float, 
         m = minimize_scalar(spread, bounds=bounds, args=(p,), options={"xatol": 1e-7}).x
         if p >= 1:
             return m
-        cusps = points[np.argsort(np.abs(points - m))[:_CUSPS]]  # below 1, every point is a local optimum
-        return cusps[np.argmin(np.abs(points - cusps[:, None]) ** p @ shares)]
+        # For p < 1 every data point is a local optimum, so compare the nearest ones directly.
+        cusps = points[np.argsort(np.abs(points - m))[:_CUSPS]]
+        return cusps[np.argmin(np.abs(points - cusps[:, None]) ** p @ weights)]
 
     location, least = 0.0, math.inf
-    for _ in range(_MAX_TURNS):
+    for _ in range(_MAX_ITERATIONS):
         best = minimize_scalar(partial(loss, location), bounds=SHAPE_BOUNDS, options={"xatol": 1e-7})
         shape, gain, least = best.x, least - best.fun, best.fun
         if gain < 1e-10:

@@ -1,7 +1,7 @@
-"""A mergeable stand-in for each coordinate's values, exact enough to maximise a likelihood on.
+"""Mergeable histograms of each coordinate, precise enough to maximise a likelihood on.
 
-Bins widen with the distance from zero, 16 to each doubling. A bin keeps its count, mean and variance,
-so a smooth function's sum over the data is right to the second order of that width.
+Bins are logarithmic, with 16 for each doubling of the distance from zero. Each keeps its count, mean and
+variance, so the sum of a smooth function over the data is exact to second order in the bin's width.
 """
 
 import numpy as np
@@ -10,14 +10,19 @@ from sparkpool.compiled import compiled
 from sparkpool.stats.moments import Sums
 from sparkpool.stats.transforms import Transform
 
-_EVEN_BELOW = 2.0**-8  # nearer to zero than this, bins stop narrowing
-_BINS_A_SIDE = 20 * 16  # up to 4,096; the last bin takes all beyond
-_SPARE_BITS = 48  # a float64 without these is its exponent and four bits more: a cheap logarithm
+_EVEN_BELOW = 2.0**-8  # Closer to zero than this, bins have equal widths.
+_BINS_A_SIDE = 20 * 16  # These reach 4,096, and the last bin takes everything beyond.
+_SPARE_BITS = 48  # Shifting these out of a float64 leaves its exponent and four more bits.
 _FIRST_BIN = int(np.float64(_EVEN_BELOW).view(np.int64)) >> _SPARE_BITS
 
 
 @compiled
 def _fill(values: np.ndarray, location: np.ndarray, unit: np.ndarray, histograms: np.ndarray) -> None:
+    """Add each standardised value z to its bin's count, sum and sum of squares.
+
+    The top bits of |z| serve as a cheap logarithm, and signs alternate between bins. Working on one
+    coordinate at a time keeps its histogram in the CPU cache.
+    """
     for coordinate in range(values.shape[1]):
         z = (values[:, coordinate] - location[coordinate]) / unit[coordinate]
         bits = (np.abs(z) + _EVEN_BELOW).view(np.int64)
@@ -36,7 +41,7 @@ def histograms_of(transform: Transform, location: np.ndarray, unit: np.ndarray, 
 
 
 def as_points(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points and their shares of the data. A bin becomes two points, with its mean and variance."""
+    """Points and weights that sum to 1. Each bin becomes two points that have its mean and variance."""
     counts, sums, squares = histogram[histogram[:, 0] > 0].T
     means = sums / counts
     deviations = np.sqrt(np.maximum(squares / counts - means**2, 0))

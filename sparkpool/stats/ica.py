@@ -1,4 +1,4 @@
-"""FastICA (symmetric, log cosh), with one pass over the vectors for each round."""
+"""Symmetric FastICA with the log cosh contrast. Each round is one parallel pass over the vectors."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,8 +9,9 @@ from sparkpool.progress import advance
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.moments import Sums
 
-# On real tables a few nearly Gaussian axes wander for ever, long after the sources have stopped improving.
-_PATIENCE, _LEAST_GAIN = 10, 2e-3
+# With real word vectors, a few nearly Gaussian axes keep moving long after the sources have stopped
+# improving. So the fit also stops when the contrast has gained less than this fraction in this many rounds.
+_PATIENCE, _MIN_GAIN = 10, 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +23,10 @@ class Rotation:
 
 
 def _round_sums(centre: np.ndarray, unmixing: np.ndarray, vectors: np.ndarray) -> Sums:
-    """The sums of outer(x, g) and of g^2, where g = tanh(source).
+    """The sums of outer(x, g) and of g^2 over a block, where x is a centred vector and g = tanh(sources).
 
-    One block's products are float32, which halves the work. Blocks are the same under any
-    partitioning, and are added up in float64.
+    Products within a block are float32, which is twice as fast. That is reproducible because the blocks do
+    not depend on the partitioning. Blocks are summed in float64.
     """
     centred = vectors - centre
     g = centred @ unmixing
@@ -41,7 +42,10 @@ def _nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
 def find_rotation(
     matrix: SharedMatrix, whitening: np.ndarray, seed: int, max_rounds: int, tolerance: float
 ) -> Rotation:
-    """`whitening` is (dim, k). It is folded into each round, so whitened vectors are never stored."""
+    """Find the rotation of the whitened vectors that makes their coordinates most independent.
+
+    `whitening` is (dim, k). It is multiplied into each round's matrix, so whitened vectors are never stored.
+    """
     count, centre, size = matrix.moments.weight, matrix.moments.mean.astype(np.float32), whitening.shape[1]
     rotation = _nearest_orthogonal(np.random.default_rng(seed).standard_normal((size, size)))
     contrasts, changes, is_done = list[float](), list[float](), False
@@ -61,6 +65,6 @@ def _has_stalled(contrasts: list[float], changes: list[float]) -> bool:
     """Whether the last rounds have neither made the sources less Gaussian nor begun to converge."""
     return (
         len(changes) > _PATIENCE
-        and max(contrasts[-_PATIENCE:]) < (1 + _LEAST_GAIN) * max(contrasts[:-_PATIENCE])
+        and max(contrasts[-_PATIENCE:]) < (1 + _MIN_GAIN) * max(contrasts[:-_PATIENCE])
         and changes[-1] > changes[-1 - _PATIENCE] / 2
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A variance below these shares of the largest one, or of the squared mean, is rounding in float32 vectors.
+# A variance below these fractions of the largest variance, or of the squared mean, is float32 rounding.
 _NOISE_OF_SPREAD = 1e-12
 _NOISE_OF_MEAN = 1e-14
 
@@ -21,7 +21,7 @@ class Sums:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Centred as they are gathered, so that a large mean costs no digits."""
+    """A weighted mean and scatter matrix. Rows are centred first, so a large mean loses no precision."""
 
     weight: float  # the number of rows, unless they are weighted
     mean: np.ndarray  # (dim,)
@@ -49,7 +49,7 @@ class Moments:
 
     @property
     def covariance(self) -> np.ndarray:
-        """The maximum-likelihood one: divided by n, not n - 1."""
+        """The maximum-likelihood covariance, which divides by n rather than n - 1."""
         return self.scatter / (self.weight or 1)
 
     def varying_coordinates(self) -> np.ndarray:
@@ -70,6 +70,6 @@ def eigenvectors(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_fixed_signs(columns: np.ndarray) -> np.ndarray:
-    """Each column turned so that its entry of largest size is positive."""
+    """Flip each column so that its entry of largest magnitude is positive, which makes refits agree."""
     largest = columns[np.abs(columns).argmax(axis=0), np.arange(columns.shape[1])]
     return columns * np.sign(largest)

@@ -1,4 +1,8 @@
-"""The affine maps of word vectors: scale, pca, ica and zipf."""
+"""The affine transforms of word vectors.
+
+`scale` standardises each coordinate, `pca` rotates to the principal axes, `ica` whitens and rotates to
+independent components, and `zipf` whitens with each word weighted by its frequency.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +18,7 @@ from sparkpool.stats.moments import Moments, with_fixed_signs
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """x becomes (x - centre) @ matrix."""
+    """The map from x to (x - centre) @ matrix."""
 
     centre: np.ndarray  # (dim,)
     matrix: np.ndarray | None = None  # (dim, dimensions); None stands for the identity
@@ -29,11 +33,12 @@ class Transform:
         return {"dimensions": self.dimensions, **self.details}
 
     def apply(self, block: np.ndarray) -> np.ndarray:
-        """float64 (rows, dimensions)."""
+        """Transform (rows, dim) to float64 (rows, dimensions)."""
         centred = block - self.centre
         return centred if self.matrix is None else centred @ self.matrix
 
     def moments_after(self, moments: Moments) -> Moments:
+        """The moments of the transformed vectors, computed without another pass."""
         scatter = moments.scatter if self.matrix is None else self.matrix.T @ moments.scatter @ self.matrix
         return Moments(moments.weight, self.apply(moments.mean), scatter)
 
@@ -48,7 +53,10 @@ def fit_transform(
     ica_rounds: int = 100,
     ica_tolerance: float = 1e-4,
 ) -> Transform:
-    """`frequencies`, one for each row, are for zipf. docs/methods.md gives the rules for signs and order."""
+    """Fit the transform called `kind`, or return the identity for None.
+
+    Only zipf uses `frequencies`, one for each row. docs/methods.md gives the rules for signs and order.
+    """
     dim = matrix.shape[1]
     if kind is None:
         return Transform(np.zeros(dim))
@@ -85,12 +93,14 @@ def fit_transform(
             f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. "
             "The model can be used, and --ica-rounds allows more."
         )
-    order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")  # by the variance a source explains
+    # Order the sources by the variance that each explains.
+    order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")
     details |= {"rounds": rotation.rounds, "last_change": rotation.change, "converged": converged}
     return Transform(moments.mean, with_fixed_signs(whitening @ rotation.matrix[:, order]), details)
 
 
 def _check_directions(kind: str, found: int, wanted: int) -> None:
+    """Refuse vectors that do not vary, and warn if they vary in fewer directions than were asked for."""
     vectors = "The vectors of the counted words" if kind == "zipf" else "The vectors"
     if not found:
         raise SparkpoolError(f"{vectors} are all the same, so {kind} cannot be fitted. Give more words.")

@@ -52,7 +52,7 @@ def _normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray
 
 @uncounted
 def _role_of(code: Any) -> int:
-    """Whether a lower-case code point separates words, is part of a word, or is a word on its scratch."""
+    """Whether a lower-case code point separates words, is part of a word, or is a word on its own."""
     if code < 128:
         return _BLANK if code <= 32 else _LETTER if 97 <= code <= 122 or 48 <= code <= 57 else _ALONE
     if 0xFE00 <= code <= 0xFE0F or code == 0xFEFF or 0x200B <= code <= 0x200F:  # invisible characters
@@ -140,7 +140,7 @@ def _weigh_terms(
 
     `slots` is float32 (width + 1, 2). It holds each column's idf next to a counter that is 0 between texts,
     so one cache line serves both. Terms with no column share the last slot, whose idf of 0 drops them. Each
-    step is a short loop of its scratch, which lets the processor overlap the cache misses.
+    step is a short loop of its own, which lets the processor overlap the cache misses.
     """
     (bounds, columns, values), end = out, np.uint64(0)
     for text in range(len(offsets) - 1):
@@ -252,7 +252,7 @@ class Grams(HashedVocabulary):
             yield TermRows(run.bounds, run.columns[: run.bounds[-1]], run.values[: run.bounds[-1]])
 
     def encode(self, texts: pa.Array) -> TermRows:
-        """Encode all the texts into arrays of their scratch."""
+        """Encode all the texts into arrays of their own."""
         # This bound is generous, but pages that are never written take no memory.
         capacity = 6 * (pc.sum(pc.binary_length(texts)).as_py() or 0) + 8 * len(texts)
         columns, values = np.empty(capacity, np.uint32), np.empty(capacity, np.float32)

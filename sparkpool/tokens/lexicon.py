@@ -256,8 +256,7 @@ class GrowingLexicon(Lexicon):
         self.used = 0  # bytes of `keys`
 
     def insert(self, keys: Spans, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add the missing keys. Return each key's slot, valid until the next call, and a mask of the new
-        keys."""
+        """Add the missing keys. Return each key's slot, valid until the next call, and which are new."""
         count = self.count + len(values)
         size = self.used + int((keys.stops - keys.starts).sum()) + len(values)
         if size > len(self.keys):

@@ -118,7 +118,7 @@ class SubwordTokenizer(Tokenizer):
         """Tokenize with the library itself."""
         if (longest := max(map(len, texts), default=0)) > MAX_UNCUT_CHARACTERS:
             raise SparkpoolError(
-                f"A text has {longest:,} characters that this table's tokenizer can only take in one piece, "
+                f"A text has {longest:,} characters that this model's tokenizer can only take in one piece, "
                 f"and the limit is {MAX_UNCUT_CHARACTERS:,}. Split the text into rows."
             )
         encodings = self._library.encode_batch_fast(texts, add_special_tokens=False)

@@ -22,8 +22,7 @@ BLANK_OR_COMMA = re.compile(rb"[ \t\r\n,]")  # Commas count because minified JSO
 class Tokenizer(ABC):
     """Takes the result of `as_texts`, and hands it to a subclass in slices of bounded size."""
 
-    # Matches where a long text can be cut without changing its tokens. None means that there is no such
-    # place.
+    # Matches where a long text can be cut without changing its tokens, or is None if it cannot be cut.
     _safe_cut: re.Pattern[bytes] | None = re.compile(rb"[ \t\r\n]")
 
     def tokenize(self, texts: pa.Array) -> Tokens:

@@ -1,4 +1,4 @@
-"""A file of word counts: a word and a number on each line."""
+"""Reading a file of word counts, which has a word and its count on each line."""
 
 import csv
 import io
@@ -19,12 +19,17 @@ from sparkpool.store.location import Location, PathLike
 from sparkpool.vectors.file_bytes import MAX_LINE_BYTES, Unreadable, decompressed, excerpt, reading
 from sparkpool.vectors.table import MAX_WORDS
 
-_SEPARATORS = "\t;, "  # the first wins a tie
+_SEPARATORS = "\t;, "  # If several fit equally well, the first is used.
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
-_GROUPED = re.compile(r"([0-9]{1,3})|([1-9][0-9]{0,2}\.[0-9]{3})")
+# If all counts look like 987 (group 1) or 1.234 (group 2), the point may be a thousands separator.
+_MAYBE_GROUPED = re.compile(r"([0-9]{1,3})|([1-9][0-9]{0,2}\.[0-9]{3})")
 _HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
-_COMMA_IN_COUNT = re.compile(r"[ \t;][0-9]+,[0-9]+\s*$")  # "the 1,234" is not 234 times "the 1"
-_COLUMN = re.compile(r"^[0-9.]+$|.[,;]$|\t")  # no part of a phrase
+_COMMA_IN_COUNT = re.compile(
+    r"[ \t;][0-9]+,[0-9]+\s*$"
+)  # "the 1,234" must not be read as "the 1" with the count 234.
+_EXTRA_COLUMN = re.compile(
+    r"^[0-9.]+$|.[,;]$|\t"
+)  # a field that looks like a further column, not like a word of a phrase
 _TOTALS = {"", "total", "totals", "grand total", "sum", "all"}
 
 
@@ -40,7 +45,7 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
             while batch := list(islice(entries, 1 << 16)):
                 words.append(pa.array([word for word, _ in batch], pa.large_string()))
                 counts.extend(float(count) for _, count in batch)
-                forms |= {(form := _GROUPED.fullmatch(count)) and form.lastindex for _, count in batch}
+                forms |= {(form := _MAYBE_GROUPED.fullmatch(count)) and form.lastindex for _, count in batch}
                 if len(counts) > MAX_WORDS:
                     raise Unreadable(
                         f"It has more than the limit of {MAX_WORDS:,} words. Keep the commonest."
@@ -54,7 +59,9 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
             )
         for word, count in ((words[0][0].as_py(), counts[0]), (words[-1][-1].as_py(), counts[-1])):
             is_label = len(counts) > 2 and loose_name(word).rstrip(":") in _TOTALS
-            if is_label and math.isclose(2 * count, sum(counts), rel_tol=1e-4):  # shares may be rounded
+            if is_label and math.isclose(
+                2 * count, sum(counts), rel_tol=1e-4
+            ):  # Counts may be rounded fractions.
                 raise Unreadable(
                     f"The count of {word!r} is the sum of the others, so it is a total. Remove that line."
                 )
@@ -72,9 +79,10 @@ def _as_text(file: pa.NativeFile) -> Iterator[IO[str]]:
 
 
 def _entries(text: IO[str]) -> Iterator[tuple[str, str]]:
+    """Yield each word and its count, using the separator that parses most of the first lines."""
     lines = iter(partial(text.readline, MAX_LINE_BYTES), "")
     head = list(islice(lines, 200))
-    # Between blanks, a quote is a word unless the writer has quoted every word.
+    # In tab- or space-separated files a quotation mark can be a word, unless every line starts with one.
     is_quoted = all(line.startswith('"') for line in head if line.strip())
     readers = [
         partial(
@@ -96,7 +104,10 @@ def _entries(text: IO[str]) -> Iterator[tuple[str, str]]:
 
 
 def _rows(lines: Iterable[str], separator: str, quoting: Any) -> Iterator[tuple[int, tuple[str, str] | None]]:
-    """Each row's line, and its word and count if it has them. Blank rows and a header are left out."""
+    """Yield each row's line number with its word and count, or with None if the row has no such pair.
+
+    Blank rows and a header are skipped.
+    """
     rows = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     names: list[str] | None = None
     end = 0
@@ -115,7 +126,7 @@ def _rows(lines: Iterable[str], separator: str, quoting: Any) -> Iterator[tuple[
         if is_named and len(fields) <= len(names):
             named = dict(zip(names, fields, strict=False))
             fields = [named.get("word", ""), named.get("count", "")]
-        elif separator == " " and len(names) <= 2 and not any(map(_COLUMN.search, fields[1:-1])):
-            fields = [" ".join(fields[:-1]), fields[-1]]  # a phrase
+        elif separator == " " and len(names) <= 2 and not any(map(_EXTRA_COLUMN.search, fields[1:-1])):
+            fields = [" ".join(fields[:-1]), fields[-1]]  # The word may be a phrase with spaces.
         is_entry = len(fields) == 2 and number == end and _COUNT.fullmatch(fields[1])
         yield number, (fields[0], fields[1]) if is_entry else None

@@ -1,4 +1,4 @@
-"""An embedding table in a safetensors file, with its tokenizer.json: a transformer or a Model2Vec model."""
+"""Reading the embedding table of a transformer or a Model2Vec model, from safetensors and tokenizer.json."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from sparkpool.store.location import Location
 from sparkpool.vectors.file_bytes import Unreadable
 from sparkpool.vectors.table import NO_ROW, MatrixFile, WordVectors, check_size, row_blocks
 
-# The likeliest name comes first: an encoder-decoder model may hold the table under several.
+# These are tried in order, since an encoder-decoder model may hold the table under several names.
 _TABLE_NAMES = (
     r"embeddings|embedding\.weight",
     r"(.*\.)?(word_embeddings?|shared|wte|tok_embeddings|embed_in)\.weight",
@@ -26,7 +26,11 @@ _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 
 @dataclass(frozen=True)
 class _Tensor:
-    """The safetensors library reads neither bfloat16 without PyTorch nor a part of a remote file."""
+    """A tensor in a safetensors file.
+
+    The safetensors library is not used, because it cannot read part of a remote file, or bfloat16 without
+    PyTorch.
+    """
 
     file: Location
     kind: str
@@ -34,8 +38,11 @@ class _Tensor:
     start: int
 
     def read(self, part: slice = slice(None)) -> np.ndarray:
+        """Read a range of rows. bfloat16 is widened to float32."""
         if self.kind not in _TYPES:
-            raise Unreadable(f"Its table is stored as {self.kind}. Save the model in float32 or float16.")
+            raise Unreadable(
+                f"Its embeddings are stored as {self.kind}. Save the model in float32 or float16."
+            )
         rows, dtype = range(self.shape[0])[part], np.dtype(_TYPES[self.kind])
         row_bytes = math.prod(self.shape[1:]) * dtype.itemsize
         with self.file.open() as file:
@@ -50,6 +57,7 @@ class _Tensor:
 
 
 def _tensors_in(location: Location) -> dict[str, _Tensor]:
+    """Parse and check the header of a safetensors file."""
     with location.open() as file:
         size = int.from_bytes(file.read(8), "little")
         try:
@@ -71,7 +79,7 @@ def _tensors_in(location: Location) -> dict[str, _Tensor]:
 
 
 def table_name(names: Iterable[str]) -> str:
-    """Which of a model's tensors is its input table."""
+    """The name of the tensor that holds a model's input embeddings."""
     names = sorted(names)
     for pattern in _TABLE_NAMES:
         if found := next((name for name in names if re.fullmatch(pattern, name)), None):
@@ -83,17 +91,17 @@ def table_name(names: Iterable[str]) -> str:
 
 
 def token_ids(definition: str, table_rows: int) -> tuple[int, int | None]:
-    """How many of the table's rows belong to tokens, and the id of the unknown token."""
+    """The number of embedding rows that belong to tokens, and the id of the unknown token, if any."""
     import tokenizers
 
     try:
         tokenizer = tokenizers.Tokenizer.from_str(definition)
         model = json.loads(definition)["model"]
-    except Exception as error:  # the library raises nothing narrower
+    except Exception as error:  # The library raises plain Exception.
         raise Unreadable(f"Its tokenizer.json cannot be loaded ({error}). Fetch it again.") from error
     if (needed := tokenizer.get_vocab_size(with_added_tokens=False)) > table_rows:
         raise Unreadable(
-            f"Its tokenizer has {needed:,} tokens, but its table only {table_rows:,}. "
+            f"Its tokenizer has {needed:,} tokens, but its embedding table only {table_rows:,}. "
             "Use the files of one model."
         )
     unknown = tokenizer.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
@@ -106,13 +114,13 @@ def read_subwords(tokenizer: Location, weight_files: list[Location], scratch: Pa
     table = tensors[name]
     if len(table.shape) != 2:
         raise Unreadable(
-            f"Its tensor {name} has the shape {table.shape}, and a table has two axes. Check --vectors."
+            f"Its tensor {name} has the shape {table.shape}, but embeddings need two axes. Check --vectors."
         )
     stem = name.removesuffix("weight")
     is_scaled = any(other.startswith(stem) and re.search("scale|SCB", other) for other in tensors)
-    if is_scaled or (table.kind[0] in "IU" and table.kind != "I8"):  # Model2Vec's int8 holds plain numbers
+    if is_scaled or (table.kind[0] in "IU" and table.kind != "I8"):  # Model2Vec's int8 needs no scale.
         raise Unreadable(
-            f"Its table is quantised ({name} is {table.kind}), so its numbers are packed or scaled. "
+            f"Its embeddings are quantised ({name} is {table.kind}), so their numbers are packed or scaled. "
             "Use the model that it was made from, in float32, float16 or bfloat16."
         )
     check_size(*table.shape)
@@ -122,21 +130,24 @@ def read_subwords(tokenizer: Location, weight_files: list[Location], scratch: Pa
 
     if weights is None:
         blocks = (table.read(part) for part in row_blocks(*table.shape))
-    else:  # tokens that share a row differ in weight, so each gets a row of its own
+    else:  # Tokens that share a row may differ in weight, so each gets its own row.
         whole, mapping, rows = table.read(), rows, np.arange(len(rows))
         blocks = (
             whole[mapping[part]] * weights[part, None] for part in row_blocks(len(rows), table.shape[1])
         )
     matrix = MatrixFile(scratch, None)
     for block in blocks:
-        matrix.add(block, lambda row: f"row {matrix.rows + row:,}")
+        matrix.add(block)
     rows = matrix.finish(np.where(np.arange(count) == unknown, NO_ROW, rows[:count]))
     facts = {"format": "safetensors", "tensor": name, "words": count, "zero_rows": matrix.zero_rows}
     return WordVectors(matrix.path, None, rows, definition, facts)
 
 
 def _model2vec_parts(tensors: dict[str, _Tensor], table_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each token's row in the table, and its weight if the model has any."""
+    """Each token's row in the embedding table, and its weight if the model has weights.
+
+    Model2Vec can store a `mapping` from tokens to shared rows, and `weights` that scale each token's vector.
+    """
     mapping, weights = tensors.get("mapping"), tensors.get("weights")
     shape = mapping.shape if mapping else (table_rows,)
     if len(shape) == 1 and (weights is None or weights.shape == shape):
@@ -144,4 +155,4 @@ def _model2vec_parts(tensors: dict[str, _Tensor], table_rows: int) -> tuple[np.n
         rows = mapping.read() if mapping else np.arange(table_rows)
         if rows.dtype.kind in "iu" and ((rows >= 0) & (rows < table_rows)).all():
             return rows.astype(np.int64), weights.read().astype(np.float64) if weights else None
-    raise Unreadable("Its mapping or weights do not fit its table. Save the model again with model2vec.")
+    raise Unreadable("Its mapping or weights do not fit its embeddings. Save the model again with model2vec.")

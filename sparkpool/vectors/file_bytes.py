@@ -1,4 +1,4 @@
-"""Reading a vector or counts file from start to end, in bounded pieces."""
+"""Streaming a file of vectors or counts in blocks of bounded size, and reporting what is wrong with it."""
 
 import codecs
 import zipfile
@@ -21,12 +21,12 @@ _CODECS = {
 
 
 class Unreadable(Exception):
-    """What is wrong with the file being read, and the way out. `reading` adds the file's name."""
+    """Says what is wrong with a file and how to fix it. `reading` adds the file's name."""
 
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """`what` completes "Cannot read ..."."""
+    """Turn failures into a SparkpoolError that starts with "Cannot read {what}"."""
     try:
         yield
     except Unreadable as error:
@@ -44,6 +44,7 @@ def excerpt(line: bytes) -> str:
 
 
 def decompressed(file: pa.NativeFile) -> pa.NativeFile:
+    """The file's content, decompressed if its first bytes are those of gzip, zstd or bzip2."""
     magic = file.read(8)
     file.seek(0)
     codec = next((name for start, name in _CODECS.items() if magic.startswith(start)), None)
@@ -51,7 +52,7 @@ def decompressed(file: pa.NativeFile) -> pa.NativeFile:
 
 
 def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    """The stream's bytes, less a byte-order mark."""
+    """Yield the stream's bytes in blocks, without a UTF-8 byte-order mark."""
     block = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
     if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise Unreadable("It is UTF-16 text. Save it as UTF-8.")
@@ -61,7 +62,7 @@ def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def line_blocks(blocks: Iterator[bytes], first: int = 1) -> Iterator[tuple[int, list[bytes]]]:
-    """Whole lines, each block of them with the number of its first."""
+    """Regroup blocks of bytes into lists of whole lines, each with the number of its first line."""
     rest = ending = b""
     for block in blocks:
         ending = ending or (b"\n" if b"\n" in block else b"\r" if b"\r" in block[:-1] else b"")

@@ -1,4 +1,4 @@
-"""Telling what a source of word vectors is, and which files it consists of."""
+"""Detecting the format of a source of word vectors, and the files that it consists of."""
 
 import json
 import re
@@ -25,18 +25,20 @@ _NOT_VECTORS = re.compile(r"__MACOSX/.*|(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*|
 
 @dataclass(frozen=True)
 class _Found:
+    """A source's files, and the function that reads them into a scratch folder."""
+
     files: list[Location]
     read: Callable[[Path], WordVectors]
 
 
 def read_vectors(source: PathLike, scratch: Path, revisions: hub.Revisions | None = None) -> WordVectors:
-    """The result's matrix is a file in `scratch`."""
+    """Read word vectors from a path, a URI or hf:ORG/NAME. Their matrix is written to a file in `scratch`."""
     with reading(f"the vectors in {hub.shown(source)}"):
         return _find(str(source), revisions).read(scratch)
 
 
 def source_stamps(source: PathLike, revisions: hub.Revisions | None = None) -> list[dict[str, Any]]:
-    """What a manifest keeps to tell whether the source has changed."""
+    """What a manifest records about the source's files, so that a later run can tell if they changed."""
     with reading(f"the vectors in {hub.shown(source)}"):
         files = _find(str(source), revisions).files
         if str(source).startswith(hub.PREFIX):
@@ -44,10 +46,11 @@ def source_stamps(source: PathLike, revisions: hub.Revisions | None = None) -> l
         stamps = [stored.stamp() for file in files for stored in file.files()]
         if Location.of(source).exists():
             return stamps
-        return [{**stamps[0], "path": hub.shown(source)}]  # a member of a zip file
+        return [{**stamps[0], "path": hub.shown(source)}]  # The source is a member of a zip file.
 
 
 def _choose_on_hub(get: hub.Get) -> hub.Files:
+    """Download only the tokenizer and the one weights file that holds the embedding table."""
     for folder in ("", f"{_STATIC_FOLDER}/"):
         if tokenizer := get(f"{folder}tokenizer.json"):
             weights = get(f"{folder}model.safetensors")
@@ -87,20 +90,20 @@ def _find_in_folder(folder: Location) -> _Found:
     models = [folder, *(child for child in children if child.name.startswith(f"{folder.name}-"))]
     for vocab in (folder, *(model / "vocab" for model in models)):
         if (vocab / "key2row").exists():
-            from sparkpool.vectors import spacy_model  # it loads numba
+            from sparkpool.vectors import spacy_model  # Importing it loads numba, which is slow.
 
             return _Found(
                 [vocab / name for name in spacy_model.FILES], partial(spacy_model.read_spacy, vocab)
             )
     for place in (folder, folder / _STATIC_FOLDER):
-        if weights := _named(place, ".safetensors"):
+        if weights := _files_ending_in(place, ".safetensors"):
             if not (place / "tokenizer.json").exists():
                 raise Unreadable(
                     "It has weights but no tokenizer.json. Write one with "
                     "transformers.AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)."
                 )
             return _subwords(place / "tokenizer.json", *weights)
-    if tables := _named(folder, ".parquet") or _named(folder / "data", ".parquet"):
+    if tables := _files_ending_in(folder, ".parquet") or _files_ending_in(folder / "data", ".parquet"):
         return _Found(tables, partial(read_parquet, tables))
     if any(child.name.startswith("pytorch_model") for child in children):
         raise Unreadable(PYTORCH)
@@ -108,7 +111,7 @@ def _find_in_folder(folder: Location) -> _Found:
     raise Unreadable(f"It is a folder that holds {names or 'nothing'}. {FORMATS}")
 
 
-def _named(folder: Location, ending: str) -> list[Location]:
+def _files_ending_in(folder: Location, ending: str) -> list[Location]:
     children = folder.children() if folder.is_folder() else []
     return [
         child for child in children if child.name.endswith(ending) and not child.name.startswith((".", "_"))
@@ -116,6 +119,7 @@ def _named(folder: Location, ending: str) -> list[Location]:
 
 
 def _read_file(location: Location, member: str | None, scratch: Path) -> WordVectors:
+    """Read a single file, or a `member` of a zip file. The format is detected from the first bytes."""
     with location.open() as file:
         magic = file.read(5)
         file.seek(0)

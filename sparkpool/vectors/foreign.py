@@ -1,4 +1,4 @@
-"""Files that people bring as word vectors and that cannot be read, each with the way to convert it."""
+"""Recognising unsupported files by their first bytes, so that the error can say how to convert them."""
 
 import re
 

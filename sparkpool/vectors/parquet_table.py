@@ -1,4 +1,4 @@
-"""A Parquet table of word and vector, which is also what MLlib's Word2Vec saves."""
+"""Reading word vectors from Parquet files with a word and a vector column, as MLlib's Word2Vec saves them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sparkpool.arrays import LIST_TYPES
 from sparkpool.store.location import Location
 from sparkpool.vectors.file_bytes import Unreadable, excerpt
 from sparkpool.vectors.table import WordBlock, WordVectors, check_size, gather_words
@@ -31,11 +32,12 @@ def _holds_words(kind: pa.DataType) -> bool:
 def _holds_vectors(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):  # MLlib's Vector, as getVectors() gives it
         return [field.name for field in kind] == ["type", "size", "indices", "values"]
-    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    is_list = isinstance(kind, LIST_TYPES)
     return is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 
 
 def _columns(schema: pa.Schema) -> list[str]:
+    """The names of the word and vector columns, chosen by type and, where several fit, by name."""
     chosen = []
     for name, fits in (("word", _holds_words), ("vector", _holds_vectors)):
         fitting = [field.name for field in schema if fits(field.type)]
@@ -43,7 +45,7 @@ def _columns(schema: pa.Schema) -> list[str]:
         if len(named) != 1 or schema.names.count(named[0]) != 1:
             listed = ", ".join(f"{field.name} ({field.type})" for field in list(schema)[:10])
             raise Unreadable(
-                f"It has no one column that is the {name}; its columns are {listed}. "
+                f"It is unclear which column is the {name}; its columns are {listed}. "
                 "Give a column of strings named word, and a column of lists of numbers named vector."
             )
         chosen += named

@@ -1,4 +1,4 @@
-"""The `vocab` folder of a spaCy model, read without spaCy."""
+"""Reading word vectors from the `vocab` folder of a spaCy model, without importing spaCy."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,11 @@ FILES = ("vectors", "key2row", "strings.json", "vectors.cfg")
 
 @compiled
 def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """spaCy's key of each string: MurmurHash64A with seed 1."""
+    """uint64 (strings,): spaCy's key for each string, which is MurmurHash64A with seed 1.
+
+    spaCy stores a vector under this hash alone, so hashing its list of strings is how the words are
+    recovered.
+    """
     factor, shift = np.uint64(0xC6A4A7935BD1E995), np.uint64(47)
     keys = np.empty(len(offsets) - 1, np.uint64)
     for i in range(len(keys)):
@@ -39,7 +43,7 @@ def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def _words_of(keys: np.ndarray, listed: list[str]) -> pa.LargeStringArray:
-    """Null where a key has no string."""
+    """The string in `listed` that each key stands for, or null if there is none."""
     strings = pa.array([string.encode(errors="replace") for string in listed], pa.large_binary())
     _, offsets, data = strings.buffers()
     hashes = _hashes(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1))
@@ -74,7 +78,7 @@ def read_spacy(vocab: Location, scratch: Path) -> WordVectors:
     words, rows = words.drop_null(), rows[words.is_valid().to_numpy(zero_copy_only=False)]
     matrix = MatrixFile(scratch, len(source))
     for part in row_blocks(*source.shape):
-        matrix.add(source[part], lambda row: f"row {matrix.rows + row:,}")
+        matrix.add(source[part])
     rows = matrix.finish(rows)
     facts = {
         "format": "spacy",

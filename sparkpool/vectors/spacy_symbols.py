@@ -1,4 +1,7 @@
-"""spaCy keys its own labels by a small number, not by their hash, and some are words: "number", "agent"."""
+"""spaCy's built-in symbols, whose keys are small numbers instead of hashes.
+
+They are needed because some are also ordinary words with vectors, such as "number" and "agent".
+"""
 
 _FROM_64 = """
     ID ORTH LOWER NORM SHAPE PREFIX SUFFIX LENGTH CLUSTER LEMMA POS TAG DEP ENT_IOB ENT_TYPE HEAD SENT_START

@@ -1,4 +1,4 @@
-"""What every reader hands back, and the checks that all of them share."""
+"""What all readers of word vectors share: their result, the writer of its matrix, and the size limits."""
 
 import codecs
 from collections.abc import Callable, Iterable
@@ -15,20 +15,20 @@ from sparkpool.vectors.file_bytes import BLOCK_BYTES, Unreadable, excerpt
 
 MAX_WORDS = 20_000_000
 MAX_DIMENSIONS = 16_384
-MAX_VOCABULARY_BYTES = 1_000_000_000  # a model finds two spellings of each word by 32-bit offsets
-MAX_VALUE = 1e15  # its square must fit in float32
+MAX_VOCABULARY_BYTES = 1_000_000_000  # A lexicon has 32-bit offsets, and up to two spellings of each word.
+MAX_VALUE = 1e15  # The square of a value must fit in float32.
 NO_ROW = -1
 
-WordBlock = tuple[list[bytes], np.ndarray]
+WordBlock = tuple[list[bytes], np.ndarray]  # UTF-8 words, and their vectors as (words, dimensions)
 
 
 @dataclass(frozen=True, eq=False)
 class WordVectors:
-    matrix_file: Path  # .npy, float32: each usable vector once
-    words: pa.LargeStringArray | None  # in the source's order; None for a subword table
+    matrix_file: Path  # a .npy file of float32 (rows, dimensions), without zero or unused vectors
+    words: pa.LargeStringArray | None  # in the source's order; None for subwords, which have `tokenizer_json`
     rows: np.ndarray  # int32: the matrix row of each word or token id, or NO_ROW
     tokenizer_json: str | None
-    facts: dict[str, Any]
+    facts: dict[str, Any]  # for the manifest
 
 
 def check_size(words: int, dimensions: int) -> None:
@@ -46,7 +46,7 @@ def row_blocks(rows: int, dimensions: int) -> Iterable[slice]:
 
 
 class MatrixFile:
-    """Takes all of a source's vectors in blocks, and then closes the gaps that unusable ones leave."""
+    """Writes a source's vectors to a .npy file block by block. `finish` then removes the unusable ones."""
 
     def __init__(self, scratch: Path, total: int | None) -> None:
         self.path, self._total = scratch / "vectors.npy", total
@@ -56,25 +56,26 @@ class MatrixFile:
         self._start = self._write_header(0)
 
     def _write_header(self, rows: int) -> int:
-        """NumPy pads it to a length that does not depend on the shape."""
+        """Return the header's length. NumPy pads it, so it can be rewritten once the shape is known."""
         header = {"descr": "<f4", "fortran_order": False, "shape": (rows, self._dimensions)}
         with self.path.open("r+b") as file:
             np.lib.format.write_array_header_1_0(file, header)
             return file.tell()
 
-    def add(self, block: np.ndarray, name_of: Callable[[int], str]) -> None:
-        """`name_of` describes a row of the block."""
+    def add(self, block: np.ndarray, name_of: Callable[[int], str] | None = None) -> None:
+        """Check and append vectors. For error messages, `name_of` may describe a row of the block."""
         self._dimensions = block.shape[1]
         check_size(self.rows + len(block), self._dimensions)
         with np.errstate(over="ignore", invalid="ignore"):
             block = np.ascontiguousarray(block, "<f4")
             largest = np.abs(block).max(axis=1)
-            sound = largest <= MAX_VALUE
-        if not sound.all():
-            bad = int(sound.argmin())
+            in_range = largest <= MAX_VALUE
+        if not in_range.all():
+            bad = int(in_range.argmin())
+            name = name_of(bad) if name_of else f"row {self.rows + bad:,}"
             value = f"{largest[bad]:g}".replace("nan", "NaN")
             raise Unreadable(
-                f"The vector of {name_of(bad)} holds {value}, but numbers must be finite and at most "
+                f"The vector of {name} holds {value}, but numbers must be finite and at most "
                 f"{MAX_VALUE:g} in size. Remove that vector, or fetch the file again."
             )
         with self.path.open("ab") as file:
@@ -84,7 +85,7 @@ class MatrixFile:
         advance("Reading the vectors", self.rows, self._total)
 
     def finish(self, rows: np.ndarray) -> np.ndarray:
-        """Keep the nonzero vectors that `rows` names, and return `rows` as they are then numbered."""
+        """Keep only the nonzero vectors that `rows` refers to, and return `rows` renumbered."""
         kept = np.concatenate(self._nonzero)
         self.zero_rows = int((~kept).sum())
         kept &= np.bincount(rows[rows != NO_ROW], minlength=self.rows) > 0
@@ -107,35 +108,39 @@ class MatrixFile:
 
 
 class _Decoder:
-    """The word2vec tool cuts long words at a byte count. A replacement mark keeps them apart from others."""
+    """Decodes words, and tells a few damaged words from a file in another encoding.
+
+    The word2vec tool truncates long words, sometimes inside a character. Such a word keeps a replacement
+    character, so that it cannot be mistaken for a shorter word.
+    """
 
     def __init__(self) -> None:
         self.damaged = 0
-        self._sound = 0  # non-ASCII words that are valid
-        self._foreign: list[bytes] = []  # invalid before their end
+        self._valid_non_ascii = 0
+        self._other_encoding: list[bytes] = []  # words that truncation cannot explain
 
     def decode(self, word: bytes) -> str:
         try:
-            self._sound += len(text := word.decode()) < len(word)
+            self._valid_non_ascii += len(text := word.decode()) < len(word)
             return text
         except UnicodeDecodeError:
             self.damaged += 1
         try:
             codecs.utf_8_decode(word, "strict", False)
         except UnicodeDecodeError:
-            self._foreign.append(word[:61])
+            self._other_encoding.append(word[:61])
         return word.decode(errors="replace")
 
     def check(self) -> None:
-        if len(self._foreign) > self._sound:
+        if len(self._other_encoding) > self._valid_non_ascii:
             raise Unreadable(
-                f"Its words are not UTF-8, such as {excerpt(self._foreign[0])}. Save the file as UTF-8; "
-                "if it is binary, check the dimension in its header."
+                f"Its words are not UTF-8, such as {excerpt(self._other_encoding[0])}. "
+                "Save the file as UTF-8; if it is binary, check the dimension in its header."
             )
 
 
 def gather_words(blocks: Iterable[WordBlock], scratch: Path, format: str, claimed: int | None) -> WordVectors:
-    """One vector a word; `claimed` is how many the source says it has."""
+    """Collect blocks of words and their vectors. `claimed` is the number of words in the header, if any."""
     matrix, decoder, parts, size = MatrixFile(scratch, claimed), _Decoder(), [], 0
     for raw, block in blocks:
         if not raw:
@@ -156,7 +161,7 @@ def gather_words(blocks: Iterable[WordBlock], scratch: Path, format: str, claime
 
     words = pa.chunked_array(parts, pa.large_string()).combine_chunks()
     parts.clear()
-    distinct = pc.dictionary_encode(words)  # numbers words in the order of their first appearance
+    distinct = pc.dictionary_encode(words)  # This numbers the words in order of first appearance.
     firsts = np.unique(distinct.indices.to_numpy(), return_index=True)[1]
     rows = matrix.finish(firsts)
     repeated = len(words) - len(firsts)

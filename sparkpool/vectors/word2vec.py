@@ -1,4 +1,7 @@
-"""word2vec's binary and text formats. fastText's .vec is the text one, and GloVe is that with no header."""
+"""Reading word2vec's binary and text formats.
+
+fastText's .vec is the text format, and GloVe's is the text format without its header line.
+"""
 
 import itertools
 import re
@@ -43,7 +46,7 @@ def read_word2vec(stream: IO[bytes], scratch: Path) -> WordVectors:
             start = f"It starts with {excerpt(first_line)}, not with a word and its numbers"
             raise Unreadable(f"{start if first_line else 'It is empty'}. {FORMATS}")
         check_size(0, found)
-        _refuse_wordless(body)
+        _refuse_missing_words(body)
         return gather_words(_text_rows(blocks, found, 1), scratch, "glove", None)
     count, dimensions = int(header[1]), int(header[2])
     check_size(count, dimensions)
@@ -54,19 +57,22 @@ def read_word2vec(stream: IO[bytes], scratch: Path) -> WordVectors:
 
 
 def _without_labels(head: bytes) -> bytes:
-    """pandas numbers its columns, as in `word 0 1 2`. The line is blanked, so others keep their numbers."""
+    """Remove a header of numbered columns, such as `word 0 1 2`, which pandas writes.
+
+    A blank line takes its place, so that error messages still give the right line numbers.
+    """
     line = _FIRST_LINE.match(head)[1]  # type: ignore[index]
     fields = line.split(None, MAX_DIMENSIONS + 1)
     labels = fields if fields[:2] == [b"0", b"1"] else fields[1:]
-    is_telling = len(labels) > 2 or (labels and fields[0].lower() == b"word")  # `a 0 1` is a likely vector
-    if not is_telling or labels != [b"%d" % place for place in range(len(labels))]:
+    is_clear = len(labels) > 2 or (labels and fields[0].lower() == b"word")  # `a 0 1` may be a real vector.
+    if not is_clear or labels != [b"%d" % place for place in range(len(labels))]:
         return head
     log.warning("The first line of the vectors is skipped as a header: %s.", excerpt(line))
     return head.replace(line, b"", 1)
 
 
-def _refuse_wordless(head: bytes) -> None:
-    """Whole numbers pass, since they may be ids."""
+def _refuse_missing_words(head: bytes) -> None:
+    """Refuse lines that hold only numbers. Lines that start with an integer pass, since it may be an id."""
     lines = itertools.islice(re.finditer(rb"(\S+)[^\r\n]*", head), 100)
     words = [line[1] for line in lines]
     if all(map(_NUMBER.fullmatch, words)) and not all(map(bytes.isdigit, words)):
@@ -77,14 +83,16 @@ def _refuse_wordless(head: bytes) -> None:
 
 
 def _trailing_numbers(line: bytes) -> int:
+    """How many numbers a line ends with, not counting its first field."""
     fields = line.rsplit(None, 4 * MAX_DIMENSIONS)[1:]
     return sum(1 for _ in itertools.takewhile(_NUMBER.fullmatch, reversed(fields)))
 
 
 def _binary_rows(blocks: Iterator[bytes], dimensions: int) -> Iterator[WordBlock]:
-    """A record is a word, a space and float32 numbers. The C tool adds a line feed, and gensim does not.
+    """Parse records of a word, a space and float32 numbers. The C tool adds a line feed, and gensim does not.
 
-    A space in a word puts the word's end into its vector, and the vector's end in front of the next word.
+    A space inside a word would shift the record, so that the rest of the word is read as the start of its
+    vector. A vector that starts with text and a space is therefore checked more closely.
     """
     size, rest, done = 4 * dimensions, b"", 0
     word = b""
@@ -95,15 +103,16 @@ def _binary_rows(blocks: Iterator[bytes], dimensions: int) -> Iterator[WordBlock
         while (space := data.find(b" ", at, max(0, len(data) - size))) >= 0:
             before, word = word, data[at:space].lstrip(b"\n")
             if b"\n" in word:
-                raise _spaced_word(before, done + len(words))
+                raise _space_in_word_error(before, done + len(words))
             words.append(word)
             at = space + 1 + size
             vectors.append(view[space + 1 : at])
             if text := _TEXT_AND_SPACE.match(data, space + 1, at):
-                # A shift by whole numbers leaves the vector finite, with a number near 1e-19 made of text.
+                # A shift by a multiple of 4 bytes leaves the numbers finite, so look for the space at their
+                # ends.
                 is_shifted = b" " in text[0][3::4] and data[at : at + 1] != b"\n"
                 if is_shifted or not (np.abs(np.frombuffer(vectors[-1], "<f4")) <= MAX_VALUE).all():
-                    raise _spaced_word(word, done + len(words))
+                    raise _space_in_word_error(word, done + len(words))
         yield words, np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dimensions)
         rest, done = data[at:], done + len(words)
         if len(rest) > MAX_LINE_BYTES:
@@ -116,7 +125,7 @@ def _binary_rows(blocks: Iterator[bytes], dimensions: int) -> Iterator[WordBlock
         )
 
 
-def _spaced_word(start: bytes, number: int) -> Unreadable:
+def _space_in_word_error(start: bytes, number: int) -> Unreadable:
     return Unreadable(
         f"Word {number:,}, which starts with {excerpt(start)}, seems to hold a space, which ends a word in "
         "the binary format. Save the vectors as text. If it holds none, check the dimension in the header."
@@ -129,7 +138,7 @@ def _text_rows(blocks: Iterator[bytes], dimensions: int, first_line: int) -> Ite
         if parsed is not None:
             yield parsed
             continue
-        while len(lines) > 1:  # halve the block until the first bad line is left
+        while len(lines) > 1:  # Bisect to find the first bad line.
             half = len(lines) // 2
             if _parse_lines(lines[:half], dimensions) is None:
                 lines = lines[:half]
@@ -138,13 +147,16 @@ def _text_rows(blocks: Iterator[bytes], dimensions: int, first_line: int) -> Ite
         raise Unreadable(
             f"Line {first:,} should be a word and {dimensions:,} numbers, but ends in "
             f"{_trailing_numbers(lines[0]):,}: {excerpt(lines[0])}. The file is cut off or ragged, "
-            "or its first line is wrong. Mend the line, or fetch the file again."
+            "or its first line is wrong. Correct the line, or fetch the file again."
         )
 
 
 def _parse_lines(lines: list[bytes], dimensions: int) -> WordBlock | None:
-    """None if a line is bad. Numbers are counted from the end, since a word may hold spaces."""
-    # The view skips the check for UTF-8, which these ASCII functions do not need.
+    """Parse a block of lines, or return None if any is bad.
+
+    Fields are split from the right, since a word may contain spaces.
+    """
+    # Viewing the bytes as strings skips UTF-8 validation, which these ASCII functions do not need.
     filled = pa.array([line for line in map(bytes.rstrip, lines) if line], pa.binary()).view(pa.string())
     fields = pc.ascii_split_whitespace(filled, max_splits=dimensions, reverse=True)
     if len(fields.values) != len(filled) * (dimensions + 1):
@@ -152,7 +164,7 @@ def _parse_lines(lines: list[bytes], dimensions: int) -> WordBlock | None:
     is_number = np.tile(np.arange(dimensions + 1) > 0, len(filled))
     try:
         numbers = fields.values.filter(is_number).cast(pa.float32())
-    except (pa.ArrowInvalid, UnicodeDecodeError):  # Arrow's message quotes the bytes
+    except (pa.ArrowInvalid, UnicodeDecodeError):  # Arrow's error may quote invalid bytes.
         return None
     words = [word.strip() for word in fields.values.filter(~is_number).view(pa.binary()).to_pylist()]
     for row, word in enumerate(words):
@@ -162,9 +174,10 @@ def _parse_lines(lines: list[bytes], dimensions: int) -> WordBlock | None:
 
 
 def _is_phrase(parts: list[bytes], vector: pa.Array) -> bool:
-    """Whether what stands before a vector is a word with spaces, not spare numbers or a whole other line."""
+    """Whether the fields before a vector form a phrase, rather than surplus numbers or a second record."""
     if sum(part.lstrip(b"-")[:1].isdigit() for part in parts[1:]) >= np.clip(len(vector), 2, 5):
         return False
-    if parts[-1].isdigit():  # as in "Windows 7 0.25 -0.5", where the vector's numbers are written otherwise
+    # In "Windows 7 0.25 -0.5", the 7 belongs to the word, because all the vector's numbers have a point.
+    if parts[-1].isdigit():
         return all("." in number for number in vector.to_pylist())
     return not _NUMBER.fullmatch(parts[-1])

@@ -15,7 +15,7 @@ from sparkpool.commands.inspect import describe
 from sparkpool.engine.interface import InlineEngine, LocalBatches, merge_all
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
-from sparkpool.model.teaching import lessons_from
+from sparkpool.model.teaching import teacher_examples
 from sparkpool.stats.cosines import raise_cosines
 from sparkpool.stats.ridge import solve_ridge
 from sparkpool.tokens.texts import TextJoin
@@ -114,7 +114,9 @@ def test_a_long_text_teaches_as_sentences_unless_it_is_held_out(teacher, save, t
     save("teacher/sentence_bert_config.json", "{}")
     sentences = ["w1 " * 50 + "w2.", "w3! " + "w4 " * 60 + "w5?", "w6"]
     long, short = " ".join(sentences), sentences[0] + " w7"
-    parts, vectors = lessons_from([long] * 21 + [short], Teacher(str(teacher), InlineEngine(), tmp_path, {}))
+    parts, vectors = teacher_examples(
+        [long] * 21 + [short], Teacher(str(teacher), InlineEngine(), tmp_path, {})
+    )
     assert parts == [long] * 20 + sentences + [short]
     assert_allclose(vectors[-2], teacher_vectors(["w6"])[0], atol=1e-5)
 

@@ -71,7 +71,7 @@ def test_model2vec_gives_the_same_token_vectors(load, tmp_path, weights, mapping
     ("tensors", "message"),
     [
         ({"conv.weight": TABLE}, r"\(conv\.weight\)"),
-        ({BERT: TABLE[:3]}, "5 tokens, but its table only 3"),
+        ({BERT: TABLE[:3]}, "5 tokens, but its embedding table only 3"),
         ({BERT: TABLE[0]}, "two axes"),
         ({BERT: TABLE * np.nan}, "row 0 holds NaN"),
         ({BERT: TABLE > 0}, "stored as BOOL"),
