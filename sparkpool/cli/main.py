@@ -70,7 +70,9 @@ def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> int:
     # The context comes first, since it may take Spark to reach the settings' file.
     with reporting(), Context(flags.get("master"), bool(verbose), on_spark=on_spark) as context:
         context.needs_catalog = "table" in flags
-        values = layered(*(_layers_from(config := context.reach(config), command) if config else ()), flags)
+        values = layered(
+            *(_layers_from(config := context.reach(config), command, flags) if config else ()), flags
+        )
         if "features" in command.settings.model_fields and flags.keys() & {"input", "table"}:
             if "features" in flags:
                 raise SparkpoolError("Give either --features or a corpus, not both.")
@@ -96,7 +98,7 @@ def _run(command: Command, arguments: Sequence[str], on_spark: bool) -> int:
     return 0
 
 
-def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
+def _layers_from(path: str, command: Command, flags: dict[str, Any]) -> list[dict[str, Any]]:
     """Top-level keys serve every command that has them, and a table serves the command of its name."""
     content = read_toml(path)
     tables = {key: value for key, value in content.items() if isinstance(value, dict)}
@@ -106,14 +108,11 @@ def _layers_from(path: str, command: Command) -> list[dict[str, Any]]:
     check_keys(tables.get(command.name, {}), own, f"[{command.name}] in {path}")
     if shared.keys() - own:
         check_keys(shared, own.union(*(other.settings.model_fields for other in COMMANDS.values())), path)
-    return [
-        {
-            key: value
-            for key, value in shared.items()
-            if key in own - set(getattr(command.settings, "not_shared", ()))
-        },
-        tables.get(command.name, {}),
-    ]
+    section, usable = tables.get(command.name, {}), own - set(getattr(command.settings, "not_shared", ()))
+    for name, superseded in command.settings.superseded_by.items():
+        if flags.get(name) or section.get(name) or (name in usable and shared.get(name)):
+            usable -= set(superseded)
+    return [{key: value for key, value in shared.items() if key in usable}, section]
 
 
 @contextmanager

@@ -129,7 +129,7 @@ def _rows(
     else:
         values = read_values(str(settings.values), folder.schema.field(named[0]))
         found = engine.map(files, partial(_holding, named[0], values), "Looking for the rows")
-        masks, rows = [bits for bits, _ in found], set(as_rows(pa.record_batch([values], named)))
+        masks, rows = [bits for bits, _ in found], set(as_rows([values]))
         _warn_of_unmet(len(rows) - len(set().union(*(met for _, met in found))), len(rows))
     names = (file.location.relative_to(folder.location) for file in files)
     return {name: bits for name, bits in zip(names, masks, strict=True) if any(bits)}, erased.with_rows(
@@ -158,7 +158,7 @@ def _values_at(columns: list[str], masked: tuple[FeatureFile, bytes]) -> set[Row
     table = pa.Table.from_batches(file.batches(columns)).filter(
         np.unpackbits(np.frombuffer(bits, np.uint8), count=file.rows) > 0
     )
-    return {row for batch in table.to_batches() for row in as_rows(batch)}
+    return {row for batch in table.to_batches() for row in as_rows(batch.columns)}
 
 
 def _named_in(condition: str, columns: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from sparkpool.commands.common.config import check_keys, layered, read_toml
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import Names, Settings, setting
+from sparkpool.commands.common.writing import operation_options
 from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.row_filters import RowFilter, one_in_five
@@ -120,7 +121,7 @@ class _Run:
             own = self.context.settle(
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
-            given = InputOptions(own.pairing, blend=tuple(training.blend)).given_columns
+            given = InputOptions(operation_options(own).pairing, blend=tuple(training.blend)).given_columns
             needed = [training.label, *given, *filter(None, [training.group, training.weight])]
             if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
                 own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})

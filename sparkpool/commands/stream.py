@@ -14,9 +14,12 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.file_stream import FileStream
 from sparkpool.commands.common.settings import AnyCase, SinkSettings, setting
 from sparkpool.commands.common.wording import describe_counts
-from sparkpool.commands.common.writing import Work
-from sparkpool.commands.encode import FeatureSettings, encoding_work
+from sparkpool.commands.common.writing import make_job, operation_options
+from sparkpool.commands.encode import FeatureSettings
 from sparkpool.errors import SparkpoolError
+from sparkpool.model.encoder import Encoder
+from sparkpool.pipeline.encoding import encoding_operation
+from sparkpool.pipeline.job import Operation
 from sparkpool.progress import log
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
@@ -25,6 +28,7 @@ from sparkpool.store.location import Location
 class StreamSettings(FeatureSettings, SinkSettings):
     # A file whose top level names these for `encode` and `predict` must not change what its stream writes.
     not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
+    superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
     model: str | None = setting(None, "DIR", "a model from `sparkpool fit`")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
@@ -44,7 +48,7 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
             "For a table, pass spark.readStream.table(NAME) to sparkpool.spark.write_stream."
         )
     started, stop = time.monotonic(), threading.Event()
-    job = FileStream(settings, _work(settings), context)
+    job = FileStream(settings, make_job(settings, _operation(settings)), context)
     with job.publisher, _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
         job.resume()
         if not settings.once:
@@ -61,16 +65,18 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
     return {"status": status, **job.summary, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _work(settings: StreamSettings) -> Work:
-    if settings.predictor:
-        from sparkpool.commands.predict import predicting_work
+def _operation(settings: StreamSettings) -> Operation:
+    options = operation_options(settings)
+    if settings.predictor:  # Imported here, so that a stream of features does not load the learners.
+        from sparkpool.learning.prediction_job import predicting_operation
+        from sparkpool.learning.predictor import Predictor
 
-        return predicting_work(settings.predictor, settings.pair_text, settings.top)
+        return predicting_operation(Predictor.open(settings.predictor), options)
     if not settings.model:
         raise SparkpoolError(
             "--model is missing: a model from `sparkpool fit`. For predictions, give --predictor."
         )
-    return encoding_work(settings.model, settings)
+    return encoding_operation(Encoder.load(settings.model), options)
 
 
 @contextmanager

@@ -1,184 +1,91 @@
-"""A destination: a folder of one layout, which says what may join it and publishes it."""
+"""The interface of a destination: it begins a write, gives tasks a folder, and commits what they wrote.
+
+A destination sees rows, counts and metadata, and knows nothing of what computed them.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import zip_longest
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from sparkpool.destinations.folder.erased import Erased, leave_out
 from sparkpool.engine.interface import Engine
-from sparkpool.errors import SparkpoolError
-from sparkpool.features.folder import FeatureFile, schema_as_text, schema_from
-from sparkpool.store.formats import FileEntry, OutputManifest, Recipe, with_version
+from sparkpool.store.formats import Counts, FileEntry
 from sparkpool.store.location import Location
-from sparkpool.store.publish import Publisher, changed_keys, with_sizes
 
-_LAYOUTS = {
-    "whole": "one result of `sparkpool encode` or `predict` that is not partitioned",
-    "partitions": "partitions from --partition-by",
-    "files": "the batches of `sparkpool stream`",
-    "dataframe": "the batches of write_stream",
-}
+Redaction = Callable[[dict[str, Any]], dict[str, Any]]  # from a bad row's record to what may be stored of it
+
+
+class Exclusion(Protocol):
+    """A rule for rows that must not reach a destination. Tasks apply it before they write anything.
+
+    It is pickled into tasks. Its `repr` identifies it, since a resumed run must apply the same rules.
+    """
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The output columns that it reads."""
+
+    @property
+    def counted_as(self) -> str:
+        """The name under which the excluded rows are counted, such as "erased_rows"."""
+
+    def matches(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        """A boolean for each row: True if it must be left out."""
+
+
+@dataclass(frozen=True)
+class StagedOutput:
+    """What the accepted attempts of all tasks wrote. Other files in `folder` come from failed attempts."""
+
+    folder: Location
+    schema: pa.Schema
+    files: list[FileEntry]  # Parquet files, which have "rows", and the files of the quarantine
+    partitions: set[str | None]  # every value that the input had, even if none of its rows was written
+    counts: Counts
+    metadata: dict[str, Any]  # JSON to store with the rows
 
 
 class Destination(ABC):
-    """`recipe` is what decides the result."""
+    """`begin` and `commit` are all that an implementation needs. The rest has defaults."""
 
-    reserved: ClassVar[tuple[str, ...]] = ()  # names that its folders give to columns
+    reserved_names: ClassVar[tuple[str, ...]] = ()  # of columns that the destination adds itself
     partition_by: str | None = None
-
-    def __init__(
-        self, publisher: Publisher[OutputManifest], recipe: Recipe, layout: str, adds_columns: bool
-    ) -> None:
-        self.folder, self.recipe, self.adds_columns = publisher.folder, recipe, adds_columns
-        if (existing := publisher.existing) and (found := _layout_of(existing)) != layout:
-            way = (
-                f"Pass --partition-by {existing['partition_by']}, or choose"
-                if found == "partitions"
-                else "Choose"
-            )
-            raise SparkpoolError(
-                f"{self.folder} holds {_LAYOUTS[found]}. This job writes {_LAYOUTS[layout]}, and never "
-                f"replaces or joins another layout, even with --overwrite. {way} a new folder."
-            )
+    adds_columns = False  # whether new input columns may join the pinned ones
 
     @abstractmethod
-    def existing(self) -> OutputManifest | None: ...
+    def begin(self) -> AbstractContextManager[Location]:
+        """A staging folder for tasks to write into. Readers see nothing of it before `commit`."""
 
-    def earlier(self) -> OutputManifest | None:
-        """The manifest of the rows that new ones will stand beside."""
-        return self.existing()
+    @abstractmethod
+    def commit(self, staged: StagedOutput) -> dict[str, Any]:
+        """Publish the staged files in one step. Returns what the job's summary should add."""
 
     def is_up_to_date(self) -> bool:
+        """Whether it already holds this job's result. Raises if it holds one that must not be replaced."""
         return False
 
-    @abstractmethod
-    def staging(self) -> Any:
-        """A context that gives an empty folder to write into."""
-
-    @abstractmethod
-    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
-        """`content` describes these `files` alone. Returns what a summary should add."""
-
-    def check_alike(self, fixed: Recipe) -> None:
-        if not (earlier := self.earlier()):
-            return
-        kept, keep = earlier["settings"]["keep"], fixed["settings"]["keep"]
-        if self.adds_columns and kept is not None and keep is not None and set(kept) <= set(keep):
-            fixed = fixed | {"settings": fixed["settings"] | {"keep": kept}}
-        if changed := changed_keys(earlier, fixed):
-            raise SparkpoolError(
-                f"The rows in {self.folder} were made with other {' and '.join(changed)}, and all must stay "
-                f"alike, even with --overwrite. Go on with what `sparkpool inspect {self.folder}` shows, "
-                "or encode everything again into a new folder."
-            )
-
     def pinned_columns(self) -> pa.Schema | None:
-        """The input's columns, as the first rows in the folder had them."""
-        earlier = self.earlier()
-        if not earlier or "input_schema" not in earlier or not _has_had_rows(earlier):
-            return None
-        return schema_from(earlier["input_schema"])
-
-    def check_columns(self, schema: pa.Schema) -> None:
-        """The first rows in a folder pin its columns, though others may be allowed to join them."""
-        Erased.of(self.folder, self.existing()).check_columns(schema.names, self.folder)
-        if not (earlier := self.earlier()) or not _has_had_rows(earlier):
-            return
-        old = [f"{column['name']!r} ({column['type']})" for column in earlier["schema"]]
-        if self.adds_columns:
-            schema = pa.schema([field for field in schema if field not in _new_fields(earlier, schema)])
-        for before, now in zip_longest(
-            old, (f"{f.name!r} ({f.type})" for f in schema), fillvalue="no column"
-        ):
-            if before != now:
-                raise SparkpoolError(
-                    f"The columns of {self.folder} are pinned: it has {before} where the input now gives "
-                    f"{now}. Give the input the columns that it had, let a new one join with --add-columns, "
-                    "or choose a new folder."
-                )
-
-    def lasting(self, schema: pa.Schema) -> dict[str, Any]:
-        """What the next manifest must go on saying, once rows of `schema` have joined."""
-        existing, earlier = self.existing(), self.earlier()
-        keys = {"erased": existing["erased"]} if existing and "erased" in existing else {}
-        if earlier and _has_had_rows(earlier):
-            before = schema_from(earlier["added_schema"]) if "added_schema" in earlier else ()
-            if added := [*before, *_new_fields(earlier, schema)]:
-                keys["added_schema"] = schema_as_text(pa.schema(added))
-        return keys
-
-    def sift(
-        self, files: list[FileEntry], schema: pa.Schema, staging: Location, engine: Engine
-    ) -> tuple[list[FileEntry], int]:
-        """The staged files without what was deleted from this folder before, and how many rows that is."""
-        if not (existing := self.existing()) or not Erased.of(self.folder, existing).rules:
-            return files, 0
-
-        def as_file(entry: FileEntry) -> FeatureFile:
-            by = "partition" in entry and (0, schema.field(existing["partition_by"]), entry["partition"])
-            return FeatureFile(staging / entry["name"], entry.get("rows", 0), by or None)
-
-        staged = [(entry, as_file(entry)) for entry in with_sizes(staging, files)]
-        kept = leave_out(engine, self.folder, existing["erased"], staging, staged)
-        return [entry for entry in kept if entry.get("rows") != 0], rows_in(files) - rows_in(kept)
-
-
-def rows_in(files: list[FileEntry]) -> int:
-    return sum(file.get("rows", 0) for file in files)
-
-
-def _has_had_rows(manifest: OutputManifest) -> bool:
-    return (
-        bool(manifest["counts"]["rows"]) or "erased" in manifest or "withdrawn" in manifest.get("stream", ())
-    )
-
-
-def _new_fields(earlier: OutputManifest, schema: pa.Schema) -> list[pa.Field]:
-    names = {column["name"] for column in earlier["schema"]}
-    return [field for field in schema if field.name not in names]
-
-
-def _layout_of(manifest: OutputManifest) -> str:
-    if "stream" in manifest:
-        return manifest["stream"]["source"]
-    return "partitions" if manifest.get("partition_by") else "whole"
-
-
-class Whole(Destination):
-    """Each run replaces all of it."""
-
-    def __init__(
-        self,
-        publisher: Publisher[OutputManifest],
-        recipe: Recipe,
-        overwrite: bool,
-        layout: str = "whole",
-        adds_columns: bool = False,
-    ) -> None:
-        super().__init__(publisher, recipe, layout, adds_columns)
-        self._publisher, self._overwrite = publisher, overwrite
-
-    def existing(self) -> OutputManifest | None:
-        return self._publisher.existing
-
-    def earlier(self) -> OutputManifest | None:
+        """The input columns of its earlier rows, if new input files must be read to fit them."""
         return None
 
-    def is_up_to_date(self) -> bool:
-        return self._publisher.is_up_to_date(self.recipe, self._overwrite)
+    def check_schema(self, schema: pa.Schema) -> None:  # noqa: B027  (optional)
+        """Raise if rows of this schema cannot be written here."""
 
-    @contextmanager
-    def staging(self) -> Iterator[Location]:
-        yield self._publisher.staging
+    def exclusions(self, engine: Engine, partition_column: str | None) -> list[Exclusion]:
+        """The rules that the tasks of `engine` must apply, in order.
 
-    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
-        content, old = with_version(content), existing["files"] if (existing := self.existing()) else []
-        content.pop("input_schema", None)  # no later run has to fit it
-        self._publisher.publish(
-            content, files, [file for file in old if file["name"] == content.get("erased")]
-        )
-        return {}
+        `partition_column` is the output's name for `partition_by`, which the user may have spelt otherwise.
+        """
+        return []
+
+    def redaction(self) -> Redaction | None:
+        """How bad rows must be redacted in the quarantine, if at all."""
+        return None
+
+    def has_erasures(self) -> bool:
+        """Whether rows were erased here, so that no sample of the input may be stored or shown."""
+        return False

@@ -14,13 +14,14 @@ from safetensors.numpy import load_file
 from sparkpool.arrays import as_list_array, as_number_array, list_type
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.engine.interface import SharedFile
+from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions, blend_numbers
 from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch, unit_rows
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import restore
 from sparkpool.model.model import Model, Pooled, mapped_model
-from sparkpool.pipeline.computation import COUNT_FIELDS
+from sparkpool.pipeline.computation import Computation, Computed
 from sparkpool.tokens.texts import TextJoin
 
 PREDICTION = "prediction"
@@ -133,7 +134,7 @@ def _label_lists(labels: pa.Array, numbers: np.ndarray, offsets: np.ndarray) -> 
 
 
 @dataclass(frozen=True)
-class Predicting:
+class Predicting(Computation):
     """The computation of `sparkpool predict`. It is pickled into tasks, so it holds nothing large."""
 
     learner: SharedLearner
@@ -143,6 +144,8 @@ class Predicting:
     join: TextJoin
     input_options: InputOptions
 
+    counters = TOKEN_COUNTERS
+
     @property
     def _outputs(self) -> int:
         return 1 if self.answering.labels is None else len(self.answering.labels)
@@ -150,13 +153,13 @@ class Predicting:
     @property
     def fields(self) -> pa.Schema:
         answers = self.answering(np.zeros((1, self._outputs)))
-        return pa.schema([*((name, values.type) for name, values in answers.items()), *COUNT_FIELDS])
+        return pa.schema([*((name, values.type) for name, values in answers.items()), *TOKEN_FIELDS])
 
     @property
     def row_bytes(self) -> int:
         return 64 + 32 * self._outputs
 
-    def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
+    def __call__(self, columns: Sequence[pa.Array]) -> Computed:
         models = [mapped_model(table.path()) for table in self.tables]
         given = len(columns) - len(self.input_options.given_columns)
         groups = (
@@ -166,4 +169,4 @@ class Predicting:
         )
         scorer = TextScorer(self.learner.open(), models, self.unit_length, self.input_options)
         scores, *counts = scorer(*map(self.join, groups), *columns[given:])
-        return [*self.answering(scores).values(), *map(as_number_array, counts)]
+        return Computed([*self.answering(scores).values(), *map(as_number_array, counts)])

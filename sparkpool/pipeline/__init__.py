@@ -1,1 +1,1 @@
-"""From a source, through a computation, to a published folder."""
+"""A job's way from a source, through computations, to a destination."""

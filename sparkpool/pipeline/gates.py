@@ -25,13 +25,13 @@ class Gates:
         if failed:
             raise GateError(
                 f"{subject} was not published: {'; '.join(failed.values())}. "
-                "Mend the input or change the limit, and run again.",
+                "Fix the input or change the limit, and run again.",
                 {"gates": list(failed), "refused": counts},
             )
 
     def _failures(self, counts: Counts, files: int) -> dict[str, str]:
         failed = {}
-        # Nobody knows how many rows an unreadable file holds, so files have a share of their own.
+        # The number of rows in an unreadable file is unknown, so the share of bad files is checked too.
         bad = (
             (counts["quarantined_rows"], counts["rows_in"], "rows"),
             (counts["quarantined_files"], files, "files"),
@@ -41,7 +41,7 @@ class Gates:
                 failed["max_bad_share"] = (
                     f"{count:,} of {total:,} {unit} are bad, more than --max-bad-share {self.max_bad_share:g}"
                 )
-        known = counts["known_share"] or 0.0  # rows with no token at all must not pass for well known
+        known = counts["known_share"] or 0.0  # Rows without any token count as wholly unknown.
         if self.min_known_share is not None and counts["rows"] and known < self.min_known_share:
             failed["min_known_share"] = (
                 f"{known:.1%} of its tokens are known, less than --min-known-share {self.min_known_share:g}"

@@ -1,26 +1,31 @@
-"""The plan of an output row: which columns are read, kept and added, and under which names."""
+"""The plan of a job's rows: which columns are read, kept and added, and which computations run."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
+from sparkpool.arrays import integers
 from sparkpool.columns import loose_name
-from sparkpool.destinations.destination import Destination
+from sparkpool.destinations.destination import Destination, Redaction
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
+from sparkpool.features.counters import ColumnCounter
 from sparkpool.features.partition_names import check_column
 from sparkpool.features.portable import as_batch, has_nanoseconds, portable_type
-from sparkpool.model.encoder import Encoder
-from sparkpool.pipeline.computation import Computation
+from sparkpool.pipeline.computation import Computation, Erasure
 from sparkpool.progress import log
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
-from sparkpool.store.formats import ModelNote
 from sparkpool.tokens.texts import check_text_types
+
+EXTRA_ROWS = "extra_rows"  # counts the output rows of each input row beyond its first
 
 
 @dataclass(frozen=True)
 class ColumnChoice:
-    """Columns as the user names them. A computation gets `text`, then `pair_text`, then `numbers`."""
+    """The columns as the user names them. A computation gets `text`, then `pair_text`, then `numbers`."""
 
     text: Sequence[str]
     id: str | None = None
@@ -36,17 +41,25 @@ class ColumnChoice:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """An output row: the kept columns, then what `computation` makes of `inputs`."""
+class Step:
+    """A computation, and the positions of its inputs among the columns that were read or added so far."""
 
-    kept: pa.Schema  # as they are written
-    kept_from: tuple[str, ...]  # their names in the input
-    key_columns: tuple[str, ...]  # those of `kept` that trace a row
-    texts: tuple[str, ...]  # the first of `inputs`, which are joined
-    inputs: tuple[str, ...]
     computation: Computation
-    model: ModelNote
+    reads: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An output row holds the kept columns, followed by those that the steps add."""
+
+    kept: pa.Schema  # with the names and types that are written
+    kept_from: tuple[str, ...]  # their names in the input
+    key_columns: tuple[str, ...]  # those of `kept` that identify a row
+    texts: tuple[str, ...]  # the first of `inputs`, which are joined into one text
+    inputs: tuple[str, ...]  # read for the computation
+    steps: tuple[Step, ...]
     partition_by: str | None  # one of `kept`, which then names folders and is left out of the files
+    redaction: Redaction | None = None  # of bad rows
 
     @property
     def columns(self) -> list[str]:
@@ -54,72 +67,122 @@ class Plan:
         return [*self.kept_from, *self.inputs]
 
     @property
-    def schema(self) -> pa.Schema:
-        return pa.schema([*self.kept, *self.computation.fields])
+    def added(self) -> pa.Schema:
+        return pa.schema([field for step in self.steps for field in step.computation.fields])
 
-    def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """From `columns` to `schema`."""
-        columns, kept = batch.columns, len(self.kept)
-        return as_batch([*columns[:kept], *self.computation(columns[kept:])], self.schema)
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.kept, *self.added])
+
+    @property
+    def counters(self) -> list[ColumnCounter]:
+        return [counter for step in self.steps for counter in step.computation.counters]
+
+    @property
+    def row_count_names(self) -> list[str]:
+        """The names under which `compute` may count rows."""
+        return list(dict.fromkeys([EXTRA_ROWS, *(step.computation.drops_counted_as for step in self.steps)]))
+
+    @property
+    def row_bytes(self) -> int:
+        return max(step.computation.row_bytes for step in self.steps)
+
+    def apply(self, batch: pa.RecordBatch, row_counts: Counter[str] | None = None) -> pa.RecordBatch:
+        """From a batch of `columns` to one of `schema`."""
+        kept = as_batch(batch.columns[: len(self.kept)], self.kept).columns
+        counts = Counter[str]() if row_counts is None else row_counts
+        return as_batch(self.compute([*kept, *batch.columns[len(kept) :]], counts), self.schema)
+
+    def compute(self, columns: list[pa.Array], row_counts: Counter[str]) -> list[pa.Array]:
+        """Run the steps, and add the rows that they drop or add to `row_counts`. No column is cast."""
+        for step in self.steps:
+            rows_in = len(columns[0])
+            if not rows_in:  # A computation need not handle an empty batch.
+                columns = [*columns, *(pa.nulls(0, field.type) for field in step.computation.fields)]
+                continue
+            added, origins = step.computation([columns[position] for position in step.reads])
+            if origins is not None:
+                passed_on = len(np.unique(origins))
+                # Adding a Counter skips zeros, so a job that drops nothing records nothing.
+                row_counts += Counter({step.computation.drops_counted_as: rows_in - passed_on})
+                row_counts += Counter({EXTRA_ROWS: len(origins) - passed_on})
+                columns = [column.take(integers(origins)) for column in columns]
+            columns = [*columns, *added]
+        return [*columns[: len(self.kept)], *columns[len(self.columns) :]]
 
 
 def text_columns(source: Source, names: str | Sequence[str]) -> tuple[str, ...]:
     """The columns that `names` mean, checked to hold text that can be joined."""
-    columns = tuple(
-        column_named(name, source, "--text") for name in ([names] if isinstance(names, str) else names)
-    )
-    if not columns:
+    names = [names] if isinstance(names, str) else names
+    if not names:
         raise SparkpoolError("No text column is named. Name one with --text.")
+    columns = tuple(column_named(name, source, "--text") for name in names)
     check_text_types([source.schema.field(name) for name in columns])
     return columns
 
 
 def plan_output(
-    source: Source, choice: ColumnChoice, computation: Computation, encoder: Encoder, destination: Destination
+    source: Source, choice: ColumnChoice, computation: Computation, destination: Destination, engine: Engine
 ) -> Plan:
-    """Keep the chosen columns; and always the id, or else the rows' origin."""
+    """A plan whose rows `destination` accepts, with its exclusions applied first."""
+    plan = plan_columns(source, choice, computation, destination.partition_by, destination.reserved_names)
+    destination.check_schema(plan.schema)
+    positions = {name: position for position, name in enumerate(plan.kept.names)}
+    positions |= {name: position for position, name in enumerate(plan.added.names, len(plan.columns))}
+    before, after = list[Step](), list[Step]()
+    for rule in destination.exclusions(engine, plan.partition_by):
+        # A rule on a computed column, such as a prediction, has to wait for the computation.
+        steps = before if set(rule.columns) <= set(plan.kept.names) else after
+        steps.append(Step(Erasure(rule), [positions[name] for name in rule.columns]))
+    return replace(plan, steps=(*before, *plan.steps, *after), redaction=destination.redaction())
+
+
+def plan_columns(
+    source: Source,
+    choice: ColumnChoice,
+    computation: Computation,
+    partition_by: str | None = None,
+    reserved_names: Sequence[str] = (),
+) -> Plan:
+    """Keep the chosen columns, and always the id or, without one, each row's file and row number."""
     texts = text_columns(source, choice.text)
-    inputs = [*texts, *(text_columns(source, choice.pair_text) if choice.pair_text else ())]
-    by = (
-        [column_named(destination.partition_by, source, "--partition-by")] if destination.partition_by else []
-    )
-    chosen = (
-        [name for name in source.own_columns if name not in inputs]
-        if choice.keep is None
-        else [*choice.keep, *by]
-    )
+    all_texts = (*texts, *(text_columns(source, choice.pair_text) if choice.pair_text else ()))
+    inputs = (*all_texts, *(column_named(name, source, "--input") for name in choice.numbers))
+    partition = [column_named(partition_by, source, "--partition-by")] if partition_by else []
     key = [column_named(choice.id, source, "--id")] if choice.id else []
-    kept = list(dict.fromkeys(column_named(name, source, "--keep") for name in chosen))
+    if choice.keep is None:
+        kept = [name for name in source.own_columns if name not in all_texts]
+    else:
+        kept = list(
+            dict.fromkeys([*(column_named(name, source, "--keep") for name in choice.keep), *partition])
+        )
     kept = [name for name in key if name not in kept] + kept
-    if by and by[0] not in kept:
-        raise SparkpoolError(f"Cannot partition by the text column {by[0]!r}. Choose another column.")
+    if partition and partition[0] not in kept:
+        raise SparkpoolError(f"Cannot partition by the text column {partition[0]!r}. Choose another column.")
+
     trace = {name: held for name, held in TRACE_COLUMNS.items() if not key and held in source.schema.names}
-    names = free_names(kept, [*trace, *computation.fields.names, *destination.reserved])
+    names = _output_names(kept, [*trace, *computation.fields.names, *reserved_names])
     kept_from = (*kept, *trace.values())
-    kinds = [source.schema.field(name).type for name in kept_from]
-    for name in (name for name, kind in zip(kept_from, kinds, strict=True) if has_nanoseconds(kind)):
-        log.warning("Column %r is written in microseconds: Spark cannot read nanoseconds.", name)
-    location = str(encoder.location) if encoder.location else None
-    plan = Plan(
-        pa.schema(zip([*names.values(), *trace], map(portable_type, kinds), strict=True)),
-        kept_from,
-        (*(names[name] for name in key), *trace),
-        texts,
-        (*inputs, *(column_named(name, source, "--input") for name in choice.numbers)),
-        computation,
-        ModelNote(
-            fingerprint=encoder.fingerprint, location=location, method=encoder.method, width=encoder.width
-        ),
-        names[by[0]] if by else None,
+    types = [source.schema.field(name).type for name in kept_from]
+    for name, kind in zip(kept_from, types, strict=True):
+        if has_nanoseconds(kind):
+            log.warning("Column %r is written in microseconds: Spark cannot read nanoseconds.", name)
+    kept_schema = pa.schema(zip([*names.values(), *trace], map(portable_type, types), strict=True))
+    if partition:
+        check_column(kept_schema.field(names[partition[0]]))
+    return Plan(
+        kept=kept_schema,
+        kept_from=kept_from,
+        key_columns=(*(names[name] for name in key), *trace),
+        texts=texts,
+        inputs=inputs,
+        steps=(Step(computation, range(len(kept_from), len(kept_from) + len(inputs))),),
+        partition_by=names[partition[0]] if partition else None,
     )
-    if plan.partition_by is not None:
-        check_column(plan.kept.field(plan.partition_by))
-    destination.check_columns(plan.schema)
-    return plan
 
 
-def free_names(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
-    """The output name of each column. One that Spark would take for another gets the prefix `input_`."""
+def _output_names(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
+    """The output name of each column. One that Spark would confuse with another gets the prefix `input_`."""
     taken, names = set(map(loose_name, added)), {}
     reserved = set(map(loose_name, columns))
     for column in columns:

@@ -1,4 +1,4 @@
-"""Bad rows, set aside as JSON Lines, which no reader of `**/*.parquet` picks up."""
+"""Bad rows, set aside as JSON Lines, so that no reader of `**/*.parquet` picks them up."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import pyarrow as pa
 
+from sparkpool.destinations.destination import Redaction
 from sparkpool.destinations.parquet_file import attempt_name
 from sparkpool.sources.files import BadRow
 from sparkpool.store.formats import FileEntry
@@ -16,33 +17,37 @@ QUARANTINE = "_quarantine"
 
 
 class Quarantine(ExitStack):
-    """One task's file, made at the first need."""
+    """One task's file of bad rows. It is created only if there is one."""
 
-    def __init__(self, folder: Location, task: int) -> None:
+    def __init__(self, folder: Location, task: int, redaction: Redaction | None) -> None:
         super().__init__()
         self._folder, self._name = folder, f"{QUARANTINE}/{attempt_name(task, '.jsonl')}"
+        self._redact = redaction or dict
         self.entries: list[FileEntry] = []
 
-    def sifted(self, rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch]:
+    def divert_bad_rows(self, rows: Iterator[pa.RecordBatch | BadRow]) -> Iterator[pa.RecordBatch]:
+        """Write the bad rows, and yield the batches of good ones."""
         for item in rows:
             if isinstance(item, BadRow):
-                self.add(item)
+                self._add(item)
             else:
                 yield item
 
-    def add(self, bad: BadRow) -> None:
+    def _add(self, bad: BadRow) -> None:
         if not self.entries:
             (self._folder / QUARANTINE).make_folder()
             self._stream = self.enter_context((self._folder / self._name).create())
             self.entries.append(FileEntry(name=self._name, quarantined_rows=0, quarantined_files=0))
-        self._stream.write(json.dumps(asdict(bad)).encode() + b"\n")
+        self._stream.write(json.dumps(self._redact(asdict(bad))).encode() + b"\n")
         self.entries[0]["quarantined_files" if bad.row is None else "quarantined_rows"] += 1
 
 
-def first_fault(folder: Location, files: Sequence[FileEntry]) -> str:
-    """A sentence, with a leading space; empty if nothing is in quarantine."""
-    for name in (file["name"] for file in files if "quarantined_rows" in file):
-        with (folder / name).open() as file:
-            bad = BadRow(**json.loads(file.read(1 << 20).partition(b"\n")[0]))
-        return f" The first fault is in {f'row {bad.row} of ' if bad.row else ''}{bad.file}: {bad.reason}"
-    return ""
+def describe_first_bad_row(folder: Location, files: Sequence[FileEntry]) -> str:
+    """A sentence with a leading space, or nothing if the quarantine is empty."""
+    name = next((file["name"] for file in files if "quarantined_rows" in file), None)
+    if name is None:
+        return ""
+    with (folder / name).open() as file:
+        bad = BadRow(**json.loads(file.read(1 << 20).partition(b"\n")[0]))
+    place = f"row {bad.row} of {bad.file}" if bad.row else bad.file
+    return f" The first fault is in {place}: {bad.reason}"

@@ -1,20 +1,22 @@
-"""Going on with a killed run: each task notes the part that it has finished, and a rerun skips those."""
+"""Resuming an interrupted run: each task records the split that it has finished, and a rerun skips those."""
 
 import hashlib
 import json
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 
 from sparkpool import __version__
 from sparkpool.errors import SparkpoolError, WorkerError
+from sparkpool.pipeline.computation import Erasure
 from sparkpool.pipeline.plan import Plan
-from sparkpool.pipeline.writer import write_rows
+from sparkpool.pipeline.writer import Written, write_rows
 from sparkpool.progress import log
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.splits import Split
 from sparkpool.sources.source import Source, Tally
-from sparkpool.store.formats import FileEntry, Recipe
+from sparkpool.store.formats import Recipe
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import Publisher
 
@@ -31,63 +33,60 @@ def _digest(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Notes:
-    """A part is known by its stretch of the input, so a rerun that cuts the input otherwise redoes it."""
+class _FinishedSplits:
+    """A record is named for its split and plan, so a rerun that changes either does the work again."""
 
     staging: Location
-    columns: str
+    plan_key: str
 
-    def of(self, split: Split) -> Location:
-        return self.staging / _FINISHED / f"{_digest(self.columns + repr(split))}.json"
+    def _name(self, split: Split) -> str:
+        return f"{_FINISHED}/{_digest(self.plan_key + repr(split))}.json"
 
-    def write(self, split: Split, files: list[FileEntry], tally: Tally) -> None:
+    def record(self, split: Split, written: Written, tally: Tally) -> None:
         with storage_errors(f"write to {self.staging.parent}"):
-            sizes = {file["name"]: (self.staging / file["name"]).info().size for file in files}
-            self.of(split).write_bytes(json.dumps([files, asdict(tally), sizes]).encode())
+            sizes = {file["name"]: (self.staging / file["name"]).info().size for file in written.files}
+            record = [written.files, written.row_counts, list(written.partitions), asdict(tally), sizes]
+            (self.staging / self._name(split)).write_bytes(json.dumps(record).encode())
 
-
-class ResumingWriter:
-    """The Arrow writer, for files that the tasks read themselves."""
-
-    name = "arrow"
-
-    def __init__(self, publisher: Publisher) -> None:
-        self._publisher = publisher
-        self._resumed: set[str] = set()
-        self.resumed_rows = 0
-
-    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> list[FileEntry]:
-        assert isinstance(source, FileSource)
-        notes = _Notes(staging, repr((plan.columns, plan.schema.names, plan.schema.types)))
-        with storage_errors(f"write to {staging.parent}"):
-            (staging / _FINISHED).make_folder()
-            left = {file.location.relative_to(staging): file.size for file in staging.files()}
-        recall = partial(self._recall, notes, left)
-        try:
-            parts = source.map(plan.columns, partial(write_rows, plan, staging), label, recall, notes.write)
-        except BaseException as error:
-            self._keep_after(error, staging)
-            raise
-        files = [file for part in parts for file in part]
-        self.resumed_rows = sum(file.get("rows", 0) for file in files if file["name"] in self._resumed)
-        return files
-
-    def _recall(
-        self, notes: _Notes, left: dict[str, int], split: Split
-    ) -> tuple[list[FileEntry], Tally] | None:
-        if (note := notes.of(split)).relative_to(notes.staging) not in left:
+    def recall(self, staged_sizes: dict[str, int], split: Split) -> tuple[Written, Tally] | None:
+        """What an earlier run wrote for `split`, if all its files are still whole."""
+        if (name := self._name(split)) not in staged_sizes:
             return None
-        with suppress(OSError, ValueError):  # a note that the kill cut short
-            files, tally, sizes = json.loads(note.read_bytes())
-            if sizes.items() <= left.items():
-                self._resumed.update(sizes)
-                return files, Tally(**tally)
+        with suppress(OSError, ValueError):  # The interruption may have cut the record short.
+            files, row_counts, partitions, tally, sizes = json.loads((self.staging / name).read_bytes())
+            if sizes.items() <= staged_sizes.items():
+                rows = sum(file.get("rows", 0) for file in files)
+                return Written(files, Counter(row_counts), set(partitions), rows), Tally(**tally)
         return None
 
-    def _keep_after(self, error: BaseException, staging: Location) -> None:
-        """Not after Ctrl-C, which gives the run up, nor after a refusal, which a rerun would repeat."""
-        refused = isinstance(error, SparkpoolError) and not isinstance(error, WorkerError)
+
+@dataclass(frozen=True)
+class ResumingWriter:
+    """The Arrow writer for input files that the tasks read themselves."""
+
+    publisher: Publisher
+    name = "arrow"
+
+    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> Written:
+        assert isinstance(source, FileSource)
+        erasures = [step.computation for step in plan.steps if isinstance(step.computation, Erasure)]
+        finished = _FinishedSplits(
+            staging, repr((plan.columns, plan.schema.names, plan.schema.types, erasures))
+        )
+        with storage_errors(f"write to {staging.parent}"):
+            (staging / _FINISHED).make_folder()
+            sizes = {file.location.relative_to(staging): file.size for file in staging.files()}
+        task, recall = partial(write_rows, plan, staging), partial(finished.recall, sizes)
+        try:
+            return Written.total(source.map(plan.columns, task, label, recall, finished.record))
+        except BaseException as error:
+            self._keep_finished_splits(error, staging)
+            raise
+
+    def _keep_finished_splits(self, error: BaseException, staging: Location) -> None:
+        """Nothing is kept after Ctrl-C, which abandons the run, or after an error that would recur."""
+        would_recur = isinstance(error, SparkpoolError) and not isinstance(error, WorkerError)
         with suppress(OSError):
-            if not (refused or isinstance(error, KeyboardInterrupt)) and (staging / _FINISHED).files():
-                self._publisher.keeps_staging = True
+            if not (would_recur or isinstance(error, KeyboardInterrupt)) and (staging / _FINISHED).files():
+                self.publisher.keeps_staging = True
                 log.warning("The finished parts stay in %s. Run the same command again to go on.", staging)

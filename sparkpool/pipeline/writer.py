@@ -1,7 +1,9 @@
-"""Rows to Parquet in a staging folder. Here tasks write it; `spark.jvm_writer` has Spark do it."""
+"""Writing rows to Parquet in a staging folder, from inside the tasks. `spark.jvm_writer` is the other way."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
@@ -19,25 +21,48 @@ from sparkpool.sources.source import Source
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
 
-DRIVER_MARK = "_driver"  # a file that the driver puts into the staging folder, for tasks to look for
+DRIVER_MARK = "_driver"  # The driver creates this file in the staging folder, and tasks look for it.
 _MOST_OPEN_FILES = 400
-_SORTED_BYTES = 96 << 20  # of input rows; more than a split's, so that a task meets each partition once
+# Input is sorted by partition in blocks of this size. It exceeds a split, so a task meets each value once.
+_SORTED_BYTES = 96 << 20
+
+
+@dataclass
+class Written:
+    """What one task, or all of them, wrote."""
+
+    files: list[FileEntry] = field(default_factory=list)
+    row_counts: Counter[str] = field(default_factory=Counter)  # of rows that computations dropped or added
+    partitions: set[str | None] = field(default_factory=set)  # the values that the input had
+    resumed_rows: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Written"]) -> "Written":
+        total = cls()
+        for part in parts:
+            total.files += part.files
+            total.row_counts += part.row_counts
+            total.partitions |= part.partitions
+            total.resumed_rows += part.resumed_rows
+        return total
 
 
 class Writer(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
-    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> list[FileEntry]:
-        """Write every row once, and leave `source.tally` at what was read. `staging` may end up with files
-        of failed tasks too: only those in the result count."""
+    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> Written:
+        """Apply the plan to every row once, and leave `source.tally` at what was read.
+
+        Failed tasks may leave files in `staging` too. Only those in the result count.
+        """
 
 
 class ArrowWriter:
     name = "arrow"
 
-    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> list[FileEntry]:
-        written = source.map(plan.columns, partial(write_rows, plan, staging), label)
-        return [entry for entries in written for entry in entries]
+    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> Written:
+        return Written.total(source.map(plan.columns, partial(write_rows, plan, staging), label))
 
 
 def check_shared(staging: Location) -> None:
@@ -48,25 +73,30 @@ def check_shared(staging: Location) -> None:
         )
 
 
-def write_rows(
-    plan: Plan, staging: Location, task: int, rows: Iterator[pa.RecordBatch | BadRow]
-) -> list[FileEntry]:
-    """A task: compute and write in one go. Without rows, nothing is written."""
+def write_rows(plan: Plan, staging: Location, task: int, rows: Iterator[pa.RecordBatch | BadRow]) -> Written:
+    """One task: compute and write its rows. A task with no rows writes no file."""
     check_shared(staging)
-    most_rows = max(1, ROW_GROUP_BYTES // plan.computation.row_bytes)
+    written, group_rows = Written(), max(1, ROW_GROUP_BYTES // plan.row_bytes)
     with (
         storage_errors(f"write to {staging.parent}"),
-        Quarantine(staging, task) as quarantine,
-        _TaskFiles(staging, task, plan.partition_by) as files,
+        Quarantine(staging, task, plan.redaction) as quarantine,
+        _TaskFiles(staging, task, plan) as files,
     ):
-        for value, batches in _by_partition(plan, quarantine.sifted(rows)):
-            for group in row_groups(batches, most_rows):
-                files.write(value, pa.Table.from_batches(map(plan.apply, _joined(group))))
-    return files.entries + quarantine.entries
+        for value, batches in _by_partition(plan, quarantine.divert_bad_rows(rows)):
+            if plan.partition_by is not None:
+                written.partitions.add(value)
+            for group in row_groups(batches, group_rows):
+                table = pa.Table.from_batches(
+                    plan.apply(each, written.row_counts) for each in _combined(group)
+                )
+                if table.num_rows:
+                    files.write(value, table)
+    written.files = files.entries + quarantine.entries
+    return written
 
 
-def _joined(group: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """Texts that are pooled together share the fetching of their words' rows. A huge text is not copied."""
+def _combined(group: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """One large batch is encoded faster than many small ones. A huge text is not worth copying for that."""
     table = pa.Table.from_batches(group)
     return group if table.nbytes > 2 * ROW_GROUP_BYTES else table.combine_chunks().to_batches()
 
@@ -74,7 +104,7 @@ def _joined(group: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
 def _by_partition(
     plan: Plan, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[tuple[str | None, Iterable[pa.RecordBatch]]]:
-    """Rows are sorted before they are encoded, while they are small."""
+    """The rows of each partition value. Sorting them now is cheaper than once they have features."""
     if plan.partition_by is None:
         yield None, batches
         return
@@ -93,11 +123,12 @@ def _by_partition(
 
 
 class _TaskFiles(ExitStack):
-    """A file for each partition that a task meets, or for None where there are no partitions."""
+    """A task's open Parquet files: one for each partition value, or a single one under None."""
 
-    def __init__(self, folder: Location, task: int, column: str | None) -> None:
+    def __init__(self, folder: Location, task: int, plan: Plan) -> None:
         super().__init__()
-        self._folder, self._task, self._column = folder, task, column
+        self._folder, self._task = folder, task
+        self._column, self._counters = plan.partition_by, plan.counters
         self._open: dict[str | None, PartFile] = {}
         self.entries: list[FileEntry] = []
 
@@ -106,9 +137,10 @@ class _TaskFiles(ExitStack):
         if value not in self._open:
             if len(self._open) == _MOST_OPEN_FILES:
                 self._open.popitem()[1].close()
-            inside = "" if self._column is None else f"{folder_name(self._column, value)}/"
-            file = self.enter_context(PartFile(self._folder, inside + attempt_name(self._task), table.schema))
-            if inside:
+            subfolder = "" if self._column is None else f"{folder_name(self._column, value)}/"
+            name = subfolder + attempt_name(self._task)
+            file = self.enter_context(PartFile(self._folder, name, table.schema, self._counters))
+            if subfolder:
                 file.entry["partition"] = value
             self._open[value] = file
             self.entries.append(file.entry)

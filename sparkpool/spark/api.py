@@ -9,23 +9,22 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkpool.errors import SparkpoolError, did_you_mean
-from sparkpool.features.column import FeatureColumn
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
-from sparkpool.pipeline.computation import Computation, Encoding
-from sparkpool.pipeline.plan import ColumnChoice, free_names, text_columns
-from sparkpool.sources.source import column_named
+from sparkpool.pipeline.computation import Computation
+from sparkpool.pipeline.encoding import encoding_operation
+from sparkpool.pipeline.job import Operation, OperationOptions, as_list
+from sparkpool.pipeline.plan import ColumnChoice, plan_columns, text_columns
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource, arrow_schema
-from sparkpool.spark.shipping import ship
 from sparkpool.spark.udfs import first_field_udf, with_computed
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import TextJoin, check_text_types
 
 # A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
-_IN_USE: "WeakKeyDictionary[SparkSession, dict[str, object]]" = WeakKeyDictionary()
+_IN_USE: "WeakKeyDictionary[SparkSession, dict[tuple[str, str], Operation]]" = WeakKeyDictionary()
 
 
 def fit(
@@ -68,47 +67,50 @@ def encode(
     A model that was fitted with `tfidf=True` adds that column too.
     `df` may be a batch or a stream. Several text columns are joined by a space.
     """
-    columns = ColumnChoice(as_list(text), None, None if keep is None else as_list(keep))
-    return with_columns(df, columns, encoding_on(df.sparkSession, model))
+    operation = encoding_operation(as_encoder(model), OperationOptions())
+    return with_columns(df, operation, operation.columns(text, keep=keep))
 
 
-def with_columns(df: DataFrame, choice: ColumnChoice, computation: Computation) -> DataFrame:
-    rows = FrameSource(df, SparkEngine(df.sparkSession), [*choice.needed, *(choice.keep or ())])
-    texts = text_columns(rows, choice.text) + (
-        text_columns(rows, choice.pair_text) if choice.pair_text else ()
-    )
-    kept = [name for name in rows.own_columns if name not in texts]
-    if choice.keep is not None:
-        kept = list(dict.fromkeys(column_named(name, rows, "keep=") for name in choice.keep))
-    frame = rows.frame([*kept, *texts, *(column_named(name, rows, "df") for name in choice.numbers)])
-    inputs, added = frame.columns[len(kept) :], computation.fields.names
-    computed = with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs)
-    return computed.toDF(*free_names(kept, added).values(), *added)
+def with_columns(df: DataFrame, operation: Operation, columns: ColumnChoice) -> DataFrame:
+    """The kept columns of `df`, and those that the operation adds."""
+    source, computation = source_for(df, columns), computation_on(df.sparkSession, operation)
+    plan = plan_columns(source, columns, computation)
+    frame = source.frame(plan.columns)
+    inputs = frame.columns[len(plan.kept) :]
+    return with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs).toDF(*plan.schema.names)
+
+
+def source_for(df: DataFrame, columns: ColumnChoice, partition_by: str | None = None) -> FrameSource:
+    named = [*columns.needed, *(columns.keep or ()), *filter(None, [partition_by])]
+    return FrameSource(df, SparkEngine(df.sparkSession), named)
 
 
 def encode_udf(model: Encoder | PathLike) -> Any:
     """A pandas UDF, for the active session, from one or more text columns to their features."""
-    return first_field_udf(encoding_on(SparkSession.active(), model, dense_only=True))
+    return _features_udf(SparkSession.active(), as_encoder(model))
 
 
 def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Column:
-    """For the pipeline stage, whose frame may hold columns that Arrow lacks."""
+    """For the Spark ML stage. Its DataFrame may hold types that Arrow lacks, so only texts are checked."""
     texts = [F.col(name) for name in text]
     with user_errors("Check inputCol."):
         check_text_types(list(arrow_schema(df.select(*texts).schema)))
-    return first_field_udf(encoding_on(df.sparkSession, model, dense_only=True))(*texts)
+    return _features_udf(df.sparkSession, model)(*texts)
 
 
-def encoding_on(spark: SparkSession, model: Encoder | PathLike, dense_only: bool = False) -> Encoding:
-    encoder = model if isinstance(model, Encoder) else Encoder.load(model)
-    keep_alive(spark, str(encoder.file), encoder)
-    tfidf = encoder.model.tfidf is not None and not dense_only
-    return Encoding(ship(spark, encoder.file), FeatureColumn(encoder.width), TextJoin(), tfidf)
+def _features_udf(spark: SparkSession, encoder: Encoder) -> Any:
+    operation = encoding_operation(encoder, OperationOptions(), dense_only=True)
+    return first_field_udf(computation_on(spark, operation))
 
 
-def keep_alive(spark: SparkSession, name: str, owner: object) -> None:
-    _IN_USE.setdefault(spark, {})[name] = owner
+def computation_on(spark: SparkSession, operation: Operation) -> Computation:
+    keep_alive(spark, operation)
+    return operation.computation(SparkEngine(spark), TextJoin())
 
 
-def as_list(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def keep_alive(spark: SparkSession, operation: Operation) -> None:
+    _IN_USE.setdefault(spark, {})[str(operation.encoder.file), repr(operation.recipe)] = operation
+
+
+def as_encoder(model: Encoder | PathLike) -> Encoder:
+    return model if isinstance(model, Encoder) else Encoder.load(model)

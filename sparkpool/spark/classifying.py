@@ -13,8 +13,8 @@ from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_on_tex
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.text_training import TableOptions, train_from_text
 from sparkpool.model.encoder import Encoder
+from sparkpool.pipeline.job import as_list
 from sparkpool.pipeline.plan import ColumnChoice
-from sparkpool.spark.api import as_list
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.predicting import opened

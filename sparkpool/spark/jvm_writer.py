@@ -1,23 +1,26 @@
 """Spark's own Parquet writer, which takes the vectors back through the JVM."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import LongType, StructField, StructType
 
-from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.arrays import integers
 from sparkpool.destinations.parquet_file import MAX_FILE_BYTES, attempt_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FEW_VALUES
+from sparkpool.features.counters import ColumnCounter
 from sparkpool.features.partition_names import MAX_PARTITIONS, check_count, folder_name
-from sparkpool.pipeline.computation import Computation
 from sparkpool.pipeline.plan import Plan
-from sparkpool.pipeline.writer import DRIVER_MARK, ArrowWriter, Writer, check_shared, write_rows
+from sparkpool.pipeline.writer import DRIVER_MARK, ArrowWriter, Writer, Written, check_shared, write_rows
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.source import Source
 from sparkpool.spark.engine import SparkEngine
@@ -25,12 +28,12 @@ from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.quoting import escape_glob, quoted
 from sparkpool.spark.session import session_setting
-from sparkpool.spark.udfs import with_computed
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import keep_only
 
 _TAG = "sparkpool_partition"
+_ROWS_READ = "rows_read"
 
 
 def choose_writer(name: str, staging: Location, engine: SparkEngine) -> Writer:
@@ -62,7 +65,7 @@ def _can_write(folder: Location) -> bool:
 class JvmWriter:
     name = "spark"
 
-    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> list[FileEntry]:
+    def write(self, source: Source, plan: Plan, staging: Location, label: str) -> Written:
         rows = source
         if isinstance(source, FileSource):
             rows = FrameSource.over(source, cast(SparkEngine, source.engine), plan.columns)
@@ -73,65 +76,78 @@ class JvmWriter:
                 "Use --bad-rows fail to find them, or another output."
             )
         with storage_errors(f"write to {staging.parent}"):
-            keep_only(staging, [{"name": DRIVER_MARK}])  # every file counts here, also those of a killed run
-        frame, handed = rows.frame(plan.columns), Observation()
-        files = _write_frame(rows.engine, frame, handed, plan, staging, label)
+            keep_only(staging, [{"name": DRIVER_MARK}])  # Files of a killed run would be counted too.
+        frame, observation = rows.frame(plan.columns), Observation()
+        written = _write_frame(rows.engine, frame, observation, plan, staging, label)
+        with user_errors():
+            # Spark skips a query that it knows to be empty, and its observation would never arrive.
+            if written.files or not frame.isEmpty():
+                written.row_counts += Counter({name: count or 0 for name, count in observation.get.items()})
+        rows_read = written.row_counts.pop(_ROWS_READ, 0)
         if isinstance(source, FileSource):
-            read = source.tally.rows
-        else:  # Spark reports nothing of a plan that it finds to be empty
-            with user_errors():
-                read = handed.get["rows"] if files else frame.count()
-        return files + [
-            entry for bad in rows.map_bad_rows(partial(write_rows, plan, staging), read) for entry in bad
-        ]
+            rows_read = source.tally.rows
+        return Written.total([written, *rows.map_bad_rows(partial(write_rows, plan, staging), rows_read)])
 
 
-@dataclass(frozen=True)
-class _OnSharedFolder:
-    """Spark's writer would lose, without a word, what executors write to a disk of their own."""
+def _apply_plan(frame: DataFrame, plan: Plan, staging: Location, observation: Observation) -> DataFrame:
+    """The plan's output rows. Once they are written, `observation` holds the tasks' row counts.
 
-    inner: Computation
-    staging: Location
+    Tasks return nothing but rows here, so each sends its counts in one last row, which is observed and then
+    filtered out. Unlike an accumulator, that works under Spark Connect too.
+    """
+    names, width = [_ROWS_READ, *plan.row_count_names], len(plan.schema)
+    types = [field.dataType for field in frame.schema.fields[: len(plan.kept)]]
+    types += [*map(from_arrow_type, plan.added.types), *[LongType()] * len(names)]
+    schema = StructType([StructField(f"c{position}", kind) for position, kind in enumerate(types)])
+    outputs, counts = schema.names[:width], schema.names[width:]
+    computed = frame.mapInArrow(partial(_computed_batches, plan, staging, names), schema)
+    totals = [F.sum(column).alias(name) for column, name in zip(counts, names, strict=True)]
+    output_rows = computed.observe(observation, *totals).where(F.col(counts[0]).isNull())
+    return output_rows.select(*outputs).toDF(*plan.schema.names)
 
-    @property
-    def fields(self) -> pa.Schema:
-        return self.inner.fields
 
-    @property
-    def row_bytes(self) -> int:
-        return self.inner.row_bytes
-
-    def __call__(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
-        check_shared(self.staging)
-        return self.inner(columns)
+def _computed_batches(
+    plan: Plan, staging: Location, count_names: Sequence[str], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    # Spark's writer would silently lose what an executor writes to a disk that the driver cannot see.
+    check_shared(staging)
+    names = [f"c{position}" for position in range(len(plan.schema) + len(count_names))]
+    row_counts, columns = Counter[str](), list[pa.Array]()
+    for batch in batches:
+        row_counts[_ROWS_READ] += batch.num_rows
+        columns = plan.compute(batch.columns, row_counts)
+        no_counts = [pa.nulls(len(columns[0]), pa.int64())] * len(count_names)
+        yield pa.RecordBatch.from_arrays([*columns, *no_counts], names)
+    if columns:
+        counts = [integers(np.array([row_counts[name]])) for name in count_names]
+        yield pa.RecordBatch.from_arrays([*(pa.nulls(1, column.type) for column in columns), *counts], names)
 
 
 def _write_frame(
-    engine: SparkEngine, frame: DataFrame, handed: Observation, plan: Plan, staging: Location, label: str
-) -> list[FileEntry]:
-    inputs = frame.columns[len(plan.kept) :]
-    computation = _OnSharedFolder(plan.computation, staging)
-    result = (
-        with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs).toDF(*plan.schema.names)
-    )
-    result = result.observe(handed, F.count("*").alias("rows"))
+    engine: SparkEngine, frame: DataFrame, observation: Observation, plan: Plan, staging: Location, label: str
+) -> Written:
+    result = _apply_plan(frame, plan, staging, observation)
+    is_rounded = any(field.metadata == FEW_VALUES for field in plan.schema)
+    options = {
+        "compression": "uncompressed",
+        "parquet.enable.dictionary": str(is_rounded).lower(),
+        "maxRecordsPerFile": str(MAX_FILE_BYTES // plan.row_bytes),
+    }
     micros = session_setting(engine.spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
     with user_errors(), micros, engine.watch(label):
-        # Append, since the folder holds the driver's mark; it is new, so there is nothing to double.
-        few = any(field.metadata == FEW_VALUES for field in plan.schema)
-        options = {"compression": "uncompressed", "parquet.enable.dictionary": str(few).lower()}
-        options["maxRecordsPerFile"] = str(MAX_FILE_BYTES // plan.computation.row_bytes)
         if plan.partition_by is not None:
-            values = frame.select(frame[plan.kept.get_field_index(plan.partition_by)].cast("string"))
-            return _write_partitions(engine, result, plan.partition_by, values, staging, options)
+            return _write_partitions(engine, frame, result, plan, staging, options)
+        # The mode is append only because the folder already holds the driver's mark.
         result.write.mode("append").options(**options).parquet(staging.spark_uri)
-        return _count_files(engine, staging)
+        return Written(_count_files(engine, staging, plan.counters))
 
 
 def _write_partitions(
-    engine: SparkEngine, result: DataFrame, column: str, values: DataFrame, staging: Location, options: dict
-) -> list[FileEntry]:
+    engine: SparkEngine, frame: DataFrame, result: DataFrame, plan: Plan, staging: Location, options: dict
+) -> Written:
     """Spark writes folders named by a hash, since its own names would turn an empty text into a null."""
+    column = str(plan.partition_by)
+    values = frame.select(frame[plan.kept.get_field_index(column)].cast("string"))
     found = [row[0] for row in values.distinct().limit(MAX_PARTITIONS + 1).collect()]
     check_count(column, len(found))
     tags = {
@@ -141,35 +157,34 @@ def _write_partitions(
     tag = F.coalesce(F.sha2(F.col(quoted(column)).cast("string"), 256), F.lit("null"))
     tagged = result.select(*(quoted(name) for name in result.columns if name != column), tag.alias(_TAG))
     tagged.write.mode("append").options(**options).partitionBy(_TAG).parquet(staging.spark_uri)
-    entries = _count_files(engine, staging)
+    entries = _count_files(engine, staging, plan.counters)
     with storage_errors(f"write to {staging.parent}"):
         for entry in entries:
             file = staging / entry["name"]
-            if (own := file.parent.name.removeprefix(f"{_TAG}=")) not in tags:
+            if (hashed := file.parent.name.removeprefix(f"{_TAG}=")) not in tags:
                 raise SparkpoolError(f"Column {column!r} got a new value during the run. Run it again.")
-            entry["partition"], folder = tags[own]
+            entry["partition"], folder = tags[hashed]
             entry["name"] = f"{folder}/{attempt_name(0)}"
             (staging / folder).make_folder()
             file.move_to(staging / entry["name"])
-    return entries
+    return Written(entries, partitions=set(found))
 
 
-def _count_files(engine: SparkEngine, staging: Location) -> list[FileEntry]:
+def _count_files(
+    engine: SparkEngine, staging: Location, counters: Sequence[ColumnCounter]
+) -> list[FileEntry]:
     """Counted from the files themselves, so that a retried task cannot count twice."""
     paths = [file.location.spark_uri for file in staging.files() if _is_committed(file.location, staging)]
     if not paths:
         return []
-    reader = engine.spark.read.schema(f"{N_TOKENS} int, {N_KNOWN} int")
-    counted = (
-        reader.parquet(*map(escape_glob, paths))
-        .groupBy(F.input_file_name().alias("name"))
-        .agg(
-            F.count("*").alias("rows"),
-            F.sum(N_TOKENS).alias("tokens"),
-            F.sum(N_KNOWN).alias("known_tokens"),
-            F.count_if(F.col(N_KNOWN) == 0).alias("empty_rows"),
+    totals = [F.count("*").alias("rows")]
+    for counter in counters:
+        values = F.col(quoted(counter.column))
+        totals.append(
+            (F.sum(values) if counter.aggregate == "sum" else F.count_if(values == 0)).alias(counter.name)
         )
-    )
+    files = engine.spark.read.parquet(*map(escape_glob, paths))
+    counted = files.groupBy(F.input_file_name().alias("name")).agg(*totals)
     entries = [
         {**row.asDict(), "name": row.name.rpartition(f"{staging.name[-32:]}/")[2]}
         for row in counted.collect()

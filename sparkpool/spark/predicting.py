@@ -5,14 +5,12 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
-from sparkpool.pipeline.computation import Computation
-from sparkpool.pipeline.plan import ColumnChoice
-from sparkpool.spark.api import as_list, keep_alive, with_columns
-from sparkpool.spark.engine import SparkEngine
+from sparkpool.pipeline.job import OperationOptions
+from sparkpool.spark.api import computation_on, with_columns
 from sparkpool.spark.udfs import first_field_udf
 from sparkpool.store.location import PathLike
-from sparkpool.tokens.texts import TextJoin
 
 
 def predict(
@@ -30,9 +28,8 @@ def predict(
     """
     predictor = opened(predictor)
     predictor.check_pairs(pair_text is not None, "pair_text")
-    kept = None if keep is None else as_list(keep)
-    columns = ColumnChoice(as_list(text), None, kept, pair_text, predictor.input_options.given_columns)
-    return with_columns(df, columns, predicting_on(df.sparkSession, predictor, top))
+    operation = predicting_operation(predictor, OperationOptions(pair_text=pair_text, top=top))
+    return with_columns(df, operation, operation.columns(text, keep=keep))
 
 
 def predict_udf(predictor: Predictor | PathLike) -> Any:
@@ -40,13 +37,11 @@ def predict_udf(predictor: Predictor | PathLike) -> Any:
 
     For a predictor of pairs the second text follows, and then any columns that it blends in.
     """
-    return first_field_udf(predicting_on(SparkSession.active(), opened(predictor)))
+    predictor = opened(predictor)
+    # A UDF takes its columns by position, so the name of the second text is never used.
+    options = OperationOptions(pair_text="second text" if predictor.input_options.pairing else None)
+    return first_field_udf(computation_on(SparkSession.active(), predicting_operation(predictor, options)))
 
 
 def opened(predictor: Predictor | PathLike) -> Predictor:
     return predictor if isinstance(predictor, Predictor) else Predictor.open(predictor)
-
-
-def predicting_on(spark: SparkSession, predictor: Predictor, top: int | None = None) -> Computation:
-    keep_alive(spark, f"predictor {id(predictor)}", predictor)
-    return predictor.computation(SparkEngine(spark), TextJoin(), top)

@@ -1,4 +1,4 @@
-"""Any streaming DataFrame into a stream's folder."""
+"""Writing any streaming DataFrame to a stream's folder."""
 
 import re
 import threading
@@ -6,28 +6,29 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from pyspark.sql import DataFrame
 
+from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.folder.batches import StreamBatches
 from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
 from sparkpool.model.encoder import Encoder
-from sparkpool.pipeline.computation import Computation, feature_column, precision_of
+from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.gates import Gates
-from sparkpool.pipeline.pipeline import describe_output, write_output
-from sparkpool.pipeline.plan import ColumnChoice, Plan, plan_output
-from sparkpool.pipeline.writer import Writer
+from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions
+from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.sources.taken.ledger import lost_checkpoint
-from sparkpool.spark.api import as_list, encoding_on
+from sparkpool.spark.api import as_encoder, keep_alive, source_for
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import choose_writer
-from sparkpool.spark.predicting import predicting_on
+from sparkpool.spark.predicting import opened
 from sparkpool.spark.shipping import with_package
-from sparkpool.store.formats import OutputManifest, Recipe, total_counts
+from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.manifest import read_manifest
 from sparkpool.store.publish import Publisher
@@ -60,46 +61,26 @@ def write_stream(
     The keywords are the flags of `sparkpool stream`. Spark's checkpoint is kept inside `output`.
     """
     if not df.isStreaming:
-        raise SparkpoolError("write_stream needs a DataFrame from readStream. For a batch one, use encode.")
-    if writer not in ("auto", "arrow", "spark"):
-        raise SparkpoolError(f"writer is {writer!r}, but must be auto, arrow or spark.")
-    gates, engine = Gates(None, min_known_share, min_rows), SparkEngine(df.sparkSession)
-    kept = None if keep is None else as_list(keep)
-    computation: Computation
-    if predictor := _as_predictor(model):
-        if bits != 32:
-            raise SparkpoolError("bits= is for features. Leave it out with a predictor.")
-        predictor.check_pairs(pair_text is not None, "pair_text")
-        encoder, computation = predictor.encoders[0], predicting_on(df.sparkSession, predictor)
-        columns = ColumnChoice(as_list(text), id, kept, pair_text, predictor.input_options.given_columns)
-        made_by: Recipe = {"predictor": {"fingerprint": predictor.fingerprint, "classes": predictor.classes}}
-        made_by["pair_text"] = pair_text
-    else:
-        if pair_text is not None:
-            raise SparkpoolError(
-                "pair_text= is for a predictor of pairs. For features use `sparkpool stream`."
-            )
-        encoder = model if isinstance(model, Encoder) else Encoder.load(cast(PathLike, model))
-        column = feature_column(encoder, bits=bits)
-        computation = replace(encoding_on(df.sparkSession, encoder), column=column)
-        columns, made_by = ColumnChoice(as_list(text), id, kept), precision_of(column)
-    source = FrameSource(df, engine, [*columns.needed, *(columns.keep or ())])
-    recipe = {
-        "model": {"fingerprint": encoder.fingerprint},
-        **made_by,
-        "settings": {"text": columns.text, "id": id, "keep": columns.keep},
-        "inputs": [],
-    }
-    with ExitStack() as stack:
-        publisher = stack.enter_context(
-            Publisher[OutputManifest](output, "predictions" if predictor else "features")
+        raise SparkpoolError(
+            "write_stream needs a DataFrame from readStream. For a batch one, use write_features."
         )
+    gates = Gates(min_known_share=min_known_share, min_rows=min_rows)
+    options = OutputOptions(output, gates, writer, add_columns)
+    operation = _operation(model, OperationOptions(bits, pair_text))
+    keep_alive(df.sparkSession, operation)
+    job = Job(operation, operation.columns(text, id, keep), options)
+    source = source_for(df, job.columns)
+    with ExitStack() as stack:
+        publisher = stack.enter_context(Publisher[OutputManifest](output, operation.kind))
         owner = _Owner(publisher.folder, uuid.uuid4().hex.encode())
-        destination = StreamBatches(publisher, recipe, "dataframe", owner, add_columns)
-        plan = plan_output(source, columns, computation, encoder, destination)
-        chosen = choose_writer(writer, publisher.staging, engine)
-        owner.take_over(publisher, describe_output(source, plan, destination, chosen, total_counts([])))
-        each_batch = _EachBatch(owner, plan, destination, chosen, gates)
+        destination = StreamBatches(publisher, job.stream_recipe([]), "dataframe", owner, add_columns)
+        chosen_writer = choose_writer(options.writer, publisher.staging, source.engine)
+        pipeline = replace(job.pipeline(source, destination, chosen_writer), label="")
+        no_rows = StagedOutput(
+            publisher.staging, pipeline.plan.schema, [], set(), total_counts([]), pipeline.metadata
+        )
+        owner.take_over(publisher, destination.manifest_for(no_rows))
+        each_batch = _EachBatch(owner, pipeline)
         trigger: Any = (
             {"availableNow": True} if once else {"processingTime": f"{round(every * 1000)} milliseconds"}
         )
@@ -109,16 +90,21 @@ def write_stream(
         return FeatureQuery(query, stack.pop_all())
 
 
-def _as_predictor(model: Encoder | Predictor | PathLike) -> Predictor | None:
-    if isinstance(model, Encoder | Predictor):
-        return model if isinstance(model, Predictor) else None
-    return Predictor.open(model) if read_manifest(Location.of(model))["kind"] == "predictor" else None
+def _operation(model: Any, options: OperationOptions) -> Operation:
+    """`model` is an encoder, a predictor, or the folder of either."""
+    is_path = not isinstance(model, Encoder | Predictor)
+    if isinstance(model, Predictor) or (is_path and read_manifest(Location.of(model))["kind"] == "predictor"):
+        return predicting_operation(opened(model), options)
+    return encoding_operation(as_encoder(model), options)
 
 
 @dataclass(frozen=True)
 class _Owner:
-    """Under Spark Connect a batch runs on the server, where it cannot see the client's lock and may outlive
-    the client. So it goes by a file that names its query, which the next job to take the lock removes."""
+    """Decides which query may write, by a file that names it. The next job to take the lock removes the file.
+
+    The lock alone is not enough. Under Spark Connect a batch runs on the server, which cannot see the
+    client's lock and may outlive the client.
+    """
 
     folder: Location
     query: bytes
@@ -131,7 +117,7 @@ class _Owner:
             if not (offsets / str(max(batches - 1, 0))).exists():
                 if batches:
                     raise lost_checkpoint(self.folder)
-                offsets.delete()  # Spark refuses to start beside a draft that a crash left of its first entry
+                offsets.delete()  # A crash may have left a draft of the first entry, which Spark refuses.
             (self.folder / CHECKPOINT).make_folder()
             (self.folder / OWNER).write_bytes(self.query)
 
@@ -142,24 +128,21 @@ class _Owner:
         raise SparkpoolError(f"Another job has taken over {self.folder}, so this query stops.")
 
     def prepare(self, content: OutputManifest) -> None:
-        """Spark has noted the batch's offsets."""
+        """There is nothing to record: Spark has already stored the batch's offsets."""
 
 
 @dataclass(frozen=True)
 class _EachBatch:
     owner: _Owner
-    plan: Plan
-    destination: StreamBatches
-    writer: Writer
-    gates: Gates
+    pipeline: Pipeline
 
     def __call__(self, frame: DataFrame, number: int) -> None:
         self.owner.check()
         published = read_manifest(self.owner.folder, with_batches=False)["stream"]["batches"]
         if number == published:
-            source = FrameSource(frame, SparkEngine(frame.sparkSession), self.plan.columns)
-            write_output(source, self.plan, self.destination, self.writer, self.gates, subject="The batch")
-        elif number == published - 1:  # a replay; a query with state needs the batch to run all the same
+            source = FrameSource(frame, SparkEngine(frame.sparkSession), self.pipeline.plan.columns)
+            self.pipeline.run(source, subject="The batch")
+        elif number == published - 1:  # A replay. It must still run, or a stateful query loses its state.
             frame.write.format("noop").mode("append").save()
         else:
             raise lost_checkpoint(self.owner.folder)
@@ -170,8 +153,8 @@ class FeatureQuery:
 
     def __init__(self, query: Any, held: ExitStack) -> None:
         self._query = query
-        self._keeper = threading.Thread(target=self._release_at_end, args=[held], daemon=True)
-        self._keeper.start()
+        self._lock_holder = threading.Thread(target=self._release_at_end, args=[held], daemon=True)
+        self._lock_holder.start()
 
     def _release_at_end(self, held: ExitStack) -> None:
         with held, suppress(Exception):  # the caller learns of a failure from awaitTermination
@@ -191,7 +174,7 @@ class FeatureQuery:
 
     @contextmanager
     def _batch_errors(self) -> Iterator[None]:
-        """When these return for a query that has ended, its folder is free."""
+        """Raise a batch's error as sparkpool's own. If the query has ended, wait for its lock's release."""
         try:
             with user_errors("Check the streaming DataFrame."):
                 yield
@@ -201,7 +184,7 @@ class FeatureQuery:
             raise
         finally:
             if not self._query.isActive:
-                self._keeper.join()
+                self._lock_holder.join()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._query, name)

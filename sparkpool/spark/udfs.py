@@ -1,4 +1,4 @@
-"""Computations as UDFs, whose results go back through the JVM."""
+"""Computations as UDFs. A UDF cannot add or drop rows, so they must give one row for each input row."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _RESULT = "__sparkpool_result"
 
 
 def with_computed(frame: DataFrame, inputs: Sequence[Column], computation: Computation) -> DataFrame:
-    """`frame` and the computation's fields, by an Arrow UDF where Spark has them, else by a pandas UDF."""
+    """Add the computation's columns, with an Arrow UDF if this Spark has them, or else a pandas UDF."""
     fields = computation.fields
     declare = _arrow_udf if hasattr(F, "arrow_udf") else _pandas_udf
     computed = frame.select("*", declare(computation)(*inputs).alias(_RESULT))
@@ -24,7 +24,7 @@ def with_computed(frame: DataFrame, inputs: Sequence[Column], computation: Compu
 
 def _arrow_udf(computation: Computation) -> Callable[..., Column]:
     def compute(*columns: pa.Array) -> pa.Array:
-        return pa.StructArray.from_arrays(computation(columns), fields=list(computation.fields))
+        return pa.StructArray.from_arrays(computation(columns).columns, fields=list(computation.fields))
 
     return F.arrow_udf(compute, from_arrow_schema(computation.fields))  # type: ignore[call-overload]
 
@@ -34,7 +34,7 @@ def _pandas_udf(computation: Computation) -> Callable[..., Column]:
 
     def compute(*columns: pd.Series) -> pd.DataFrame:
         results = computation([pa.array(column, from_pandas=True) for column in columns])
-        return pa.table(results, computation.fields.names).to_pandas()
+        return pa.table(results.columns, computation.fields.names).to_pandas()
 
     return F.pandas_udf(compute, from_arrow_schema(computation.fields))  # type: ignore[call-overload]
 
@@ -44,6 +44,7 @@ def first_field_udf(computation: Computation) -> Any:
     import pandas as pd
 
     def encode(*columns: pd.Series) -> pd.Series:
-        return computation([pa.array(column, from_pandas=True) for column in columns])[0].to_pandas()
+        results = computation([pa.array(column, from_pandas=True) for column in columns])
+        return results.columns[0].to_pandas()
 
     return F.pandas_udf(encode, from_arrow_type(computation.fields.types[0]))  # type: ignore[call-overload]

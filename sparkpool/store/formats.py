@@ -34,36 +34,32 @@ class Counts(TypedDict):
     quarantined_files: int
     blank_rows: NotRequired[int]
     erased_rows: NotRequired[int]
+    dropped_rows: NotRequired[int]  # input rows that a filter left out
+    extra_rows: NotRequired[int]  # output rows beyond the first of each input row
     rows_in: int
     known_share: float | None
 
 
-def total_counts(parts: Iterable[Mapping[str, Any]]) -> Counts:
+_FILE_COUNTS = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
+_SKIPPED_COUNTS = ("blank_rows", "erased_rows")
+_OPTIONAL_COUNTS = ("dropped_rows", "extra_rows")  # stored only by jobs that have such rows
+
+
+def total_counts(parts: Iterable[Mapping[str, Any]], more_names: Iterable[str] = ()) -> Counts:
     """The sum of files' entries, or of earlier sums."""
-    names = (
-        "rows",
-        "tokens",
-        "known_tokens",
-        "empty_rows",
-        "quarantined_rows",
-        "quarantined_files",
-        "blank_rows",
-        "erased_rows",
-    )
-    counts: Any = dict.fromkeys(names, 0)
+    counts: Any = dict.fromkeys((*_FILE_COUNTS, *_SKIPPED_COUNTS, *more_names), 0)
     for part in parts:
-        for name in names:
-            counts[name] += part.get(name, 0)
-    counts["rows_in"] = sum(
-        counts[name] for name in ("rows", "quarantined_rows", "blank_rows", "erased_rows")
-    )
+        for name in part.keys() & {*counts, *_OPTIONAL_COUNTS}:
+            counts[name] = counts.get(name, 0) + part[name]
+    not_written = sum(counts.get(name, 0) for name in ("quarantined_rows", "dropped_rows", *_SKIPPED_COUNTS))
+    counts["rows_in"] = counts["rows"] - counts.get("extra_rows", 0) + not_written
     counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
     return counts
 
 
-def left_out(counts: Counts) -> dict[str, int]:
+def left_out(counts: Mapping[str, Any]) -> dict[str, int]:
     """The counts that belong to no file."""
-    return {"blank_rows": counts.get("blank_rows", 0), "erased_rows": counts.get("erased_rows", 0)}
+    return {name: counts[name] for name in (*_SKIPPED_COUNTS, *_OPTIONAL_COUNTS) if name in counts}
 
 
 class Manifest(TypedDict, total=False):

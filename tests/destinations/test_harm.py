@@ -79,7 +79,8 @@ def test_no_word_of_an_excluded_row_is_stored(cli, toy, save, tmp_path):
 
 def test_rows_that_a_writer_drops_stop_the_publish(cli, toy, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "sparkpool.pipeline.plan.Plan.apply", lambda self, batch, apply=Plan.apply: apply(self, batch[1:])
+        "sparkpool.pipeline.plan.Plan.apply",
+        lambda self, batch, counts, apply=Plan.apply: apply(self, batch[1:], counts),
     )
     outcome = cli(
         "encode",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparkpool.destinations.parquet_file import PartFile
-from sparkpool.pipeline.computation import Encoding
+from sparkpool.pipeline.encoding import Encoding
 
 
 def trap(point):

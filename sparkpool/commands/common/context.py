@@ -48,7 +48,6 @@ class Context:
     def spark_engine(self) -> "SparkEngine":
         from sparkpool.spark.engine import SparkEngine
 
-        self._on_spark = True
         return SparkEngine(lambda: self.spark, self._bare_context)
 
     def _bare_context(self) -> "SparkContext | None":
@@ -63,14 +62,18 @@ class Context:
     def spark(self) -> "SparkSession":
         from sparkpool.spark.session import active_session, start_session
 
-        self._on_spark = True
         if session := active_session(self._verbose):
             return session
         self._own_session = start_session(self.master, catalog=self.needs_catalog, verbose=self._verbose)
         return self._own_session
 
+    def switch_to_spark(self) -> "SparkSession":
+        """Start Spark, and make it the engine from now on. Merely reading `spark` leaves the engine alone."""
+        self._on_spark = True
+        return self.spark
+
     def writer(self, name: str, folder: Location) -> "Writer":
-        """The one that --writer `name` means, for a staging `folder`."""
+        """The writer that --writer `name` chooses for a staging `folder`."""
         from sparkpool.pipeline.writer import ArrowWriter
 
         if name != "spark" and not self.uses_spark:
@@ -85,7 +88,7 @@ class Context:
         if first in self._submitted and not os.path.exists(first):
             path = self._submitted[first] + slash + rest
         if not Location.of(path).storage.reached_by_tasks:
-            self.spark  # noqa: B018
+            self.switch_to_spark()
         return path
 
     def settle(self, kind: type[S], values: dict[str, Any]) -> S:
@@ -100,7 +103,7 @@ class Context:
         if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit; YARN fails a job that is slow to start Spark
             from sparkpool.spark.session import submitted_files
 
-            self._submitted = submitted_files(self.spark)
+            self._submitted = submitted_files(self.switch_to_spark())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -8,14 +8,14 @@ from functools import cached_property
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import SinkSettings
-from sparkpool.commands.common.writing import Work, knowing_formats, open_for
+from sparkpool.commands.common.writing import knowing_formats, open_for
 from sparkpool.destinations.folder.batches import StreamBatches
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.pipeline.growth import Growth
-from sparkpool.pipeline.pipeline import write_output
-from sparkpool.pipeline.plan import Plan, plan_output
+from sparkpool.pipeline.job import Job
+from sparkpool.pipeline.plan import Plan
 from sparkpool.pipeline.writer import Writer
 from sparkpool.progress import log
 from sparkpool.sources.files import CorpusFile, open_corpus
@@ -36,13 +36,13 @@ _CHANGED_NAMED = 20
 class FileStream:
     """It is its destination's `Checkpoint`. Enter `publisher`, then call `resume`."""
 
-    def __init__(self, settings: SinkSettings, work: Work, context: Context) -> None:
-        self.settings, self.work, self.context, self.gates = settings, work, context, settings.gates()
+    def __init__(self, settings: SinkSettings, job: Job, context: Context) -> None:
+        self.settings, self.job, self.context, self.gates = settings, job, context, job.output.gates
         self.watched = InputFolder.to_watch(str(settings.input))
-        self.publisher = Publisher[OutputManifest](settings.output, work.kind)
+        self.publisher = Publisher[OutputManifest](settings.output, job.operation.kind)
         self._corpus = Input(settings, context, files=[])
         self._corpus.check_apart_from(self.publisher.folder, self.watched.folder)
-        self._columns = work.columns(settings)
+        self._columns = job.columns
         self._batch: list[Arrival] = []
         self.summary: Summary = {"output": str(self.publisher.folder), "batches": 0, "files": 0}
         self.summary |= {**total_counts([]), "changed_files": []}
@@ -50,8 +50,7 @@ class FileStream:
 
     def resume(self) -> None:
         existing, folder = self.publisher.existing, self.publisher.folder
-        recipe = self.work.recipe_with(self.settings, [{"path": str(self.watched.folder)}])
-        del recipe["settings"]["bad_rows"]  # it decides whether a batch is written, not what is in it
+        recipe = self.job.stream_recipe([{"path": str(self.watched.folder)}])
         self._destination = StreamBatches(self.publisher, recipe, "files", self, self.settings.add_columns)
         with storage_errors(f"write to {folder}"):
             self._ledger = Ledger(folder, existing["stream"]["batches"] if existing else 0)
@@ -111,8 +110,7 @@ class FileStream:
         return FileSource(open_corpus([file], options, self._columns.needed, engine, pinned), engine)
 
     def _plan(self, source: Source, engine: Engine) -> Plan:
-        computation = self.work.compute(engine, self._corpus.join)
-        return plan_output(source, self._columns, computation, self.work.encoder, self._destination)
+        return self.job.plan(source, self._destination, engine)
 
     @cached_property
     def _writer(self) -> Writer:
@@ -126,11 +124,9 @@ class FileStream:
         )
         source = open_for(self._destination, self._reading, self._columns.needed)
         subject = f"The batch of {names[0]}" + f" and {len(names) - 1:,} more" * (len(names) > 1)
-        plan = self._plan(source, self.context.engine)
-        delivery = write_output(
-            source, plan, self._destination, self._writer, self.gates, subject=subject, input_files=len(names)
-        )
-        counts = delivery.content["counts"]
+        pipeline = replace(self.job.pipeline(source, self._destination, self._writer), label="")
+        delivery = pipeline.run(source, subject=subject, input_files=len(names))
+        counts = delivery.counts
         self.summary |= total_counts([self.summary, counts])
         self.summary["batches"] += 1
         self.summary["files"] += len(names)
@@ -140,14 +136,12 @@ class FileStream:
             *(delivery.facts["batch"], f"{counts['rows']:,}", f"{len(names):,}", time.monotonic() - started),
             f"; {bad:,} rows or files quarantined" if bad else "",
         )
-        model, join = self.work.encoder.model, self._corpus.join
-
-        def unknown() -> list[str]:
-            return [
-                w for rows in source.head(plan.texts, 256) for w in model.unknown_words(join(rows.columns))
-            ]
-
-        warn_of_coverage(counts["known_tokens"], counts["tokens"], model.tokenizer, unknown)
+        warn_of_coverage(
+            counts["known_tokens"],
+            counts["tokens"],
+            self.job.operation.encoder.model.tokenizer,
+            lambda: [each["word"] for each in self.job.unknown_words(source, pipeline)],
+        )
 
     @property
     def inputs(self) -> Sequence[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.settings import CorpusSettings
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files import CorpusFile, list_files, open_corpus
 from sparkpool.sources.files.file_source import FileSource
@@ -22,26 +23,26 @@ if TYPE_CHECKING:
 
 
 class Input:
-    """Lists its files once, so that a manifest names just those that were read."""
+    """A command's corpus. Its files are listed once, so that a manifest names just those that were read."""
 
     def __init__(
         self, settings: CorpusSettings, context: Context, files: Sequence[CorpusFile] | None = None
     ) -> None:
-        """`files` stand in for those of --input."""
+        """If `files` are given, --input is not listed."""
         if bool(settings.input) == bool(settings.table):
             raise SparkpoolError("Give the corpus with either --input PATH or --table NAME.")
         self._settings, self._context = settings, context
         self.options, self.join = settings.read_options(), TextJoin(settings.escaped_newlines)
-        self.files, self._passed_over = list(files or ()), list[Location]()
-        notes_every_file = getattr(settings, "changed_only", False)
-        if settings.input and files is None and settings.where and not notes_every_file:
+        self.files, self._pruned_folders = list(files or ()), list[Location]()
+        needs_every_file = getattr(settings, "changed_only", False)
+        if settings.input and files is None and settings.where and not needs_every_file:
             from sparkpool.spark.pruning import files_for
 
             chosen = files_for(context.spark_engine, settings.input, self.options, settings.where)
-            self.files, self._passed_over = chosen
+            self.files, self._pruned_folders = chosen
         elif settings.input and files is None:
             self.files = list_files(settings.input)
-        self.read: FileSource | None = None  # once it is open, unless Spark has to fetch the files
+        self.read: FileSource | None = None  # Set by `open`, unless Spark has to fetch the files.
 
     @cached_property
     def _table(self) -> "CatalogTable":
@@ -50,16 +51,16 @@ class Input:
         return CatalogTable(self._context.spark_engine, str(self._settings.table))
 
     def stamps(self) -> list[Stamp]:
-        """What tells whether the input has changed since a manifest was written."""
+        """Sizes, times or versions, which show whether the input has changed since a manifest was written."""
         stamps = self._table.stamps() if self._settings.table else [f.stored.stamp() for f in self.files]
         if self._settings.where:
             from sparkpool.spark.tables import condition_stamps
 
             stamps += condition_stamps(self._context.spark_engine, self._settings.where)
-        return ChosenInputs(stamps, self._passed_over)
+        return ChosenInputs(stamps, self._pruned_folders)
 
     def check_apart_from(self, output: Location, folder: Location | None = None) -> None:
-        """An output among the input, or in its `folder`, would be read as input by the next run."""
+        """Refuse an output inside the input or the watched `folder`: the next run would read it as input."""
         source = folder or (self._settings.input and Location.of(self._settings.input))
         if not source or source.root != output.root:
             return
@@ -69,6 +70,16 @@ class Input:
         folders = {file.stored.location.parent for file in self.files}
         if any(each.resolved().relative_to(output).split("/")[0] != ".." for each in folders):
             raise SparkpoolError(f"The input {source} has files inside {output}. Choose another folder.")
+
+    def open_files(
+        self,
+        files: Sequence[CorpusFile],
+        wanted: Sequence[str],
+        engine: Engine,
+        pinned: pa.Schema | None = None,
+    ) -> FileSource:
+        """Some of the input's files, without --where."""
+        return FileSource(open_corpus(files, self.options, wanted, engine, pinned), engine)
 
     def open(self, wanted: Sequence[str], pinned: pa.Schema | None = None) -> Source:
         """`wanted` are the columns that the user named, which every file must have."""
@@ -80,7 +91,7 @@ class Input:
 
             return read_with_spark(context.spark_engine, self.files, self.options, wanted, pinned, where)
         engine = context.spark_engine if where else context.engine
-        self.read = files = FileSource(open_corpus(self.files, self.options, wanted, engine, pinned), engine)
+        self.read = files = self.open_files(self.files, wanted, engine, pinned)
         if not where:
             return files
         from sparkpool.spark.frames import FrameSource

@@ -1,7 +1,7 @@
 """Settings that several commands share. Each field is a flag and a TOML key of the same name."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -38,6 +38,9 @@ def setting(default: Any, placeholder: str, help: str, **extra: Any) -> Any:
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # Top-level keys of a TOML file that are meant for other commands whenever the setting named is given.
+    superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {}
 
     @property
     def needs_spark(self) -> bool:

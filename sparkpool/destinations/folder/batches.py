@@ -1,4 +1,4 @@
-"""A stream's folder as a destination: each publish adds one `batch=N`."""
+"""A stream's folder as a destination: each commit adds one `batch=N`."""
 
 import posixpath
 import uuid
@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
-from sparkpool.destinations.destination import Destination
+from sparkpool.destinations.destination import StagedOutput
+from sparkpool.destinations.folder.base import FolderDestination
 from sparkpool.store.formats import (
     BatchRecord,
     FileEntry,
@@ -25,7 +26,7 @@ _INPUTS_NAMED = 3
 
 
 class Checkpoint(Protocol):
-    """Knows which input is in which batch, and whose turn it is to write."""
+    """A stream's record of which input went into which batch, and of which job may write."""
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -38,10 +39,10 @@ class Checkpoint(Protocol):
         """The batch has passed the gates, and is about to appear."""
 
 
-class StreamBatches(Destination):
-    """Holds no lock and remembers nothing, so that a Spark Connect server can run it too."""
+class StreamBatches(FolderDestination):
+    """It holds no lock and no state, so that it can be pickled and run on a Spark Connect server."""
 
-    reserved = (BATCH_COLUMN,)
+    reserved_names = (BATCH_COLUMN,)
 
     def __init__(
         self,
@@ -51,9 +52,9 @@ class StreamBatches(Destination):
         checkpoint: Checkpoint,
         adds_columns: bool,
     ) -> None:
-        super().__init__(publisher, recipe, source, adds_columns)
-        self._checkpoint = checkpoint
-        self.check_alike({key: value for key, value in recipe.items() if key != "inputs"})
+        super().__init__(publisher, recipe, source)
+        self._checkpoint, self.adds_columns = checkpoint, adds_columns
+        self.check_same_recipe()
 
     def existing(self) -> OutputManifest | None:
         with storage_errors(f"read {self.folder}"):
@@ -64,7 +65,7 @@ class StreamBatches(Destination):
         return read_manifest(self.folder, with_batches=False)
 
     @contextmanager
-    def staging(self) -> Iterator[Location]:
+    def begin(self) -> Iterator[Location]:
         staging = new_staging(self.folder)
         try:
             with storage_errors(f"write to {self.folder}"):
@@ -73,16 +74,15 @@ class StreamBatches(Destination):
         finally:
             discard(staging)
 
-    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
-        checkpoint = self._checkpoint
-        with storage_errors(f"write to {self.folder}"), sealed(staging) as staged:
-            # An empty file would show readers a schema that the first real rows may not have.
-            files = keep_only(staged, [file for file in files if file.get("rows") != 0])
+    def commit(self, staged: StagedOutput) -> dict[str, Any]:
+        checkpoint, content = self._checkpoint, self.manifest_for(staged)
+        with storage_errors(f"write to {self.folder}"), sealed(staged.folder) as staging:
+            files = keep_only(staging, staged.files)
             checkpoint.check()
             checkpoint.prepare(content)
             before = self._manifest()
             manifest: OutputManifest = with_version({**before, **content, "counts": before["counts"]})
-            if manifest != before:  # the first rows bring the columns
+            if manifest != before:  # The first rows decide the columns.
                 checkpoint.check()
                 write_json(self.folder / MANIFEST, manifest)
             record = BatchRecord(
@@ -93,15 +93,17 @@ class StreamBatches(Destination):
                 counts=content["counts"],
                 files=files,
             )
-            append_batch(self.folder, staged, record, manifest, checkpoint.check)
+            append_batch(self.folder, staging, record, manifest, checkpoint.check)
         return {"batch": record["batch"]}
 
 
 def replace_files(
     publisher: Publisher[OutputManifest], manifest: OutputManifest, gone: set[str], staged: list[FileEntry]
 ) -> None:
-    """Swap files of a stream in one step. The batches' records move into a history, and their lists of
-    files into the manifest."""
+    """Replace some files of a stream with `staged` ones, in one step.
+
+    The batches' records move into one history file, and their lists of files into the manifest.
+    """
     history, stream = f"_history-{uuid.uuid4().hex[:16]}.json", manifest["stream"]
     write_json(publisher.staging / history, read_history(publisher.folder, manifest), indent=None)
     kept = [

@@ -7,10 +7,11 @@ import numpy as np
 
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.changes import without_values
-from sparkpool.destinations.folder.erased import Erased, without_contents
-from sparkpool.destinations.folder.removal import reaching, without_rows
-from sparkpool.destinations.parquet_file import PartFile, attempt_name
+from sparkpool.destinations.folder.erased import Erased, redact_bad_row
+from sparkpool.destinations.folder.removal import reaching, with_bad_rows_changed, without_rows
+from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
+from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.store.formats import FileEntry, OutputManifest, left_out, total_counts, with_version
 from sparkpool.store.location import Location, storage_errors
@@ -24,27 +25,37 @@ def delete_rows(
     erased: Erased,
     engine: Engine,
 ) -> None:
-    """`masks` has, for each file that holds such rows, a bit for each row, or None for all of them."""
+    """Publish the folder without the masked rows, and with `erased` as its erasure record.
+
+    `masks` maps a file's name to packed bits, set for the rows to delete, or to None to delete them all.
+    """
     folder, staging, files = publisher.folder, publisher.staging, manifest["files"]
-    partly = [(file, mask) for file in files if (mask := masks.get(file["name"]))]
-    staged = reaching(engine, folder).map(partly, partial(_rewritten, folder, staging), "Rewriting")
-    staged, gone = [file for file in staged if file["rows"]], {*masks, manifest.get("erased", "")}
-    alive = {file.get("run") for file in [*staged, *_staying(files, gone)] if "partition" in file}
-    hit = {file.get("run") for file in files if file["name"] in masks}
-    runs = [run for run in manifest.get("runs", ()) if run["id"] in alive or run["id"] not in hit]
+    to_rewrite = [(file, mask) for file in files if (mask := masks.get(file["name"]))]
+    staged = reaching(engine, folder).map(to_rewrite, partial(_rewritten, folder, staging), "Rewriting")
+    staged, removed = [file for file in staged if file["rows"]], {*masks, manifest.get("erased", "")}
+    runs_with_rows = {file.get("run") for file in [*staged, *_staying(files, removed)] if "partition" in file}
+    affected_runs = {file.get("run") for file in files if file["name"] in masks}
+    runs = [
+        run
+        for run in manifest.get("runs", ())
+        if run["id"] in runs_with_rows or run["id"] not in affected_runs
+    ]
     for file in (file for file in files if "quarantined_rows" in file):
-        if "run" in file and file["run"] in hit - alive:  # a run's quarantine stays as long as the run does
-            gone.add(file["name"])
-        elif (erased.rules or file.get("run") in hit) and (
-            blanked := without_contents(folder, file, staging)
+        if (
+            "run" in file and file["run"] in affected_runs - runs_with_rows
+        ):  # A run's quarantine goes with its last rows.
+            removed.add(file["name"])
+        elif (erased.rules or file.get("run") in affected_runs) and (
+            redacted := with_bad_rows_changed(folder, file, redact_bad_row, staging)
         ):
-            gone.add(file["name"])
-            staged.append(blanked)
-    if masks and not any("rows" in file for file in [*staged, *_staying(files, gone)]):
-        last = next(file for file in files if file["name"] in masks)  # readers learn the schema from a file
+            removed.add(file["name"])
+            staged.append(redacted)
+    if masks and not any("rows" in file for file in [*staged, *_staying(files, removed)]):
+        last = next(file for file in files if file["name"] in masks)  # Readers need one file for the schema.
         if "runs" in manifest:
-            with PartFile(staging, attempt_name(0), FeatureFolder(folder, manifest).schema) as empty:
-                staged.append(empty.entry)
+            staged.append(
+                write_empty_file(staging, FeatureFolder(folder, manifest).schema, counters_in(last))
+            )
         else:
             staged.append(without_rows(folder, last, np.ones(last["rows"], bool), staging))
     staged.append(record := erased.write(staging))
@@ -57,16 +68,16 @@ def delete_rows(
         }
         manifest["input_partitions"] = without_values(index, dropped)
     if "stream" in manifest:
-        return replace_files(publisher, manifest, gone, staged)
-    kept, unfiled = _staying(files, gone), [left_out(manifest["counts"])]
+        return replace_files(publisher, manifest, removed, staged)
+    kept, skipped = _staying(files, removed), [left_out(manifest["counts"])]
     if "runs" in manifest:
         manifest["runs"] = runs
-    counts = total_counts([*kept, *staged, *(runs if "runs" in manifest else unfiled)])
+    counts = total_counts([*kept, *staged, *(runs if "runs" in manifest else skipped)])
     publisher.publish({**manifest, "counts": counts}, staged, kept)
 
 
-def _staying(files: Sequence[FileEntry], gone: set[str]) -> list[FileEntry]:
-    return [file for file in files if file["name"] not in gone]
+def _staying(files: Sequence[FileEntry], removed: set[str]) -> list[FileEntry]:
+    return [file for file in files if file["name"] not in removed]
 
 
 def _rewritten(folder: Location, staging: Location, masked: tuple[FileEntry, bytes]) -> FileEntry:

@@ -1,34 +1,37 @@
 """What `sparkpool delete` has removed from a folder, as salted hashes, so that later runs leave it out."""
 
 import hashlib
+import json
 import re
 import secrets
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.destinations.folder.removal import reaching, with_bad_rows_changed, without_rows
-from sparkpool.engine.interface import Engine
+from sparkpool.engine.interface import Engine, SharedFile
 from sparkpool.errors import SparkpoolError
-from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry, OutputManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import read_json, write_json
+from sparkpool.store.scratch import Scratch
 
 Row = tuple[str | None, ...]
 
 
 @dataclass(frozen=True)
 class Erased:
+    """A folder's erasure record."""
+
     salt: str = field(default_factory=lambda: secrets.token_hex(16))
     rules: dict[tuple[str, ...], frozenset[str]] = field(default_factory=dict)  # hashed values, by columns
-    partitions: frozenset[str] = frozenset()
+    partitions: frozenset[str] = frozenset()  # the hashed values of dropped partitions
 
     @classmethod
     def of(cls, folder: Location, manifest: OutputManifest | None) -> Self:
@@ -69,52 +72,65 @@ class Erased:
 
 @lru_cache(maxsize=1)
 def _read(folder: Location, name: str) -> Any:
-    stored = read_json(folder, name)
+    return _parsed(read_json(folder, name))
+
+
+@lru_cache(maxsize=1)
+def _read_in_task(file: Path) -> Erased:
+    return _parsed(json.loads(file.read_bytes()))
+
+
+def _parsed(stored: dict[str, Any]) -> Erased:
     rules = {tuple(rule["columns"]): frozenset(rule["hashes"]) for rule in stored["rules"]}
     return Erased(stored["salt"], rules, frozenset(stored["partitions"]))
 
 
-def as_rows(batch: pa.RecordBatch) -> Iterable[Row]:
-    """As text, so that the 7 of a Parquet file is the " 7" of a CSV file."""
+def as_rows(columns: Sequence[pa.Array]) -> Iterable[Row]:
+    """Each row's values as trimmed text, so that 7 in a Parquet file matches " 7" in a CSV file."""
 
     def texts(column: pa.Array) -> list[str | None]:
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             return [None if value is None else repr(value) for value in column.to_pylist()]
         return pc.utf8_trim_whitespace(column.cast(pa.large_string())).to_pylist()
 
-    return zip(*map(texts, batch.columns), strict=True)
+    return zip(*map(texts, columns), strict=True)
 
 
-def leave_out(
-    engine: Engine, folder: Location, name: str, staging: Location, files: list[tuple[FileEntry, FeatureFile]]
-) -> list[FileEntry]:
-    """The staged `files`, which have their sizes, without what the record `name` in `folder` holds."""
-    return reaching(engine, folder).map(
-        files, partial(_sifted, folder, name, staging), "Leaving out erased rows"
-    )
+@dataclass(frozen=True)
+class ErasedValues:
+    """Excludes the rows whose values in `columns` were erased."""
+
+    columns: tuple[str, ...]
+    record_name: str  # A record never changes, so its name stands for its content.
+    record: SharedFile = field(repr=False)
+
+    counted_as = "erased_rows"
+
+    def matches(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        erased = _read_in_task(self.record.path())
+        hashes = erased.rules[self.columns]
+        return np.fromiter((erased.hash(row) in hashes for row in as_rows(columns)), bool, len(columns[0]))
 
 
-def _sifted(
-    folder: Location, name: str, staging: Location, staged: tuple[FileEntry, FeatureFile]
-) -> FileEntry:
-    entry, file = staged
-    with storage_errors(f"write to {folder}"):
-        if "rows" not in entry:
-            return without_contents(staging, entry, staging) or entry
-        erased, gone = _read(folder, name), np.zeros(file.rows, bool)
-        for columns, hashes in erased.rules.items():
-            rows = (row for batch in file.batches(columns) for row in as_rows(batch))
-            gone |= np.fromiter((erased.hash(row) in hashes for row in rows), bool, file.rows)
-        return without_rows(staging, entry, gone, staging) if gone.any() else entry
+def erased_value_rules(
+    folder: Location, manifest: OutputManifest | None, engine: Engine
+) -> list[ErasedValues]:
+    """The record may be large, and tasks may not reach the folder, so it travels as a shared file."""
+    if not manifest or not (rules := Erased.of(folder, manifest).rules):
+        return []
+    stored = folder / manifest["erased"]
+    record = engine.share(stored.on_disk or _download(stored)[0])
+    return [ErasedValues(columns, stored.name, record) for columns in rules]
 
 
-def without_contents(folder: Location, entry: FileEntry, staging: Location) -> FileEntry | None:
-    """Nobody can tell whose a bad row is. So each keeps only its place, and its reason less any quotation."""
+@cache
+def _download(stored: Location) -> tuple[Path, Scratch]:
+    """The copy lasts as long as its scratch folder, which the cache keeps alive."""
+    with storage_errors(f"read {stored.parent}"):
+        return stored.local_copy((scratch := Scratch()).path), scratch
 
-    def blanked(bad: dict[str, Any]) -> dict[str, Any]:
-        return bad | {
-            "content": "",
-            "reason": re.sub(r"""(?<!\w)('.*'|".*")""", "'...'", bad["reason"], flags=re.S),
-        }
 
-    return with_bad_rows_changed(folder, entry, blanked, staging)
+def redact_bad_row(bad: dict[str, Any]) -> dict[str, Any]:
+    """A bad row may be an erased user's. Keep only its position, and its reason without quotations."""
+    reason = re.sub(r"""(?<!\w)('.*'|".*")""", "'...'", bad["reason"], flags=re.S)
+    return bad | {"content": "", "reason": reason}

@@ -1,4 +1,4 @@
-"""Small Parquet files into large ones."""
+"""Merging small Parquet files into large ones."""
 
 import posixpath
 import uuid
@@ -11,18 +11,19 @@ from sparkpool.destinations.folder.removal import reaching
 from sparkpool.destinations.parquet_file import ROW_GROUP_BYTES, PartFile, row_groups
 from sparkpool.engine.interface import Engine
 from sparkpool.engine.pools import stop_if_cancelled
+from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import damaged
 
 
-def small_groups(files: Sequence[FileEntry], most_bytes: float) -> list[list[FileEntry]]:
-    """Runs of two or more small files. One of half the size stays, so none is rewritten for ever."""
+def small_groups(files: Sequence[FileEntry], max_bytes: float) -> list[list[FileEntry]]:
+    """Groups of small files to merge. A file of half the limit is left alone, so merging comes to an end."""
     groups: list[list[FileEntry]] = [[]]
     size = 0
-    for file in (file for file in files if file["size"] < most_bytes / 2):
-        if size + file["size"] > most_bytes:
+    for file in (file for file in files if file["size"] < max_bytes / 2):
+        if size + file["size"] > max_bytes:
             groups.append([])
             size = 0
         groups[-1].append(file)
@@ -33,24 +34,24 @@ def small_groups(files: Sequence[FileEntry], most_bytes: float) -> list[list[Fil
 def merge_groups(
     engine: Engine, folder: Location, groups: Sequence[Sequence[FileEntry]], staging: Location
 ) -> list[FileEntry]:
-    """A file in `staging` for each group of files in `folder`, which have one schema."""
+    """Stage one merged file for each group of files in `folder`. A group's files must share a schema."""
     return reaching(engine, folder).map(groups, partial(_merge, folder, staging), "Merging")
 
 
 def _merge(folder: Location, staging: Location, group: Sequence[FileEntry]) -> FileEntry:
-    """Into their partition's folder, or that of the newest batch among them."""
+    """The merged file goes into the group's partition, or into the newest batch among its files."""
     files = [FeatureFile(folder / file["name"], file["rows"]) for file in group]
     rows = sum(file.rows for file in files)
-    most_rows = max(1, ROW_GROUP_BYTES * rows // sum(file["size"] for file in group))
-    inside = max((posixpath.dirname(file["name"]) for file in group), key=lambda name: (len(name), name))
-    name = f"{inside}/part-merged-{uuid.uuid4().hex[:16]}.parquet"
+    batch_rows = max(1, ROW_GROUP_BYTES * rows // sum(file["size"] for file in group))
+    subfolder = max((posixpath.dirname(file["name"]) for file in group), key=lambda name: (len(name), name))
+    name = f"{subfolder}/part-merged-{uuid.uuid4().hex[:16]}.parquet"
     with (
         storage_errors(f"merge the files of {folder}"),
-        PartFile(staging, name, schema := files[0].schema()) as part,
+        PartFile(staging, name, schema := files[0].schema(), counters_in(group[0])) as part,
     ):
         try:
-            batches = (each for file in files for each in file.batches(schema.names, most_rows))
-            for gathered in row_groups(batches, most_rows):
+            batches = (each for file in files for each in file.batches(schema.names, batch_rows))
+            for gathered in row_groups(batches, batch_rows):
                 stop_if_cancelled()
                 part.write(pa.Table.from_batches(gathered, schema))
         except pa.ArrowInvalid as error:

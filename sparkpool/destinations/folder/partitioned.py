@@ -2,18 +2,24 @@
 
 import posixpath
 import uuid
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 
-from sparkpool.destinations.destination import Whole, rows_in
+from sparkpool.destinations.destination import Exclusion, StagedOutput
 from sparkpool.destinations.folder.changes import Changes, without_values
 from sparkpool.destinations.folder.erased import Erased
 from sparkpool.destinations.folder.merging import merge_groups, small_groups
 from sparkpool.destinations.folder.removal import with_bad_rows_changed
+from sparkpool.destinations.folder.whole import WholeFolder
+from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import OutOfDateError
+from sparkpool.features.counters import counters_in
 from sparkpool.features.partition_names import check_count, folder_name
 from sparkpool.progress import log
 from sparkpool.store.formats import (
@@ -22,6 +28,7 @@ from sparkpool.store.formats import (
     OutputManifest,
     Recipe,
     RunRecord,
+    left_out,
     total_counts,
     with_version,
 )
@@ -29,15 +36,19 @@ from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files
 from sparkpool.store.publish import Publisher, changed_keys, with_sizes
 
-_MAY_DIFFER = ("where", "bad_rows")  # settings that choose a run's rows, and do not change them
-_NAMED = 5
-_MOST_SMALL_FILES, _MERGED_BYTES = 4, 16 << 20  # of one partition
+# These settings choose a run's rows without changing them, so they may differ from run to run.
+_RUN_SETTINGS = ("where", "bad_rows")
+_VALUES_SHOWN = 5
+# A run merges its files of one partition, up to this size, if it wrote more than this many.
+_MAX_SMALL_FILES, _MERGED_BYTES = 4, 16 << 20
 
-_Values = dict[str | None, None]  # a set, in order
+_Values = dict[str | None, None]  # an ordered set
 
 
-class Partitions(Whole):
-    """Each file's entry names the run that wrote it, and each run its inputs and its partitions."""
+class PartitionedFolder(WholeFolder):
+    """In the manifest, each file names the run that wrote it, and each run lists its inputs."""
+
+    layout = "partitions"
 
     def __init__(
         self,
@@ -47,173 +58,199 @@ class Partitions(Whole):
         engine: Engine,
         adds_columns: bool,
     ) -> None:
-        super().__init__(publisher, recipe, overwrite, "partitions", adds_columns)
-        settings, self._engine = dict(recipe["settings"]), engine
-        self.partition_by = settings["partition_by"]
-        self._run: Any = {"inputs": recipe["inputs"], **{name: settings.pop(name) for name in _MAY_DIFFER}}
-        self.check_alike(
-            {key: value for key, value in recipe.items() if key != "inputs"} | {"settings": settings}
-        )
+        super().__init__(publisher, recipe, overwrite)
+        settings = recipe["settings"]
+        self._engine, self.adds_columns, self.partition_by = engine, adds_columns, settings["partition_by"]
+        self._run: Any = {"inputs": recipe["inputs"], **{name: settings[name] for name in _RUN_SETTINGS}}
+        self.check_same_recipe(ignored_settings=_RUN_SETTINGS)
         self.erased = Erased.of(self.folder, publisher.existing)
         self._changes: Changes | None = None
-        self._values: _Values = {}  # those that this run writes or vacates
         if publisher.existing:
             check_files(self.folder, publisher.existing)
 
-    def earlier(self) -> OutputManifest | None:
-        return self._publisher.existing
+    def retained(self) -> OutputManifest | None:
+        return self.existing()
 
     def is_up_to_date(self) -> bool:
         """Whether an earlier run had this input, and none of its partitions has been replaced since."""
-        runs = earlier["runs"] if (earlier := self.earlier()) and not self._overwrite else []
+        runs = existing["runs"] if (existing := self.existing()) and not self._overwrite else []
         return any(not run["partly_replaced"] and not changed_keys(run, self._run) for run in runs)
 
-    def take_only(self, changes: Changes) -> None:
-        """This run replaces just those partitions, from just those files."""
+    def restrict_to(self, changes: Changes) -> None:
+        """Make this run replace only the changed partitions, from only the files that hold them."""
         self._changes = changes
         self._run["inputs"] = self.recipe["inputs"] = [file.stored.stamp() for file in changes.files]
-        if (earlier := self.earlier()) and not changes.files and _has_lost_more(earlier, changes):
-            # Or a late file would pass for the whole of its day, delivered again.
-            self._publisher.publish({**earlier, "input_partitions": changes.index}, [], earlier["files"])
+        if (existing := self.existing()) and not changes.files and _has_lost_more(existing, changes):
+            # Record the missing files now. Otherwise a late file could be taken for a new delivery of its
+            # whole partition, and replace the earlier rows.
+            self.publisher.publish({**existing, "input_partitions": changes.index}, [], existing["files"])
 
-    def sift(
-        self, files: list[FileEntry], schema: pa.Schema, staging: Location, engine: Engine
-    ) -> tuple[list[FileEntry], int]:
+    def exclusions(self, engine: Engine, partition_column: str | None) -> list[Exclusion]:
         """A dropped partition comes back only with --overwrite."""
-        values = _values(files)
-        dropped = {value for value in values if not self._overwrite and self.erased.has_partition(value)}
-        chosen = self._changes.values if self._changes else values.keys() - dropped
-        self._values = _ordered(chosen & values.keys() if self._run["where"] else chosen)
-        dropped_rows = rows_in(
-            [file for file in files if "partition" in file and file["partition"] in dropped]
-        )
-        wanted = [file for file in files if "partition" not in file or file["partition"] in self._values]
-        kept, erased_rows = super().sift(wanted, schema, staging, engine)
-        return kept, dropped_rows + erased_rows
+        rules, columns = list[Exclusion](), (str(partition_column),)
+        if self.erased.partitions and not self._overwrite:
+            hashes = tuple(sorted(self.erased.partitions))
+            rules.append(_DroppedPartitions(columns, self.erased.salt, hashes))
+        if self._changes:
+            rules.append(_UnchangedPartitions(columns, tuple(_ordered(self._changes.values))))
+        return rules + super().exclusions(engine, partition_column)
 
-    def publish(self, content: OutputManifest, files: list[FileEntry], staging: Location) -> dict[str, Any]:
+    def commit(self, staged: StagedOutput) -> dict[str, Any]:
         """Reports the values that were added and replaced, and the number that stayed."""
-        earlier, column = self.earlier(), content["partition_by"]
-        old_files, old_runs = (earlier["files"], earlier["runs"]) if earlier else ([], [])
-        before, values = _values(old_files), self._values
+        existing, manifest = self.existing(), self.manifest_for(staged)
+        old_files, old_runs = (existing["files"], existing["runs"]) if existing else ([], [])
+        column, values = manifest["partition_by"], self._values_to_replace(staged.partitions)
+        old_values = {file["partition"] for file in old_files if "partition" in file}
+        replaced = [value for value in values if value in old_values]
         check_count(column, len(values))
-        replaced = [value for value in values if value in before]
         if replaced and not (self._overwrite or self._changes):
-            named = ", ".join(map(repr, replaced[:_NAMED]))
-            more = f" and {len(replaced) - _NAMED:,} more" if len(replaced) > _NAMED else ""
-            raise OutOfDateError(
-                f"{self.folder} already holds {column} = {named}{more}. "
-                "Pass --overwrite to replace just the partitions that the input holds, "
-                "or leave those rows out with --where."
-            )
+            raise self._needs_overwrite(column, replaced)
+
+        runs = self._surviving_runs(old_runs, old_files, values)
         kept = [file for file in old_files if "partition" in file and file["partition"] not in values]
-        runs = self._surviving(old_runs, old_files, values)
-        # A run's quarantine stays as long as the run does.
-        alive = {run["id"] for run in runs}
-        quarantine = [file for file in old_files if "rows" not in file and file.get("run") in alive]
-        rewritten = self._less_those_read_again(quarantine, runs, staging)
-        kept += [file for file in quarantine if file["name"] not in rewritten]
-        shortened = [
-            file for file in rewritten.values() if file["quarantined_rows"] + file["quarantined_files"]
-        ]
-        run: RunRecord = {
-            "id": uuid.uuid4().hex[:16],
-            "inputs": self._run["inputs"],
-            "where": self._run["where"],
-            "bad_rows": self._run["bad_rows"],
-            "partitions": len(values),
-            "partly_replaced": False,
-            "blank_rows": content["counts"]["blank_rows"],
-            "erased_rows": content["counts"]["erased_rows"],
-        }
-        # A file with no rows only shows readers the columns, and lies outside the partitions.
-        needed = self._merged(
-            [file for file in files if file.get("rows") != 0 or not any("rows" in each for each in kept)],
-            staging,
-        )
-        staged: list[FileEntry] = [{**file, "run": run["id"]} for file in needed]
-        staged += shortened
-        content = {
-            **content,
-            "runs": [*runs, run],
-            "counts": total_counts([*kept, *shortened, *files, *runs, run]),
-        }
+        new_files = self._merge_small_files(staged.files, staged.folder)
+        if not staged.counts["rows"] and not kept:
+            new_files.append(write_empty_file(staged.folder, staged.schema, counters_in(staged.counts)))
+        run = {"id": uuid.uuid4().hex[:16], **self._run, "partitions": len(values), "partly_replaced": False}
+        run |= left_out(staged.counts)
+        new_files = [{**file, "run": run["id"]} for file in new_files]
+        kept_quarantine, rewritten_quarantine = self._surviving_quarantine(old_files, runs, staged.folder)
+        kept += kept_quarantine
+        new_files += rewritten_quarantine
+        manifest["runs"] = [*runs, cast(RunRecord, run)]
+        manifest["counts"] = total_counts([*kept, *new_files, *manifest["runs"]])
+
         if (erased := self.erased.with_partitions(restored=values)) != self.erased:
-            staged.append(erased.write(staging))
-            content["erased"] = staged[-1]["name"]
-        kept += [file for file in old_files if file["name"] == content.get("erased")]
-        if index := self._changes.index if self._changes else self._index_beside(values):
-            content["input_partitions"] = index
-        misnamed = [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]
-        for file in misnamed:  # version 1 escaped letters beyond ASCII, which Spark misreads
-            staged.append({**file, "name": (name := _name_of(file, column))})
-            (staging / name).parent.make_folder()
-            (self.folder / file["name"]).link_to(staging / name)
-        gone = {file["name"] for file in misnamed}
-        self._publisher.publish(with_version(content), staged, [f for f in kept if f["name"] not in gone])
+            new_files.append(erased.write(staged.folder))
+            manifest["erased"] = new_files[-1]["name"]
+        kept += [file for file in old_files if file["name"] == manifest.get("erased")]
+        if index := self._changes.index if self._changes else self._index_without(values):
+            manifest["input_partitions"] = index
+        # Release 0.1.0 escaped letters beyond ASCII in folder names, which Spark misreads.
+        for file in [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]:
+            kept.remove(file)
+            new_files.append({**file, "name": (name := _name_of(file, column))})
+            (staged.folder / name).parent.make_folder()
+            (self.folder / file["name"]).link_to(staged.folder / name)
+        self.publisher.publish(with_version(manifest), new_files, kept)
+
         if None in values or "" in values:
             log.warning(
                 "Some rows have no %s. pandas.read_parquet cannot open a folder with such a partition; "
                 "read_features can. To leave them out, use --where.",
                 column,
             )
-        added = [value for value in values if value not in before]
-        summary = {
-            "column": column,
-            "added": added,
-            "replaced": replaced,
-            "kept": len(before) - len(replaced),
+        added, untouched = [value for value in values if value not in old_values], old_values - values.keys()
+        return {
+            "partitions": {"column": column, "added": added, "replaced": replaced, "kept": len(untouched)}
         }
-        return {"partitions": summary}
 
-    def _index_beside(self, values: _Values) -> dict[str, InputNote]:
-        """What --changed-only may still go by, after a run without it."""
-        index = earlier.get("input_partitions", {}) if (earlier := self.earlier()) else {}
+    def _values_to_replace(self, in_input: set[str | None]) -> _Values:
+        """The partitions that this run writes, or empties if all their rows are gone or erased."""
+        if self._changes:  # A partition that --where leaves out wholly stays as it is.
+            return _ordered(self._changes.values & in_input if self._run["where"] else self._changes.values)
+        return _ordered(v for v in in_input if self._overwrite or not self.erased.has_partition(v))
+
+    def _needs_overwrite(self, column: str, values: list[str | None]) -> OutOfDateError:
+        shown = ", ".join(map(repr, values[:_VALUES_SHOWN]))
+        more = f" and {len(values) - _VALUES_SHOWN:,} more" if len(values) > _VALUES_SHOWN else ""
+        return OutOfDateError(
+            f"{self.folder} already holds {column} = {shown}{more}. "
+            "Pass --overwrite to replace just the partitions that the input holds, "
+            "or leave those rows out with --where."
+        )
+
+    def _index_without(self, values: _Values) -> dict[str, InputNote]:
+        """The part of --changed-only's index that is still true after a run without that flag."""
+        index = existing.get("input_partitions", {}) if (existing := self.existing()) else {}
         read = {stamp.get("path") for stamp in self._run["inputs"]}
         return without_values({path: note for path, note in index.items() if path not in read}, values)
 
-    def _less_those_read_again(
-        self, quarantine: list[FileEntry], runs: list[RunRecord], staging: Location
-    ) -> dict[str, FileEntry]:
-        """By their old names, the files that had bad rows which this run has set aside once more."""
-        again = (
+    def _surviving_quarantine(
+        self, old_files: list[FileEntry], runs: list[RunRecord], staging: Location
+    ) -> tuple[list[FileEntry], list[FileEntry]]:
+        """The quarantine files of the surviving `runs`: those that stay as they are, and rewritten ones.
+
+        This run has quarantined the bad rows of the files that it read again, so their old records go.
+        """
+        reread = (
             {str(file.stored.location): file.name for file in self._changes.files} if self._changes else {}
         )
-        names = {run["id"]: {again.get(stamp.get("path", "")) for stamp in run["inputs"]} for run in runs}
+        kept, rewritten = list[FileEntry](), list[FileEntry]()
+        by_run = {run["id"]: {reread.get(stamp.get("path", "")) for stamp in run["inputs"]} for run in runs}
+        for file in (file for file in old_files if "rows" not in file and file.get("run") in by_run):
+            names, copy = by_run[file["run"]] - {None}, None
+            if names:
+                copy = with_bad_rows_changed(self.folder, file, partial(_unless_from, names), staging)
+            if copy is None:
+                kept.append(file)
+            elif copy["quarantined_rows"] + copy["quarantined_files"]:
+                rewritten.append(copy)
+        return kept, rewritten
 
-        def changed(file: FileEntry) -> FileEntry | None:
-            own = names[file["run"]] - {None}
-            if not own:
-                return None
-            return with_bad_rows_changed(
-                self.folder, file, lambda bad: None if bad["file"] in own else bad, staging
-            )
-
-        return {file["name"]: new for file in quarantine if (new := changed(file))}
-
-    def _merged(self, files: list[FileEntry], staging: Location) -> list[FileEntry]:
-        """Where partitions are interleaved in the input, every task leaves a sliver in each."""
+    def _merge_small_files(self, files: list[FileEntry], staging: Location) -> list[FileEntry]:
+        """Where partitions are interleaved in the input, every task leaves a small file in each."""
         files, by_value = with_sizes(staging, files), dict[str | None, list[FileEntry]]()
         for file in (file for file in files if "partition" in file):
             by_value.setdefault(file["partition"], []).append(file)
-        crowded = (own for own in by_value.values() if len(own) > _MOST_SMALL_FILES)
-        groups = [group for own in crowded for group in small_groups(own, _MERGED_BYTES)]
-        gone = {file["name"] for group in groups for file in group}
+        crowded = (partition for partition in by_value.values() if len(partition) > _MAX_SMALL_FILES)
+        groups = [group for partition in crowded for group in small_groups(partition, _MERGED_BYTES)]
+        grouped = {file["name"] for group in groups for file in group}
         merged = merge_groups(self._engine, staging, groups, staging) if groups else []
-        return [*(file for file in files if file["name"] not in gone), *merged]
+        return [*(file for file in files if file["name"] not in grouped), *merged]
 
-    def _surviving(self, runs: list[RunRecord], files: list[FileEntry], values: _Values) -> list[RunRecord]:
-        alive = {file["run"] for file in files if "partition" in file and file["partition"] not in values}
-        hit = {file["run"] for file in files if "partition" in file and file["partition"] in values}
+    def _surviving_runs(
+        self, runs: list[RunRecord], files: list[FileEntry], values: _Values
+    ) -> list[RunRecord]:
+        """Runs that still have a partition. One with only bad rows lasts until its input is read again."""
+        with_rows = {file["run"] for file in files if "partition" in file and file["partition"] not in values}
+        affected = {file["run"] for file in files if "partition" in file and file["partition"] in values}
         return [
-            {**run, "partly_replaced": run["partly_replaced"] or run["id"] in hit}
+            {**run, "partly_replaced": run["partly_replaced"] or run["id"] in affected}
             for run in runs
-            if run["id"] in alive or (not run["partitions"] and _choice(run) != _choice(self._run))
+            if run["id"] in with_rows or (not run["partitions"] and _input_of(run) != _input_of(self._run))
         ]
 
 
-def _has_lost_more(earlier: OutputManifest, changes: Changes) -> bool:
-    before = earlier.get("input_partitions", {})
+@dataclass(frozen=True)
+class _DroppedPartitions:
+    """Excludes the rows of partitions that `sparkpool delete` has dropped."""
+
+    columns: tuple[str]
+    salt: str
+    hashes: tuple[str, ...]
+
+    counted_as = "erased_rows"
+
+    def matches(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        return _test_values(columns[0], Erased(self.salt, partitions=frozenset(self.hashes)).has_partition)
+
+
+@dataclass(frozen=True)
+class _UnchangedPartitions:
+    """Excludes the rows that a changed file holds of other partitions, which are published already."""
+
+    columns: tuple[str]
+    changed: tuple[str | None, ...]
+
+    counted_as = "unchanged_rows"
+
+    def matches(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        return ~_test_values(columns[0], set(self.changed).__contains__)
+
+
+def _test_values(column: pa.Array, test: Callable[[str | None], bool]) -> np.ndarray:
+    """The result of `test` for each row's partition value. It is called once for each distinct value."""
+    values = column.cast(pa.string()).dictionary_encode("encode")
+    return np.array(list(map(test, values.dictionary.to_pylist())), bool)[values.indices.to_numpy()]
+
+
+def _unless_from(file_names: set[str | None], bad: dict[str, Any]) -> dict[str, Any] | None:
+    return None if bad["file"] in file_names else bad
+
+
+def _has_lost_more(existing: OutputManifest, changes: Changes) -> bool:
+    before = existing.get("input_partitions", {})
     return any(note.get("lost") and note != before.get(path) for path, note in changes.index.items())
 
 
@@ -221,13 +258,8 @@ def _name_of(file: FileEntry, column: str) -> str:
     return f"{folder_name(column, file['partition'])}/{posixpath.basename(file['name'])}"
 
 
-def _choice(run: RunRecord) -> tuple:
-    """A run of nothing but bad rows lasts until the same files are read again."""
+def _input_of(run: RunRecord) -> tuple:
     return [stamp.get("path") for stamp in run["inputs"]], run["where"]
-
-
-def _values(files: list[FileEntry]) -> _Values:
-    return _ordered({file["partition"] for file in files if "partition" in file})
 
 
 def _ordered(values: Iterable[str | None]) -> _Values:

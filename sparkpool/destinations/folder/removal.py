@@ -12,31 +12,32 @@ import pyarrow as pa
 from sparkpool.destinations.parquet_file import ROW_GROUP_BYTES, PartFile
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.engine.pools import stop_if_cancelled
+from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location
 
 
 def reaching(engine: Engine, folder: Location) -> Engine:
-    """`engine`, if its tasks can open the files in `folder`."""
+    """`engine` if its tasks can open the files in `folder`, and otherwise one that runs on the driver."""
     return engine if folder.storage.reached_by_tasks else InlineEngine()
 
 
 def _new_name(entry: FileEntry) -> str:
-    """Beside the old file. A name is never used twice, so that a manifest's list tells of every change."""
+    """A name in the old file's folder. No name is used twice, so every change shows in the manifest."""
     folder, ending = posixpath.dirname(entry["name"]), posixpath.splitext(entry["name"])[1]
     return posixpath.join(folder, f"part-rewritten-{uuid.uuid4().hex[:16]}{ending}")
 
 
-def without_rows(folder: Location, entry: FileEntry, gone: np.ndarray, staging: Location) -> FileEntry:
-    """`gone` has a truth value for each row of the Parquet file."""
+def without_rows(folder: Location, entry: FileEntry, removed: np.ndarray, staging: Location) -> FileEntry:
+    """Stage a copy of a Parquet file without the rows for which the mask `removed` is True."""
     file, start = FeatureFile(folder / entry["name"], entry["rows"]), 0
-    schema, most_rows = file.schema(), max(1, ROW_GROUP_BYTES * entry["rows"] // entry["size"])
-    with PartFile(staging, _new_name(entry), schema) as part:
-        for batch in file.batches(schema.names, most_rows) if not gone.all() else ():
+    schema, batch_rows = file.schema(), max(1, ROW_GROUP_BYTES * entry["rows"] // entry["size"])
+    with PartFile(staging, _new_name(entry), schema, counters_in(entry)) as part:
+        for batch in file.batches(schema.names, batch_rows) if not removed.all() else ():
             stop_if_cancelled()
-            own, start = gone[start : start + len(batch)], start + len(batch)
-            part.write(pa.Table.from_batches([batch.filter(~own) if own.any() else batch], schema))
+            mask, start = removed[start : start + len(batch)], start + len(batch)
+            part.write(pa.Table.from_batches([batch.filter(~mask) if mask.any() else batch], schema))
     return entry | part.entry
 
 
@@ -46,7 +47,10 @@ def with_bad_rows_changed(
     change: Callable[[dict[str, Any]], dict[str, Any] | None],
     staging: Location,
 ) -> FileEntry | None:
-    """A file of the quarantine. `change` gives None for a row that goes. None if nothing changes."""
+    """Stage a changed copy of a quarantine file, or return None if `change` alters nothing.
+
+    `change` maps a bad row's record to a new one, or to None to remove it.
+    """
     before = [json.loads(line) for line in (folder / entry["name"]).read_bytes().splitlines()]
     if (after := list(filter(None, map(change, before)))) == before:
         return None

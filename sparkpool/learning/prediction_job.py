@@ -1,0 +1,26 @@
+"""Predicting as the operation of a job."""
+
+from functools import partial
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.predictor import Predictor
+from sparkpool.pipeline.job import Operation, OperationOptions
+
+
+def predicting_operation(predictor: Predictor, options: OperationOptions) -> Operation:
+    if options != OperationOptions(pair_text=options.pair_text, top=options.top):
+        raise SparkpoolError(
+            "--bits, --pair-features and --similarities are for features. Leave them out with a predictor."
+        )
+    predictor.check_pairs(bool(options.pair_text), "--pair-text")
+    predictor.answering(options.top)  # Refuses a --top that this predictor cannot give.
+    identity = {"fingerprint": predictor.fingerprint, "classes": predictor.classes}
+    return Operation(
+        "predictions",
+        "Predicting",
+        predictor.encoders[0],
+        partial(predictor.computation, top=options.top),
+        {"predictor": identity, "top": options.top},
+        options.pair_text,
+        predictor.input_options.given_columns,
+    )
