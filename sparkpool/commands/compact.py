@@ -1,4 +1,4 @@
-"""`sparkpool compact`: a stream's many small files into a few large ones. Needs no Spark."""
+"""`sparkpool compact`: merge a stream's many small files into a few large ones, without Spark."""
 
 import time
 from typing import Annotated
@@ -25,29 +25,32 @@ class CompactSettings(Settings):
 def compact(settings: CompactSettings, context: Context) -> Summary:
     started, place = time.monotonic(), Location.of(settings.path)
     with storage_errors(f"read {place}"):
-        scored = (place / MANIFEST).exists() and read_manifest(place, with_batches=False)[
-            "kind"
-        ] == "predictions"
-    publisher = Publisher[OutputManifest](place, "predictions" if scored else "features")
+        is_result = (place / MANIFEST).exists()
+        kind = read_manifest(place, with_batches=False)["kind"] if is_result else None
+    publisher = Publisher[OutputManifest](place, "predictions" if kind == "predictions" else "features")
     folder = publisher.folder
     if not folder.exists() and not publisher.retired.exists():
-        read_manifest(folder, "features")  # refuses, before a mistyped path gets its parents made
+        read_manifest(folder, "features")  # Raises now, before locking creates a mistyped path's parents.
     with publisher, storage_errors(f"compact {folder}"):
         manifest = publisher.existing or read_manifest(folder, "features")
         if "stream" not in manifest:
             raise SparkpoolError(f"{folder} is not a stream's folder, so it has no batches to merge.")
         check_files(folder, manifest)
         parquet = [file for file in manifest["files"] if "rows" in file]
-        alike: dict[str, list[FileEntry]] = {}  # the two writers may differ in the schema
+        by_schema: dict[str, list[FileEntry]] = {}  # pyarrow and Spark may write different schemas.
         for file in (file for file in parquet if file["size"] < settings.file_mb * 1e6):
-            alike.setdefault(str(FeatureFile(folder / file["name"], file["rows"]).schema()), []).append(file)
-        groups = [group for files in alike.values() for group in small_groups(files, settings.file_mb * 1e6)]
-        gone = {file["name"] for group in groups for file in group}
+            by_schema.setdefault(str(FeatureFile(folder / file["name"], file["rows"]).schema()), []).append(
+                file
+            )
+        groups = [
+            group for files in by_schema.values() for group in small_groups(files, settings.file_mb * 1e6)
+        ]
+        merged = {file["name"] for group in groups for file in group}
         if groups:
             replace_files(
                 publisher,
                 manifest,
-                gone,
+                merged,
                 merge_groups(context.embedded_engine, folder, groups, publisher.staging),
             )
     return {
@@ -55,7 +58,7 @@ def compact(settings: CompactSettings, context: Context) -> Summary:
         "output": str(folder),
         "rows": manifest["counts"]["rows"],
         "files_before": len(parquet),
-        "files_after": len(parquet) - len(gone) + len(groups),
+        "files_after": len(parquet) - len(merged) + len(groups),
         "seconds": round(time.monotonic() - started, 2),
     }
 

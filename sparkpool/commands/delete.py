@@ -27,18 +27,15 @@ from sparkpool.store.manifest import check_files, read_manifest
 from sparkpool.store.publish import Publisher
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-# A column may be called date or month, and so may a literal's type, a unit or a function.
+# Parts of a condition that name no column. A column may be called `date` or `month`, but so may the type
+# of a literal, the unit of an interval or a function.
 _NO_NAME = rf"{_QUOTED}|--[^\n]*|interval\s*(?:{_QUOTED}|\s-?\d+)\s*\w+|as\s+\w+|\w+(?=\s*[('])"
 _NAMES = re.compile(rf"{_NO_NAME}|`((?:``|[^`])*)`|(\w+)", re.S | re.I)
 
 
 class DeleteSettings(Settings):
-    not_shared: ClassVar[tuple[str, ...]] = (
-        "path",
-        "column",
-        "values",
-        "where",
-    )  # a `where` chooses what to keep
+    # A TOML file's top-level `where` chooses rows to keep, so it must never choose rows to delete.
+    not_shared: ClassVar[tuple[str, ...]] = ("path", "column", "values", "where")
 
     path: str = setting(..., "DIR", "a folder of features or predictions", positional=True)
     column: str | None = setting(None, "COL", "erase the rows that have one of --values here")
@@ -67,7 +64,7 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
             else [find_column(str(settings.column), names, "--column")]
         )
         by_partition = named == [manifest.get("partition_by")]
-        choose = _partitions if by_partition else _rows
+        choose = _choose_partitions if by_partition else _choose_rows
         masks, erased = choose(settings, context, folder, named, before)
         sizes = {file["name"]: file["rows"] for file in manifest["files"] if file["name"] in masks}
         rows = sum(
@@ -88,13 +85,14 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
     }
 
 
+# The masks of the rows to delete, as `delete_rows` takes them, and the new erasure record.
 Chosen = tuple[dict[str, bytes | None], Erased]
 
 
-def _partitions(
+def _choose_partitions(
     settings: DeleteSettings, context: Context, folder: FeatureFolder, named: list[str], erased: Erased
 ) -> Chosen:
-    """By the manifest alone."""
+    """Choose whole partitions. The manifest has their values, so no Parquet file is read."""
     field = folder.partition_field
     assert field is not None
     files = [file for file in folder.manifest["files"] if "partition" in file]
@@ -108,52 +106,55 @@ def _partitions(
     else:
         values = set(read_values(str(settings.values), field).cast(pa.string()).to_pylist())
         held = {file["partition"]: (file["partition"] or "").strip() for file in files}
-        _warn_of_unmet(len(values.difference(held.values())), len(values))
+        _warn_of_unmatched(len(values.difference(held.values())), len(values))
         values |= {value for value, trimmed in held.items() if trimmed in values}
     masks: dict[str, bytes | None] = {file["name"]: None for file in files if file["partition"] in values}
     return masks, erased.with_partitions(dropped=values)
 
 
-def _rows(
+def _choose_rows(
     settings: DeleteSettings, context: Context, folder: FeatureFolder, named: list[str], erased: Erased
 ) -> Chosen:
     engine, files = reaching(context.engine, folder.location), folder.files
     if settings.where:
         from sparkpool.spark.conditions import choose_rows
 
-        # A later row with the same values in the columns that the condition names would meet it too.
+        # The condition itself is not stored. Later rows are kept out by their values in the columns it names.
         masks = choose_rows(context.spark_engine, settings.where, folder)
         named = named or [name for name in folder.key_columns if name not in TRACE_COLUMNS]
         hit = [(file, bits) for file, bits in zip(files, masks, strict=True) if any(bits) and named]
         rows = set().union(*engine.map(hit, partial(_values_at, named)))
     else:
         values = read_values(str(settings.values), folder.schema.field(named[0]))
-        found = engine.map(files, partial(_holding, named[0], values), "Looking for the rows")
+        found = engine.map(files, partial(_find_values, named[0], values), "Looking for the rows")
         masks, rows = [bits for bits, _ in found], set(as_rows([values]))
-        _warn_of_unmet(len(rows) - len(set().union(*(met for _, met in found))), len(rows))
+        _warn_of_unmatched(len(rows) - len(set().union(*(matched for _, matched in found))), len(rows))
     names = (file.location.relative_to(folder.location) for file in files)
     return {name: bits for name, bits in zip(names, masks, strict=True) if any(bits)}, erased.with_rows(
         named, rows
     )
 
 
-def _warn_of_unmet(unmet: int, given: int) -> None:
-    if unmet:
-        log.warning("%s of the %s values are in no row. Check their spelling.", f"{unmet:,}", f"{given:,}")
+def _warn_of_unmatched(unmatched: int, given: int) -> None:
+    if unmatched:
+        log.warning(
+            "%s of the %s values are in no row. Check their spelling.", f"{unmatched:,}", f"{given:,}"
+        )
 
 
-def _holding(column: str, values: pa.Array, file: FeatureFile) -> tuple[bytes, set[int]]:
-    """A bit for each row, and the places of the values that were met."""
+def _find_values(column: str, values: pa.Array, file: FeatureFile) -> tuple[bytes, set[int]]:
+    """Packed bits that mark the rows with one of `values`, and the positions of the values that occur."""
     held = (batch[0] for batch in file.batches([column], 1 << 16))
     if "string" in str(values.type):
         values = values.cast(pa.large_string())
         held = (pc.utf8_trim_whitespace(each.cast(values.type)) for each in held)
-    places = [pc.index_in(each, values).fill_null(-1).to_numpy() for each in held]
-    found = np.concatenate([np.zeros(0, np.int32), *places])
+    positions = [pc.index_in(each, values).fill_null(-1).to_numpy() for each in held]
+    found = np.concatenate([np.zeros(0, np.int32), *positions])
     return np.packbits(found >= 0).tobytes(), set(found[found >= 0].tolist())
 
 
 def _values_at(columns: list[str], masked: tuple[FeatureFile, bytes]) -> set[Row]:
+    """The distinct values of `columns` in a file's masked rows."""
     file, bits = masked
     table = pa.Table.from_batches(file.batches(columns)).filter(
         np.unpackbits(np.frombuffer(bits, np.uint8), count=file.rows) > 0
@@ -162,6 +163,7 @@ def _values_at(columns: list[str], masked: tuple[FeatureFile, bytes]) -> set[Row
 
 
 def _named_in(condition: str, columns: list[str]) -> list[str]:
+    """Those of `columns` that an SQL condition refers to."""
     words = {loose_name(quoted.replace("``", "`") or word) for quoted, word in _NAMES.findall(condition)}
     return [name for name in columns if loose_name(name) in words]
 

@@ -1,4 +1,4 @@
-"""`sparkpool demo`: the whole way through, on the docstrings of the installed libraries."""
+"""`sparkpool demo`: fit, encode, train and evaluate, on the docstrings of the installed libraries."""
 
 import csv
 import zlib

@@ -55,7 +55,7 @@ def fit(
     source = _needed_input(settings, context)
     check_start(settings.vectors, options)
     with Publisher[ModelManifest](settings.model, "model") as publisher:
-        # Another program may have moved the hub cache on since the model was made.
+        # Compare with the revisions that the model was made from: the hub cache may hold newer ones by now.
         known = publisher.existing["fitted"].get("revisions", {}) if publisher.existing else {}
         revisions = {name: known[name] for name in known if name in (settings.vectors, options.teacher)}
         recipe = {
@@ -87,12 +87,13 @@ def fit(
 
 
 def _needed_input(settings: FitSettings, context: Context) -> Input | None:
+    """The corpus, or None if the method does not read one."""
     reason = settings.options.needs_corpus(has_counts=settings.counts is not None)
     if not (settings.input or settings.table):
         if reason:
             raise SparkpoolError(reason)
         return None
-    source = Input(settings, context)  # a mistyped path is an error even where it is not needed
+    source = Input(settings, context)  # A mistyped path is an error even if no corpus is needed.
     if not reason:
         log.info("%s needs no corpus, so none is read.", settings.options.method)
     return source if reason else None

@@ -49,7 +49,7 @@ def run(settings: RunSettings, context: Context) -> Summary:
     stack = settings.stack or job.values("train").get("stack", False)
     if stack and len(methods) < 2:
         raise SparkpoolError("A stack needs two or more methods. List them, or leave out `stack`.")
-    for method in methods:  # a mistake in the last step should not wait for the first three
+    for method in methods:  # Check every step first, so that a mistake shows before any work is done.
         job.check(method)
     results = [job.one_method(method) for method in methods]
     if stack:
@@ -69,24 +69,24 @@ class _Run:
         self.folder = Location.of(self.settings.folder)
         for name, kind in _STEPS.items():
             check_keys(
-                self._table(name),
+                self._section(name),
                 {"master", "cores", *kind.model_fields},
                 f"[{name}] in {self.settings.file}",
             )
 
-    def _table(self, step: str) -> dict[str, Any]:
-        return table if isinstance(table := self.content.get(step), dict) else {}
+    def _section(self, step: str) -> dict[str, Any]:
+        return section if isinstance(section := self.content.get(step), dict) else {}
 
     def values(self, step: str) -> dict[str, Any]:
-        """As `--config` gives them, but a top-level `where` is for the corpus alone."""
+        """Settings as `--config` gives them, but a top-level `where` only filters the corpus."""
         own = _STEPS[step].model_fields.keys() - {"overwrite", *getattr(_STEPS[step], "for_texts", ())}
         shared = own - {"where", "dev"} if step in ("train", "evaluate") else own
         top = {key: value for key, value in self.content.items() if key in shared}
-        table = {key: value for key, value in self._table(step).items() if key in own}
+        section = {key: value for key, value in self._section(step).items() if key in own}
         flags = {"input": self.settings.train, "vectors": self.settings.vectors}
-        if step == "fit" and table.keys() & {"input", "table"}:  # it has a corpus of its own
+        if step == "fit" and section.keys() & {"input", "table"}:  # it has a corpus of its own
             del flags["input"]
-        return layered(top, table, {key: value for key, value in flags.items() if value and key in own})
+        return layered(top, section, {key: value for key, value in flags.items() if value and key in own})
 
     def methods(self) -> list[str]:
         named = self.settings.method or self.values("fit").get("method") or "sif"
@@ -99,15 +99,15 @@ class _Run:
     def _fitting(self, method: str) -> fit.FitSettings:
         own = {"method": method, "model": self._path(method, "model")}
         values = self.values("fit")
-        names_corpus = [self._table(step).keys() & {"input", "table"} for step in ("fit", "encode")]
-        if not (any(names_corpus) and values.keys() & {"input", "table"}):  # so it takes the training one
+        names_corpus = [self._section(step).keys() & {"input", "table"} for step in ("fit", "encode")]
+        if not (any(names_corpus) and values.keys() & {"input", "table"}):  # Use the training corpus.
             corpus = self.values("encode")
             values = {
                 key: corpus[key] for key in corpus.keys() & fit.FitSettings.model_fields.keys()
             } | values
         fitting = self.context.settle(fit.FitSettings, values | own)
         second = self.values("encode").get("pair_text")
-        if second and not self._table("fit").keys() & {"text", "input", "table"}:
+        if second and not self._section("fit").keys() & {"text", "input", "table"}:
             return fitting.model_copy(update={"text": [*fitting.text, second]})
         return fitting
 
@@ -148,7 +148,7 @@ class _Run:
 
     def check(self, method: str) -> None:
         self._evaluation(method, [method])
-        self._fitting(method).options  # noqa: B018  (making them checks them)
+        self._fitting(method).options  # noqa: B018  (Building the options checks them.)
         training_files: set[Location] = set()
         for name, encoding in self._encodings(method).items():
             source = Input(encoding, self.context)
@@ -203,7 +203,7 @@ class _Run:
     def _bring_up_to_date(
         self, name: str, title: str, step: Callable[[Any, Context], Summary], settings: Settings
     ) -> Summary:
-        """The run's folder is its own, so what is out of date there is replaced."""
+        """The run owns its folder, so a result there that is out of date is replaced without asking."""
         try:
             summary = step(settings, self.context)
         except OutOfDateError:

@@ -26,7 +26,7 @@ from sparkpool.store.location import Location
 
 
 class StreamSettings(FeatureSettings, SinkSettings):
-    # A file whose top level names these for `encode` and `predict` must not change what its stream writes.
+    # A TOML file may set these at its top level for `encode` and `predict`. That must not change its stream.
     not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
@@ -100,15 +100,15 @@ def _stopping_on_sigterm(stop: threading.Event) -> Iterator[None]:
 
 @contextmanager
 def _each_warning_once() -> Iterator[None]:
-    """A warning about a column would else come again with every batch."""
-    said = set()
+    """Without this, a warning about a column would be repeated for every batch."""
+    seen = set()
 
     def is_new(record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return True
         subject = record.msg, str(next(iter(record.args or ()), ""))
-        is_first = subject not in said
-        said.add(subject)
+        is_first = subject not in seen
+        seen.add(subject)
         return is_first
 
     log.addFilter(is_new)

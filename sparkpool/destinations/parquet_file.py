@@ -27,8 +27,8 @@ class PartFile:
     def __init__(
         self, folder: Location, name: str, schema: pa.Schema, counters: Sequence[ColumnCounter] = ()
     ) -> None:
-        self.entry: Any = {"name": name, "rows": 0, **{counter.name: 0 for counter in counters}}
-        self._counters = counters
+        self.entry, self._counters = FileEntry(name=name, rows=0), counters
+        self._add_counts({counter.name: 0 for counter in counters})
         # Dictionaries, statistics and compression gain nothing on exact floats, and triple the time.
         flat = [column.name for column in schema if not pa.types.is_nested(column.type)]
         rounded = [f"{column.name}.list.element" for column in schema if column.metadata == FEW_VALUES]
@@ -45,9 +45,12 @@ class PartFile:
 
     def write(self, table: pa.Table) -> None:
         self._writer.write_table(table)
-        self.entry["rows"] += table.num_rows
-        for counter in self._counters:
-            self.entry[counter.name] += counter.count(table)
+        counts = {counter.name: counter.count(table) for counter in self._counters}
+        self._add_counts({"rows": table.num_rows, **counts})
+
+    def _add_counts(self, counts: dict[str, int]) -> None:
+        entry: Any = self.entry  # A computation names its own counters, so they are not in the entry's type.
+        entry.update({name: entry.get(name, 0) + count for name, count in counts.items()})
 
     @property
     def is_full(self) -> bool:

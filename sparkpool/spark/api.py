@@ -23,7 +23,7 @@ from sparkpool.spark.udfs import first_field_udf, with_computed
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import TextJoin, check_text_types
 
-# A DataFrame runs later, and needs its model's file even if the caller has let go of the Encoder.
+# A DataFrame runs lazily, and needs its model's temporary file even if the caller has dropped the Encoder.
 _IN_USE: "WeakKeyDictionary[SparkSession, dict[tuple[str, str], Operation]]" = WeakKeyDictionary()
 
 

@@ -27,6 +27,8 @@ from sparkpool.spark.quoting import quoted
 
 
 class FrameSource:
+    """The columns are renamed to c0, c1... inside Spark, and `_paths` maps the real names to those."""
+
     file_schema: pa.Schema | None = None
 
     def __init__(self, frame: DataFrame, engine: SparkEngine, wanted: Sequence[str] = ()) -> None:
@@ -49,9 +51,9 @@ class FrameSource:
     def over(
         cls, files: FileSource, engine: SparkEngine, columns: Sequence[str], where: str | None = None
     ) -> Self:
-        """Files on their way through the JVM, for the sake of Spark's SQL or of its writer.
+        """Files that tasks parse and hand to the JVM, so that Spark's SQL or its writer can be used.
 
-        Bad rows cannot come along, so a pass of its own counts them first, and sets damaged files aside.
+        A DataFrame cannot carry bad rows, so a separate pass counts them first and sets damaged files aside.
         """
         columns = list(dict.fromkeys(columns))
 
@@ -66,11 +68,12 @@ class FrameSource:
             )
 
         with user_errors():
-            frame().schema  # noqa: B018  (a mistake in the condition should not wait for the pass)
+            frame().schema  # noqa: B018  (Report a mistake in the condition before the pass.)
             files.map(columns, _read_through, "Checking the input")
             return cls(frame(), engine).standing_for(files)
 
     def standing_for(self, files: FileSource) -> Self:
+        """Take the columns, and the counts of bad rows, from the files that this DataFrame was read from."""
         self.schema, self.own_columns, self.file_schema = files.schema, files.own_columns, files.file_schema
         self._files = files
         return self
@@ -88,7 +91,7 @@ class FrameSource:
         return [result for result, _ in counted] + self.map_bad_rows(task, sum(rows for _, rows in counted))
 
     def map_bad_rows(self, task: RowTask[Result], good_rows: int) -> list[Result]:
-        """The end of a pass that took `good_rows` from the frame."""
+        """Finish a pass that read `good_rows` from the frame: set the tally, and run `task` on bad rows."""
         files, results = self._files, []
         self.tally = replace(files.tally if files else Tally(), rows=good_rows)
         if files and self.has_bad_rows:
@@ -103,7 +106,7 @@ class FrameSource:
         with user_errors():
             rows = self.frame(columns).take(count)
         kinds = (self.schema.field(name).type for name in columns)
-        arrays = [pa.array([row[place] for row in rows], kind) for place, kind in enumerate(kinds)]
+        arrays = [pa.array([row[position] for row in rows], kind) for position, kind in enumerate(kinds)]
         return [pa.RecordBatch.from_arrays(arrays, list(columns))]
 
 
@@ -134,19 +137,19 @@ def for_jvm(schema: pa.Schema) -> pa.Schema:
 
 def text_frame(spark: SparkSession, names: Sequence[str], rows: Sequence[tuple]) -> DataFrame:
     schema = StructType([StructField(name, StringType()) for name in names])
-    # As one literal, since a list of rows would go through Python workers.
+    # The rows go in as one JSON literal, since createDataFrame would start Python workers.
     listed = F.lit(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
     return spark.range(0, 1, 1, 1).select(F.inline(F.from_json(listed, ArrayType(schema))))
 
 
 def file_path() -> Column:
-    """Of the file that Spark has read a row from, as `Location.path` has it."""
+    """The path of the file that Spark read a row from, in the form of `Location.path`."""
     encoded = F.regexp_replace("_metadata.file_path", "^[^:]+:(//[^/]*)?", "")
     return F.url_decode(F.regexp_replace(encoded, r"\+", "%2B"))  # url_decode takes a plus for a space
 
 
 def with_file_columns(frame: DataFrame, names: Sequence[str], values: dict[str, tuple]) -> DataFrame:
-    """Adds `_metadata`, and columns of text whose `values` go by the path of a row's file."""
+    """Add `_metadata`, and the string columns `names`, whose `values` are looked up by file path."""
     key = "__sparkpool_path"
     added = text_frame(frame.sparkSession, [key, *names], [(path, *row) for path, row in values.items()])
     return frame.select("*", "_metadata", file_path().alias(key)).join(F.broadcast(added), key).drop(key)
@@ -168,4 +171,4 @@ def arrow_schema(schema: StructType) -> pa.Schema:
 
 def _numbered(columns: Sequence[str]) -> list[str]:
     """Names that Spark cannot mistake, whatever case, dots or repeats the real ones have."""
-    return [f"c{place}" for place in range(len(columns))]
+    return [f"c{position}" for position in range(len(columns))]

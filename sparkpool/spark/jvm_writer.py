@@ -1,4 +1,4 @@
-"""Spark's own Parquet writer, which takes the vectors back through the JVM."""
+"""Writing with Spark's own Parquet writer. It is slower, since the rows pass through the JVM."""
 
 import hashlib
 from collections import Counter

@@ -158,3 +158,30 @@ def test_padding_hides_nobody(cli, delete, toy, tmp_path, out, layout):
 )
 def test_only_columns_count_as_named_by_a_condition(condition, named):
     assert _named_in(condition, ["day", "date", "month"]) == named
+
+
+@pytest.mark.parametrize(("layout", "column"), [("whole", "user"), ("days", "user"), ("days", "n_tokens")])
+def test_erased_rows_are_not_even_staged(write, delete, tmp_path, out, monkeypatch, layout, column):
+    with (tmp_path / "in/a.csv").open("w") as file:
+        file.write("id,text,user,day\n1,w1,ann,1\n6,ann's,ann,1,too many\n")
+    write(layout)
+    assert delete(column, "ann" if column == "user" else "1").summary["deleted_rows"] == 1
+    staged = []
+
+    def look_before_publishing(publisher, *_):
+        staged.extend(traces_of(user, publisher.staging.on_disk) for user in ("ann", "bob"))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sparkpool.store.publish.Publisher.publish", look_before_publishing)
+    assert "interrupted" in write(layout, "--overwrite").err
+    assert not staged[0] and staged[1]
+
+
+@pytest.mark.parametrize("writer", ["arrow", "spark"])
+def test_a_day_that_now_holds_only_erased_rows_is_emptied(write, delete, toy, tmp_path, out, writer):
+    write("days")
+    delete("user", "ann")
+    drop(tmp_path / "in/b.csv", [5], user="ann", day=2)
+    drop(tmp_path / "in/c.csv", [6], user="cy", day=3)
+    assert write("days", "--overwrite", "--writer", writer).summary["erased_rows"] == 3
+    check_folder(toy, out, [6])

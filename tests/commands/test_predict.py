@@ -86,3 +86,12 @@ def test_the_stored_formats_still_open(cli):
     np.testing.assert_allclose(predictor.scores(stored["text"]), np.stack(stored["scores"]), atol=1e-5)
     assert cli("inspect", STORED / "predictions-1").summary["predictor"]["classes"] == TOPICS
     assert cli("inspect", STORED / "predictor-1").summary["format_version"] == 1
+
+
+def test_a_stream_refuses_options_that_are_not_for_its_output(home, tmp_path, cli, save):
+    places = "--input", save("in/a.csv", "text\nw1\n").parent, "--output", tmp_path / "out", "--once"
+    predicting = "stream", "--predictor", home / "svm", *places
+    assert cli(*predicting, "--bits", 8).refused("--bits", "for features")
+    assert cli("stream", "--model", home / "model-mean", *places, "--top", 2).refused("--top", "predictor")
+    # A file's top level serves every command, so its `bits` is meant for `encode`.
+    assert cli(*predicting, "--config", save("job.toml", "bits = 8")).summary["rows"] == 1

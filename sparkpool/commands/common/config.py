@@ -1,4 +1,4 @@
-"""TOML files of settings, and checking settings from anywhere."""
+"""Reading settings from TOML files, and checking settings wherever they come from."""
 
 import tomllib
 from collections.abc import Iterable
@@ -14,13 +14,13 @@ S = TypeVar("S", bound=Settings)
 
 
 def read_toml(path: str) -> dict[str, Any]:
-    """Keys come back as settings name them: `Bad-Rows` as `bad_rows`."""
+    """Keys are normalised to the settings' names, so `Bad-Rows` becomes `bad_rows`."""
     file = Location.of(path)
-    path = str(file)  # for messages: without a URI's secrets
+    path = str(file)  # For messages. This form has no secrets of a URI.
     with storage_errors(f"read the settings {path}"):
         content = file.read_bytes()
     try:
-        return _respelled(tomllib.loads(content.decode("utf-8-sig")), path)
+        return _normalised(tomllib.loads(content.decode("utf-8-sig")), path)
     except UnicodeDecodeError as error:
         raise SparkpoolError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
@@ -30,14 +30,14 @@ def read_toml(path: str) -> dict[str, Any]:
         ) from error
 
 
-def _respelled(table: dict[str, Any], path: str) -> dict[str, Any]:
-    respelled = {}
-    for key, value in table.items():
+def _normalised(section: dict[str, Any], path: str) -> dict[str, Any]:
+    normalised = {}
+    for key, value in section.items():
         name = key.strip().lower().replace("-", "_")
-        if name in respelled:
+        if name in normalised:
             raise SparkpoolError(f"{path} sets {name} twice, in two spellings. Remove one.")
-        respelled[name] = _respelled(value, path) if isinstance(value, dict) else value
-    return respelled
+        normalised[name] = _normalised(value, path) if isinstance(value, dict) else value
+    return normalised
 
 
 def check_keys(keys: Iterable[str], known: Iterable[str], place: str) -> None:

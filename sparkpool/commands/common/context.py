@@ -1,4 +1,4 @@
-"""What the steps of one command share: its engine, and Spark's session if that is Spark."""
+"""What the steps of one command share: its engine and, if it needs one, a Spark session."""
 
 import os
 from functools import cached_property
@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from sparkpool.spark.engine import SparkEngine
     from sparkpool.spark.session import SparkContext, SparkSession
 
-Summary = dict[str, Any]  # what a step returns; JSON can hold it
+Summary = dict[str, Any]  # What a command returns. It must be valid JSON.
 
 
 class Context:
-    """The engine is the embedded one, until the user names Spark or the job turns out to need it."""
+    """The engine is the embedded one, unless a master is given or `settle` or `reach` finds Spark needed."""
 
     def __init__(self, master: str | None = None, verbose: bool = False, *, on_spark: bool = False) -> None:
         """A session that is already active is used as it is, and left running."""
         self.master, self._verbose, self._on_spark = master, verbose, on_spark
         self.cores: int | None = None
-        self.so_far: Summary = {}  # what a step has done, for the summary of a run that then fails
-        self.needs_catalog = False  # takes effect only before Spark starts
+        self.so_far: Summary = {}  # A command's progress, for the summary in case it fails.
+        self.needs_catalog = False  # This takes effect only before Spark starts.
         self._needs_sql = False
         self._own_session: SparkSession | SparkContext | None = None
         self._submitted: dict[str, str] = {}
@@ -51,6 +51,7 @@ class Context:
         return SparkEngine(lambda: self.spark, self._bare_context)
 
     def _bare_context(self) -> "SparkContext | None":
+        """A context with no SQL session, which starts faster; None if the job needs a session."""
         from sparkpool.spark.session import active_session, start_bare_context
 
         if self._needs_sql or self.needs_catalog or active_session(self._verbose):
@@ -83,7 +84,7 @@ class Context:
         return choose_writer(name, folder, self.spark_engine)
 
     def reach(self, path: str) -> str:
-        """`path` as this process finds it. Storage that only Hadoop reaches starts Spark."""
+        """Resolve a file that spark-submit has shipped. A path that only Hadoop can open starts Spark."""
         first, slash, rest = os.path.normpath(path).partition("/")
         if first in self._submitted and not os.path.exists(first):
             path = self._submitted[first] + slash + rest
@@ -113,5 +114,5 @@ class Context:
             if self._own_session:
                 self._own_session.stop()
         except Exception:
-            if kind is None:  # else the JVM is probably gone, and the first error says why
+            if kind is None:  # After an error the JVM may be gone, and that first error explains why.
                 raise

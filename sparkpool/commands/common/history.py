@@ -6,23 +6,25 @@ from statistics import median
 from sparkpool.commands.common.context import Summary
 from sparkpool.store.formats import BatchRecord
 
-FALL = 0.1  # in the share of known tokens, against the median of the batches before
+# A batch is flagged if its share of known tokens is this far below the median of the batches before it.
+_MAX_FALL = 0.1
 _BATCHES_BEFORE = 20
-_FEWEST_TOKENS = 30  # the share among fewer is mostly chance
+_FEWEST_TOKENS = 30  # With fewer, the share is mostly noise.
 _SHOWN = 10
 
 
 def with_falls(history: list[BatchRecord]) -> list[Summary]:
-    """Flagged batches are left out of the median, so a lasting fall stays flagged."""
+    """Flag the batches whose coverage fell. The median omits them, so a lasting fall stays flagged."""
     usual: deque[float] = deque(maxlen=_BATCHES_BEFORE)
     marked = []
     for record in history:
-        share, counts = record["counts"]["known_share"] or 0.0, record["counts"]["tokens"] >= _FEWEST_TOKENS
-        fell = bool(counts and usual and share < median(usual) - FALL)
+        share = record["counts"]["known_share"] or 0.0
+        has_enough_tokens = record["counts"]["tokens"] >= _FEWEST_TOKENS
+        fell = bool(has_enough_tokens and usual and share < median(usual) - _MAX_FALL)
         marked.append(
             {**record, "coverage_fell": fell, "usual_known_share": median(usual) if usual else None}
         )
-        if counts and not fell:
+        if has_enough_tokens and not fell:
             usual.append(share)
     return marked
 

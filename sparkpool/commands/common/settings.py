@@ -105,6 +105,8 @@ class CorpusSettings(Settings):
 
 
 class SinkSettings(CorpusSettings):
+    """Of every command that writes rows, `stream` included."""
+
     output: str = setting(..., "DIR", "the folder to write")
     keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
     add_columns: bool = setting(False, "", "let new input columns join a stream or a partitioned folder")
@@ -122,6 +124,8 @@ class SinkSettings(CorpusSettings):
 
 
 class OutputSettings(SinkSettings):
+    """Of the commands that write rows in a single run."""
+
     overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
     changed_only: bool = setting(
         False, "", "write just the partitions that are new, or whose files have changed"

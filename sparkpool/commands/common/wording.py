@@ -1,4 +1,4 @@
-"""Words for what several commands report."""
+"""Lines of a summary that several commands print."""
 
 from sparkpool.commands.common.context import Summary
 

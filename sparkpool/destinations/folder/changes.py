@@ -20,71 +20,106 @@ from sparkpool.store.formats import InputNote, OutputManifest
 
 Value = str | None
 _State = tuple[int | None, int | None, str | None]  # a file's size and time, and the --where that read it
-_FORMER = " as it was before"
+# The manifest stores a record of a file's earlier versions under the file's path with this ending.
+_SUPERSEDED = " as it was before"
 
 
 @dataclass(frozen=True)
 class Changes:
     values: set[Value]  # the partitions to write again
-    files: list[CorpusFile]  # all that hold a row of one of them
+    files: list[CorpusFile]  # every file that holds a row of one of them
     index: dict[str, InputNote]  # for the manifest, so that the next run opens no unchanged file
+
+
+@dataclass
+class _InputIndex:
+    """The partitions that each input file has rows of, by the file's path."""
+
+    current: dict[str, InputNote]
+    # An export may hold other days each night. The days that only its earlier versions held stay published.
+    superseded: dict[str, InputNote]
+
+    @classmethod
+    def from_manifest(cls, stored: dict[str, InputNote]) -> "_InputIndex":
+        index = cls({}, {})
+        for key, note in stored.items():
+            notes = index.superseded if key.endswith(_SUPERSEDED) else index.current
+            notes[key.removesuffix(_SUPERSEDED)] = note
+        return index
+
+    def for_manifest(self) -> dict[str, InputNote]:
+        return self.current | {path + _SUPERSEDED: note for path, note in self.superseded.items()}
+
+    def supersede(self, path: str, values: set[Value]) -> None:
+        """Record that the file at `path` no longer holds these partitions."""
+        values = values.union(self.superseded[path]["values"] if path in self.superseded else ())
+        if values:
+            self.superseded[path] = {**self.current[path], "values": sorted(values, key=str), "lost": True}
+
+    def mark_missing(self, listed: set[str], column: str) -> set[Value]:
+        """Mark the files that are no longer `listed` as lost, and return the partitions to write again.
+
+        A folder such as `day=1` that still has other files is taken as a new delivery of its partition.
+        """
+        folders, values = {_folder_of(path, column)[0] for path in listed} - {""}, set[Value]()
+        for path in self.current.keys() - listed:
+            if _folder_of(path, column)[0] in folders and not self.current[path].get("lost"):
+                values.update(self.current.pop(path)["values"])
+            else:
+                self.current[path] = {**self.current[path], "lost": True}
+        return values
+
+    def lost_rows(self) -> Iterator[tuple[Value, str]]:
+        """Each partition with rows that cannot be read again, and the file that they came from."""
+        for path, note in self.current.items():
+            if note.get("lost"):
+                yield from ((value, path) for value in note["values"])
+        for path, note in self.superseded.items():
+            yield from ((value, f"{path} as it was before") for value in note["values"])
 
 
 def find_changes(
     files: Sequence[CorpusFile],
     column: str,
     where: str | None,
-    earlier: OutputManifest | None,
+    existing: OutputManifest | None,
     erased: Erased,
     open_files: Callable[[Sequence[CorpusFile]], FileSource],
 ) -> Changes:
-    """A partition is written again from the files that hold it now, so none may be missing."""
-    index = dict(earlier.get("input_partitions", {}) if earlier else {})
-    listed, written = {str(file.stored.location): file for file in files}, _runs_by_partition(earlier)
-    seen = {path: _state(note) for path, note in index.items() if not note.get("lost")}
-    fresh = {path: file for path, file in listed.items() if seen.get(path) != _now(file, where)}
-    found, bad = _values_in(open_files(list(fresh.values())), column) if fresh else ({}, set())
-    values, left = set[Value](), dict[str, set[Value]]()
-    for path, file in fresh.items():
-        own, had = found.get(file.name, set()), set(index[path]["values"] if path in index else ())
+    """A partition is rebuilt from the files that hold it now, so this refuses if one of those is missing."""
+    stored = existing.get("input_partitions", {}) if existing else {}
+    index, published = _InputIndex.from_manifest(stored), _inputs_by_partition(existing)
+    notes, listed = index.current, {str(file.stored.location): file for file in files}
+    seen = {path: _stored_state(note) for path, note in notes.items() if not note.get("lost")}
+    modified = {path: file for path, file in listed.items() if seen.get(path) != _state_of(file, where)}
+    found, unreadable = _values_in(open_files(list(modified.values())), column) if modified else ({}, set())
+
+    changed, no_longer_held = set[Value](), dict[str, set[Value]]()
+    for path, file in modified.items():
+        holds, held = found.get(file.name, set()), set(notes[path]["values"] if path in notes else ())
         note = InputNote(size=file.stored.size, modified_ns=file.stored.modified_ns, values=[], where=where)
-        if file.name in bad:  # what it gave before stays, until it can be read again
-            own, note["lost"] = had, bool(had)
+        if file.name in unreadable:  # Its published rows stay until it can be read again.
+            holds, note["lost"] = held, bool(held)
         else:
-            values |= had | {v for v in own if v not in written or written[v].get(path) != _now(file, where)}
-            left[path] = set() if _folder_of(path, column)[0] else had - own
-        note["values"] = sorted((value for value in own if not erased.has_partition(value)), key=str)
-        index[path] = note
-    present = {value for path in listed for value in index[path]["values"]}
-    for path, passed in left.items():
-        _note_passed(index, path, passed - present)
-    values = (values | _note_vanished(index, set(listed), column)) & present
-    known = index.keys() | (earlier.get("input_partitions", {}).keys() if earlier else ())
-    _check_none_lost({value: written[value] for value in values & written.keys()}, index, known, column)
-    chosen = [
+            state = _state_of(file, where)
+            changed |= held | {value for value in holds if published.get(value, {}).get(path) != state}
+            no_longer_held[path] = set() if _folder_of(path, column)[0] else held - holds
+        note["values"] = sorted((value for value in holds if not erased.has_partition(value)), key=str)
+        notes[path] = note
+    in_input = {value for path in listed for value in notes[path]["values"]}
+    for path, values in no_longer_held.items():
+        index.supersede(path, values - in_input)
+    changed = (changed | index.mark_missing(set(listed), column)) & in_input
+
+    replaced = {value: published[value] for value in changed & published.keys()}
+    _check_none_lost(replaced, index, notes.keys() | stored.keys(), column)
+    to_read = [
         file
         for path, file in listed.items()
-        if values.intersection(index[path]["values"]) or (path in fresh and not found.get(file.name))
+        # A modified file with no good row is read too, so that its bad rows are reported.
+        if changed.intersection(notes[path]["values"]) or (path in modified and not found.get(file.name))
     ]
-    return Changes(values, chosen, index)
-
-
-def _note_passed(index: dict[str, InputNote], path: str, passed: set[Value]) -> None:
-    """An export may hold other days each night. Those that it no longer holds stay in the output."""
-    if passed := passed.union(index.get(path + _FORMER, {"values": []})["values"]):
-        index[path + _FORMER] = {**index[path], "values": sorted(passed, key=str), "lost": True}
-
-
-def _note_vanished(index: dict[str, InputNote], listed: set[str], column: str) -> set[Value]:
-    """A day's folder that is delivered again is the truth, so the days that have lost a file there are
-    returned to be written again. Any other file that has gone is marked as lost."""
-    folders, values = {_folder_of(path, column)[0] for path in listed} - {""}, set[Value]()
-    for path in index.keys() - listed:
-        if _folder_of(path, column)[0] in folders and not index[path].get("lost"):
-            values.update(index.pop(path)["values"])
-        else:
-            index[path] = {**index[path], "lost": True}
-    return values
+    return Changes(changed, to_read, index.for_manifest())
 
 
 def without_values(index: dict[str, InputNote], values: Container[Value]) -> dict[str, InputNote]:
@@ -95,34 +130,34 @@ def without_values(index: dict[str, InputNote], values: Container[Value]) -> dic
 
 
 def _check_none_lost(
-    replaced: dict[Value, dict[str, _State]], index: dict[str, InputNote], known: set[str], column: str
+    replaced: dict[Value, dict[str, _State]], index: _InputIndex, indexed: set[str], column: str
 ) -> None:
-    """A file that only a run without --changed-only has read may have given rows to any of its partitions."""
-    noted = ((v, path) for path, note in index.items() if note.get("lost") for v in note["values"])
-    unnoted = (
+    # A file that only a run without --changed-only has read may have given rows to any of its partitions.
+    unindexed = (
         (value, path)
         for value, inputs in replaced.items()
-        for path in inputs.keys() - known
+        for path in inputs.keys() - indexed
         if not (folder := _folder_of(path, column))[0] or folder[1] == value
     )
-    for value, path in (pair for pair in chain(noted, unnoted) if pair[0] in replaced):
-        raise SparkpoolError(
-            f"The input has new rows of {column} = {value!r}, but {path}, which gave some of its earlier "
-            "rows, is gone or unreadable. Put it back or, to keep only the rows that are in the input now, "
-            "run once with --overwrite in place of --changed-only."
-        )
+    for value, path in chain(index.lost_rows(), unindexed):
+        if value in replaced:
+            raise SparkpoolError(
+                f"The input has new rows of {column} = {value!r}, but {path}, which gave some of its earlier "
+                "rows, is gone or unreadable. Put it back or, to keep only the rows that are in the input "
+                "now, run once with --overwrite in place of --changed-only."
+            )
 
 
-def _state(stamp: Mapping[str, Any]) -> _State:
+def _stored_state(stamp: Mapping[str, Any]) -> _State:
     return stamp.get("size"), stamp.get("modified_ns"), stamp.get("where")
 
 
-def _now(file: CorpusFile, where: str | None) -> _State:
+def _state_of(file: CorpusFile, where: str | None) -> _State:
     return file.stored.size, file.stored.modified_ns, where
 
 
 def _folder_of(path: str, column: str) -> tuple[str, str]:
-    """The folder on `path` that is named for a value of `column`, and that value; else empty texts."""
+    """The folder on `path` that is named for a value of `column`, and that value; or two empty strings."""
     parts = path.split("/")[:-1]
     for depth, (name, sign, value) in enumerate(part.partition("=") for part in parts):
         if sign and loose_name(unquote(name)) == loose_name(column):
@@ -130,19 +165,24 @@ def _folder_of(path: str, column: str) -> tuple[str, str]:
     return "", ""
 
 
-def _runs_by_partition(earlier: OutputManifest | None) -> dict[Value, dict[str, _State]]:
-    """For each partition, the files that its run read."""
-    if earlier is None:
+def _inputs_by_partition(manifest: OutputManifest | None) -> dict[Value, dict[str, _State]]:
+    """For each published partition, the files that its run read."""
+    if manifest is None:
         return {}
     inputs = {
-        run["id"]: {s.get("path", "a table"): _state({**s, "where": run["where"]}) for s in run["inputs"]}
-        for run in earlier["runs"]
+        run["id"]: {
+            stamp.get("path", "a table"): _stored_state({**stamp, "where": run["where"]})
+            for stamp in run["inputs"]
+        }
+        for run in manifest["runs"]
     }
-    return {f["partition"]: inputs[f["run"]] for f in earlier["files"] if "partition" in f and f["rows"]}
+    return {f["partition"]: inputs[f["run"]] for f in manifest["files"] if "partition" in f and f["rows"]}
 
 
 @dataclass(frozen=True)
 class _Pairs:
+    """The distinct pairs of a file's name and a partition value, as a mergeable state."""
+
     pairs: set[tuple[str, Value]]
 
     def merge(self, other: "_Pairs") -> "_Pairs":
@@ -160,7 +200,7 @@ def _distinct_pairs(batches: Iterator[pa.RecordBatch]) -> _Pairs:
 
 
 def _values_in(source: FileSource, column: str) -> tuple[dict[str, set[Value]], set[str]]:
-    """By file name, and the files that cannot be read."""
+    """The partition values in each file, by its name, and the names of the files that cannot be read."""
     field = source.schema.field(column_named(column, source, "--partition-by"))
     check_column(field.with_type(portable_type(field.type)))
     found: dict[str, set[Value]] = {}
