@@ -36,12 +36,11 @@ from benchmarks.measure import hardware, run_measured
 from sparkpool import Predictor, TextClassifier
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.input import Input
-from sparkpool.commands.common.labelled import labelled_texts
 from sparkpool.commands.evaluate import EvaluateSettings, evaluate
 from sparkpool.commands.train import TrainSettings, train
 from sparkpool.learning.data.input_options import InputOptions
-from sparkpool.learning.training.text_training import DEFAULT_VECTORS, TableOptions
-from sparkpool.pipeline.plan import ColumnChoice
+from sparkpool.learning.data.labelled_texts import LabelledTexts
+from sparkpool.learning.training.text_features import DEFAULT_VECTORS, TableOptions
 
 FEW = 1000
 
@@ -69,7 +68,7 @@ def run_sparkpool(task: LabelledSet, home: Path, table: Path) -> dict[str, Any]:
             TrainSettings(**shared, **wanted, dev=dev, model=[str(table)], overwrite=True),
         )
         if not table.exists():  # as `train` does with no --model
-            data = labelled_texts(Input(settings, context), ColumnChoice(["text"]), "label", InputOptions())
+            data = LabelledTexts(Input(settings, context).open, ["text"], "label", InputOptions())
             started = time.process_time()
             TableOptions().fit(data, data.survey()).save(table)
             print(f"{task.name}: {time.process_time() - started:.0f} CPU s for the table", file=sys.stderr)

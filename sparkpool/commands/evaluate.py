@@ -2,22 +2,23 @@
 
 import time
 from collections.abc import Callable
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
-from sparkpool.commands.common.labelled import LabelledSettings, labelled_texts, row_choice, stamps_of
+from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
 from sparkpool.commands.common.settings import setting
+from sparkpool.commands.common.training_summary import describe_scores
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by_model
+from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.evaluation.evaluating import (
     Evaluation,
-    data_for_models,
+    evaluate_on_features,
     evaluate_on_texts,
-    evaluate_predictor,
 )
 from sparkpool.learning.predictor import Predictor
-from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import Publisher, changed_keys
@@ -39,35 +40,41 @@ class EvaluateSettings(LabelledSettings):
 
 def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows, as --where does."""
-    started, choice = time.monotonic(), row_choice(settings.where, context, among)
-    where, choose = (choice.condition, choice.choose) if choice else (None, None)
+    started, chosen = time.monotonic(), row_filter(settings.where, context, among)
+    where = chosen.condition if chosen else None
     predictor = Predictor.open(settings.predictor)
-    predictor.read_labels_with(**settings.label_reading)
-    label, input_options = settings.label or predictor.label, predictor.input_options
-    deciding = {"label": label, "where": where, **settings.label_reading}
+    predictor.read_labels_with(**settings.label_options)
+    label, options = settings.label or predictor.label, predictor.input_options
+    recorded = {"label": label, "where": where, **settings.label_options}
     if folders := settings.folders():
         stamps = stamps_of(folders)
     else:
         predictor.check_pairs(bool(settings.pair_text), "--pair-text")
         corpus = Input(settings, context)
-        stamps, deciding = (
-            corpus.stamps(),
-            deciding | settings.corpus_recipe() | {"pair_text": settings.pair_text},
-        )
+        stamps = corpus.stamps()
+        recorded |= settings.corpus_recipe() | {"pair_text": settings.pair_text}
         if settings.report:
             corpus.check_apart_from(Location.of(settings.report))
 
     def measure() -> Evaluation:
         if not folders:
-            columns = ColumnChoice(
-                settings.text, settings.id, None, settings.pair_text, input_options.given_columns
+            texts = LabelledTexts(
+                corpus.open,
+                settings.text,
+                label,
+                options,
+                join=corpus.join,
+                id=settings.id,
+                pair_text=settings.pair_text,
             )
-            return evaluate_on_texts(predictor, labelled_texts(corpus, columns, label, input_options))
+            return evaluate_on_texts(predictor, texts)
         if predictor.reads_text:
             raise SparkpoolError(f"{predictor.location} was trained from text. Give it texts, with --input.")
-        models = [model["fingerprint"] for model in predictor.models]
-        data = data_for_models(models, folders, label, predictor.unit_length, choose, input_options)
-        return evaluate_predictor(predictor, data, settings.budget(context))
+        groups = group_by_model(folders, [model["fingerprint"] for model in predictor.models])
+        data = LabelledFeatures(
+            groups, label, options, predictor.unit_length, settings.budget(context), chosen
+        )
+        return evaluate_on_features(predictor, data)
 
     if settings.report is None:
         summary = {"status": "evaluated", **measure().metrics, "report": None}
@@ -75,16 +82,21 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
         recipe = {
             "predictor": {"location": str(predictor.location), "fingerprint": predictor.fingerprint},
             "inputs": stamps,
-            "settings": deciding,
+            "settings": recorded,
         }
         summary = _report(settings.report, predictor, recipe, measure)
-    trained_on = {stamp.get(key) for stamp in predictor.manifest["inputs"] for key in ("files", "path")} - {
-        None
-    }
-    same_rows = not where or predictor.manifest["settings"].get("where") in (None, where)
-    seen = any(trained_on & {stamp.get("files"), stamp.get("path")} for stamp in stamps)  # it may have grown
-    summary["includes_training_rows"] = same_rows and seen
+    summary["includes_training_rows"] = _includes_training_rows(predictor, stamps, where)
     return {**summary, "seconds": round(time.monotonic() - started, 2)}
+
+
+def _includes_training_rows(predictor: Predictor, stamps: list[Any], where: str | None) -> bool:
+    """Inputs are compared by path as well as by content, since one may have grown since training."""
+
+    def identities(inputs: list[Any]) -> set[str]:
+        return {stamp[key] for stamp in inputs for key in ("files", "path") if stamp.get(key)}
+
+    same_rows = not where or predictor.manifest["settings"].get("where") in (None, where)
+    return same_rows and bool(identities(predictor.manifest["inputs"]) & identities(stamps))
 
 
 def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable[[], Evaluation]) -> Summary:
@@ -108,40 +120,6 @@ def describe(summary: Summary) -> list[str]:
     if summary["includes_training_rows"]:
         lines.append("The predictor may have been trained on these rows, so expect less on new text.")
     return lines + ([f"Report: {summary['report']}"] if summary["report"] else [])
-
-
-def describe_scores(summary: Summary) -> list[str]:
-    def figure(name: str) -> str:
-        low, high = summary[f"{name}_interval"]
-        return f"{summary[name]:.4f} (95% interval {low:.4f} to {high:.4f})"
-
-    def beside(name: str, baseline: str) -> str:
-        return f"; {name} gives {summary[baseline]:.4f}." if baseline in summary else "."
-
-    lines, rows = [], f" on {summary['rows']:,} rows"
-    if "answered_share" in summary:
-        reached = summary["answered_precision"]
-        right = "" if reached is None else f", with a precision of {reached:.4f}"
-        lines.append(
-            f"Answered {summary['answered_share']:.1%}{right}; {summary['wanted_precision']:g} was asked for."
-        )
-    if "micro_f1" in summary:
-        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("every label", "baseline_macro_f1"))
-        lines.append(f"Micro F1 {figure('micro_f1')}{rows}" + beside("every label", "baseline_micro_f1"))
-    elif "accuracy" in summary:
-        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("the commonest class", "majority_macro_f1"))
-        lines.append(
-            f"Accuracy {figure('accuracy')}{rows}" + beside("the commonest class", "majority_accuracy")
-        )
-    elif "map" in summary:
-        hopeless = summary["groups_with_none_relevant"]
-        lines.append(f"{summary['groups']:,} groups, of which {hopeless:,} have no relevant row and score 0.")
-        lines.append(f"MRR {figure('mrr')}.")
-        lines.append(f"MAP {figure('map')}; a random order gives {summary['random_map']:.4f}.")
-    else:
-        lines.append(f"Pearson {figure('pearson')}; Spearman {summary['spearman']:.4f}.")
-        lines.append(f"RMSE {figure('rmse')}{rows}" + beside("the training mean", "baseline_rmse"))
-    return lines
 
 
 def _describe_classes(classes: list[Summary]) -> list[str]:

@@ -1,8 +1,8 @@
 """`sparkpool train`: labelled texts or features in, a predictor out."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import isfinite
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,30 +11,37 @@ from pydantic import BeforeValidator
 
 from sparkpool.columns import TFIDF, loose_name
 from sparkpool.commands.common.context import Context, Summary
-from sparkpool.commands.common.labelled import LabelledSettings, row_choice, stamps_of
+from sparkpool.commands.common.input import Input
+from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
 from sparkpool.commands.common.settings import AnyCase, Names, setting
-from sparkpool.commands.common.wording import describe_teaching
-from sparkpool.commands.evaluate import describe_scores
-from sparkpool.commands.train_text import train_on_corpus
+from sparkpool.commands.common.training_summary import describe_training
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.data.dataset import Dataset, group_by_model
 from sparkpool.learning.data.input_options import InputOptions, levels_of, pairing_of
+from sparkpool.learning.data.labelled_features import LabelledFeatures, columns_named, group_by_model
+from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.data.rows import NUMBERS
-from sparkpool.learning.evaluation.evaluating import data_for_models
-from sparkpool.learning.learners.learner import Learner
 from sparkpool.learning.learners.linear import LinearLearner
 from sparkpool.learning.learners.registry import LEARNERS
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.training.sequence import train_learner
+from sparkpool.learning.training.sequence import train_on_features, train_on_texts
+from sparkpool.learning.training.steps import TrainingOptions
+from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
-from sparkpool.store.formats import PredictorManifest
+from sparkpool.model.teacher import teacher_stamps
+from sparkpool.progress import log
+from sparkpool.sources.feature_source import FeatureSource
+from sparkpool.store.formats import PredictorManifest, Recipe
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
+from sparkpool.vectors import hub, source_stamps
 
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
+_FOR_FEATURES = ("c", "k", "epochs", "group", "blend", "log_blend", "dense_only", "keep_length", "stack")
+_RECORDED_FOR_TEXTS = {"learner", "label", "class_weights", "precision", "weight", "label_separator"}
+_RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_column", "teacher_rows"}
 
 
 class TrainSettings(LabelledSettings):
@@ -60,7 +67,7 @@ class TrainSettings(LabelledSettings):
         None, "N", "how many texts to teach with; default: about 1.2 MB of them"
     )
     learner: Annotated[_LearnerName, AnyCase] = setting(
-        "svm", "", "ridge, krf and pair-score predict numbers, the others classes"
+        "svm", "", "ridge, krf and pair-score predict numbers; --input takes svm, logistic or ridge"
     )
     c: Annotated[list[float], _AsList] = setting(
         [], "C", "a linear learner's C, or several to try", several=True
@@ -89,13 +96,98 @@ class TrainSettings(LabelledSettings):
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
+@dataclass(frozen=True)
+class _Training:
+    """A run of `train` whose settings have been checked."""
+
+    recipe: Recipe  # what the predictor depends on; an equal one in its manifest means that it is up to date
+    run: Callable[[], Predictor]
+
+
 def train(settings: TrainSettings, context: Context, among: RowFilter | None = None) -> Summary:
-    """`among` narrows the rows, as --where does."""
+    """`among` narrows the rows of --features, as --where does."""
     started = time.monotonic()
-    if not settings.features:
-        return _summary(*train_on_corpus(settings, context), started)
-    choice, learner = row_choice(settings.where, context, among), LEARNERS[settings.learner]()
-    values = _values_to_try(settings, learner)
+    training = (
+        _from_features(settings, context, among) if settings.features else _from_texts(settings, context)
+    )
+    with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
+        if publisher.is_up_to_date(training.recipe, settings.overwrite) and publisher.existing:
+            status, manifest = "up to date", publisher.existing
+        else:
+            status, manifest = "written", training.run().publish(publisher, training.recipe)
+    return {
+        "status": status,
+        "predictor": str(publisher.folder),
+        "learner": manifest["settings"]["learner"],
+        "classes": manifest["target"].get("names"),
+        "merged_labels": manifest["target"].get("merged", {}),
+        "unsure_below": (manifest.get("calibration") or {}).get("unsure_below"),
+        **manifest["training"],
+        "seconds": round(time.monotonic() - started, 2),
+    }
+
+
+def _from_texts(settings: TrainSettings, context: Context) -> _Training:
+    for name in _FOR_FEATURES:
+        if getattr(settings, name) != TrainSettings.model_fields[name].default:
+            raise SparkpoolError(
+                f"--{name.replace('_', '-')} is for --features; from text, `train` tunes a linear "
+                "model by itself. Leave it out, or `fit` and `encode` first."
+            )
+    if len(settings.model) > 1 or len(settings.dev) > 1:
+        raise SparkpoolError("From text, `train` takes one --model and one --dev. Give each once.")
+    corpus, dev = Input(settings, context), None
+    corpus.check_apart_from(Location.of(settings.predictor))
+    if settings.dev:
+        dev = Input(
+            settings.model_copy(update={"input": settings.dev[0], "table": None, "where": None}), context
+        )
+        if {file.stored.location for file in corpus.files} & {file.stored.location for file in dev.files}:
+            raise SparkpoolError("A file is in both --input and --dev. Tune on rows that are held out.")
+    table, options = _table_options(settings), _training_options(settings)
+    recipe = {
+        "inputs": corpus.stamps(),
+        "dev": dev.stamps() if dev else [],
+        "table": {
+            "model": table.model and table.model.fingerprint,
+            "vectors": _stamps_unless_on_hub(table.vectors, source_stamps),
+            "teacher": _stamps_unless_on_hub(table.teacher, teacher_stamps),
+        },
+        "settings": settings.corpus_recipe() | settings.model_dump(include=_RECORDED_FOR_TEXTS),
+    }
+
+    def labelled(texts: Input, weight: str | None = None, teacher_column: str | None = None) -> LabelledTexts:
+        reading = InputOptions(**settings.label_options, weight=weight)
+        return LabelledTexts(
+            texts.open, settings.text, settings.label, reading, join=texts.join, teacher_column=teacher_column
+        )
+
+    def run() -> Predictor:
+        data = labelled(corpus, settings.weight, table.teacher_column)
+        return train_on_texts(data, table, options, labelled(dev) if dev else None)
+
+    return _Training(recipe, run)
+
+
+def _table_options(settings: TrainSettings) -> TableOptions:
+    if not settings.model:
+        return TableOptions(
+            None, settings.vectors, settings.teacher, settings.teacher_column, settings.teacher_rows
+        )
+    if (
+        settings.vectors or settings.teacher or settings.teacher_column
+    ):  # A TOML file may hold them for `fit`.
+        log.warning("The table is that of --model, so --vectors and a teacher are not used.")
+    return TableOptions(Encoder.load(settings.model[0]))
+
+
+def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:
+    """A hub's model is recorded by name: the predictor has its own copy, whatever the hub does later."""
+    return source if not source or source.startswith(hub.PREFIX) else stamps(source, {})
+
+
+def _from_features(settings: TrainSettings, context: Context, among: RowFilter | None) -> _Training:
+    chosen, options = row_filter(settings.where, context, among), _training_options(settings)
     folders, dev_folders = settings.folders(), [FeatureFolder.open(path) for path in settings.dev]
     groups = group_by_model(folders)
     _check_models(groups, settings.stack)
@@ -103,60 +195,46 @@ def train(settings: TrainSettings, context: Context, among: RowFilter | None = N
         raise SparkpoolError(
             f"{shared.pop()} is in both --features and --dev. Tune on rows that are held out."
         )
+    unrecorded = {"features", "dev", "predictor", "model", "memory", "overwrite", *settings.for_texts}
     recipe = {
         "inputs": stamps_of(folders),
         "dev": stamps_of(dev_folders),
-        "settings": settings.model_dump(
-            exclude={"features", "dev", "predictor", "model", "memory", "overwrite", *settings.for_texts}
-        )
-        | {"where": choice and choice.condition},
+        "settings": settings.model_dump(exclude=unrecorded) | {"where": chosen and chosen.condition},
     }
-    with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
-        if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
-            return _summary(publisher, publisher.existing, "up to date", started)
-        unit_length = not settings.keep_length
-        input_options = replace(_row_inputs(settings, learner, folders[0]), levels=levels_of(groups.values()))
-        data = Dataset(
-            list(groups.values()),
+
+    def run() -> Predictor:
+        reading = (
             settings.label,
-            unit_length,
-            choice.choose if choice else None,
-            input_options,
-        )
-        dev = (
-            data_for_models(list(groups), dev_folders, settings.label, unit_length, None, input_options)
-            if dev_folders
-            else None
-        )
-        encoders = _find_models(groups, settings.model, context)
-        balanced = settings.class_weights == "balanced"
-        trained = train_learner(
-            data,
-            learner,
+            _input_options(settings, groups),
+            not settings.keep_length,
             settings.budget(context),
-            values=values,
-            dev=dev,
-            balanced=balanced,
-            log_blend=settings.log_blend,
-            precision=settings.precision,
         )
-        manifest = Predictor.of(trained, encoders, settings.label, unit_length).publish(publisher, recipe)
-    return _summary(publisher, manifest, "written", started)
+        data, dev = LabelledFeatures(groups, *reading, chosen), None
+        if dev_folders:
+            models = [group[0].model_fingerprint for group in groups]
+            dev = LabelledFeatures(group_by_model(dev_folders, models), *reading)
+        return train_on_features(data, _find_models(groups, settings.model, context), options, dev)
+
+    return _Training(recipe, run)
 
 
-def _values_to_try(settings: TrainSettings, learner: Learner) -> Sequence[float]:
+def _training_options(settings: TrainSettings) -> TrainingOptions:
     given: dict[str, Sequence[float]] = {"c": settings.c, "k": settings.k, "epochs": settings.epochs}
     for name, values in given.items():
-        if values and name != learner.parameter.lower():
+        if values and name != LEARNERS[settings.learner].parameter.lower():
             raise SparkpoolError(
                 f"--{name} is not a setting of the {settings.learner} learner. Leave it out."
             )
         if wrong := [value for value in values if not (isfinite(value) and value > 0)]:
             raise SparkpoolError(f"--{name} must be a number above 0, not {wrong[0]}.")
-    return settings.c or settings.k or settings.epochs
+    values = settings.c or settings.k or settings.epochs
+    return TrainingOptions(
+        settings.learner, settings.class_weights, settings.precision, values, settings.log_blend
+    )
 
 
-def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder) -> InputOptions:
+def _input_options(settings: TrainSettings, groups: list[list[FeatureFolder]]) -> InputOptions:
+    learner, folder = LEARNERS[settings.learner], groups[0][0]
     pairing, columns = pairing_of(folder), folder.schema
     if learner.needs_both_texts and not (pairing and pairing.features == "both"):
         raise SparkpoolError(
@@ -170,21 +248,20 @@ def _row_inputs(settings: TrainSettings, learner: Learner, folder: FeatureFolder
     if settings.weight and settings.learner == "krf":
         raise SparkpoolError("The krf learner counts all rows alike. Leave out --weight.")
     has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)
-    input_options = InputOptions(
-        pairing,
-        has_terms and isinstance(learner, LinearLearner) and not settings.dense_only,
-        tuple(settings.blend),
-        settings.group,
+    blend = columns_named(FeatureSource(folder, InlineEngine()), settings.blend, "--blend")
+    return InputOptions(
+        pairing=pairing,
+        tfidf=has_terms and issubclass(learner, LinearLearner) and not settings.dense_only,
+        blend=tuple(dict.fromkeys(blend)),
+        group=settings.group,
         weight=settings.weight,
-        **settings.label_reading,
+        levels=levels_of(groups),
+        **settings.label_options,
     )
-    return replace(
-        input_options, blend=tuple(dict.fromkeys(input_options.sources(folder).get(NUMBERS, ())))
-    )  # as spelled there
 
 
-def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
-    first, *others = (group[0].location for group in groups.values())
+def _check_models(groups: list[list[FeatureFolder]], stack: bool) -> None:
+    first, *others = (group[0].location for group in groups)
     if others and not stack:
         raise SparkpoolError(
             f"{first} and {others[0]} hold features of different models. Encode both with one model or, "
@@ -192,20 +269,19 @@ def _check_models(groups: dict[str, list[FeatureFolder]], stack: bool) -> None:
         )
     if stack and not others:
         raise SparkpoolError("--stack combines several models, and these features are of one. Leave it out.")
-    texts = (group[0].manifest["settings"]["text"] for group in groups.values())
+    texts = (group[0].manifest["settings"]["text"] for group in groups)
     if others and len({tuple(map(loose_name, names)) for names in texts}) > 1:
         raise SparkpoolError("`predict` gives every model of a stack one text. Encode with the same --text.")
 
 
-def _find_models(
-    groups: dict[str, list[FeatureFolder]], paths: Sequence[str], context: Context
-) -> list[Encoder]:
-    """The predictor gets its own copy of each, so that it can run on raw text anywhere."""
+def _find_models(groups: list[list[FeatureFolder]], paths: Sequence[str], context: Context) -> list[Encoder]:
+    """The models that made the features. The predictor copies them, so that it can run on raw text."""
+    by_model = {group[0].model_fingerprint: group for group in groups}
     given = {encoder.fingerprint: encoder for encoder in map(Encoder.load, paths)}
     for fingerprint, encoder in given.items():
-        if fingerprint not in groups:
+        if fingerprint not in by_model:
             raise SparkpoolError(f"The model {encoder.location} did not make these features. Check --model.")
-    return [given.get(fingerprint) or _model_of(group, context) for fingerprint, group in groups.items()]
+    return [given.get(fingerprint) or _model_of(group, context) for fingerprint, group in by_model.items()]
 
 
 def _model_of(group: list[FeatureFolder], context: Context) -> Encoder:
@@ -225,58 +301,4 @@ def _model_of(group: list[FeatureFolder], context: Context) -> Encoder:
     )
 
 
-def _summary(publisher: Publisher, manifest: PredictorManifest, status: str, started: float) -> Summary:
-    return {
-        "status": status,
-        "predictor": str(publisher.folder),
-        "learner": manifest["settings"]["learner"],
-        "classes": manifest["target"].get("names"),
-        "merged_labels": manifest["target"].get("merged", {}),
-        "unsure_below": (manifest.get("calibration") or {}).get("unsure_below"),
-        **manifest["training"],
-        "seconds": round(time.monotonic() - started, 2),
-    }
-
-
-def describe(summary: Summary) -> list[str]:
-    shape = f"{summary['learner']}, {summary['rows']:,} rows"
-    shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
-    if summary["status"] == "up to date":
-        return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
-    lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
-    if summary["unlabelled_rows"]:
-        use = "which served the table and the terms" if "held_out" in summary else "left out"
-        lines.append(f"Rows with no label, {use}: {summary['unlabelled_rows']:,}.")
-    if summary.get("bad_rows"):
-        lines.append(f"Bad rows and files, left out: {summary['bad_rows']:,}.")
-    if merged := list(summary["merged_labels"].items()):
-        listed = "; ".join(f"{', '.join(map(repr, others))} into {name!r}" for name, others in merged[:10])
-        lines.append(f"Merged {listed}{'; ...' if merged[10:] else ''}. --exact-labels keeps them apart.")
-    members = summary["tuning"].get("members", [])
-    lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
-    lines += describe_teaching(summary.get("table", {}))
-    lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
-    if summary["unsure_below"] is not None:
-        lines.append(
-            f"Answers with a confidence below {min(summary['unsure_below'], 1):.3f} are marked unsure."
-        )
-    if summary.get("held_out"):
-        lines += [
-            "On rows that served neither tuning nor calibration:",
-            *describe_scores(summary["held_out"]),
-        ]
-    return lines
-
-
-def _describe_tuning(tuning: dict[str, Any]) -> str:
-    if "c" in tuning:
-        chosen = ", ".join(f"{part} {c:.2g}" for part, c in tuning["c"].items())
-        return (
-            f"C: {chosen}; the best of {tuning['trials']} trials on {tuning['rows']:,} {tuning['on']} rows."
-        )
-    chosen = f"{tuning['parameter']} = {tuning['value']:g}"
-    if not tuning["curve"]:
-        return f"{chosen}, not tuned."
-    return (
-        f"{chosen}, with {tuning['measure']} {tuning['score']:.4f} on {tuning['rows']:,} {tuning['on']} rows."
-    )
+describe = describe_training

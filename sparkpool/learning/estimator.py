@@ -1,9 +1,6 @@
 """`sparkpool train --input` as a scikit-learn classifier, fitted in this process."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,31 +8,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sparkpool.engine.interface import BatchTask, InlineEngine, LocalBatches, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
-from sparkpool.learning.data.text_rows import LabelledTexts
-from sparkpool.learning.training.text_training import TableOptions, train_from_text
+from sparkpool.learning.data.labelled_texts import LabelledTexts
+from sparkpool.learning.training.sequence import train_on_texts
+from sparkpool.learning.training.steps import TrainingOptions
+from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
-from sparkpool.pipeline.plan import ColumnChoice
-from sparkpool.sources.source import Source, Tally
+from sparkpool.sources.parts import memory_source
 from sparkpool.store.location import PathLike
-from sparkpool.tokens.texts import TextJoin, as_texts
-
-
-@dataclass(frozen=True)
-class _TableSource:
-    """As much of a `Source` as training needs."""
-
-    table: pa.Table
-    engine, tally = InlineEngine(), Tally()
-
-    @property
-    def schema(self) -> pa.Schema:
-        return self.table.schema
-
-    def fold(self, columns: Sequence[str], task: BatchTask[State], label: str = "") -> State:
-        return LocalBatches(self.table.select(columns)).fold(task)
+from sparkpool.tokens.texts import as_texts
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -61,15 +43,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.label_separator, self.exact_labels = label_separator, exact_labels
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`y` has a label or a list of labels for each text. One with None still serves the fit."""
-        if self.class_weights not in ("none", "balanced"):
-            raise SparkpoolError(f"class_weights is {self.class_weights!r}. Give 'none' or 'balanced'.")
+        """`y` has a label or a list of labels for each text.
+
+        A text whose label is None is still used to fit the embedding table and the tf-idf weights.
+        """
         if getattr(y, "ndim", 1) > 1:
             raise SparkpoolError("y is a matrix. Give one label, or one list of labels, for each text.")
         given = {"label": y} if sample_weight is None else {"label": y, "weight": sample_weight}
         try:
             own = {name: pa.array(values, from_pandas=True) for name, values in given.items()}
-            source = cast(Source, _TableSource(pa.table({"text": as_texts(X), **own})))
+            source = memory_source(pa.table({"text": as_texts(X), **own}))
         except (pa.ArrowException, TypeError) as error:
             raise SparkpoolError(f"Each text needs one label, and all labels one type: {error}") from error
         input_options = InputOptions(
@@ -77,14 +60,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             label_separator=self.label_separator,
             weight=None if sample_weight is None else "weight",
         )
-        model = self.model if isinstance(self.model, Encoder | None) else Encoder.load(self.model)
-        vectors, teacher = (os.fspath(place) if place else None for place in (self.vectors, self.teacher))
-        self.predictor_ = train_from_text(
-            LabelledTexts(source, ColumnChoice(["text"]), TextJoin(), "label", input_options),
-            TableOptions(model, vectors, teacher, teacher_rows=self.teacher_rows),
-            balanced=self.class_weights == "balanced",
-            precision=None if self.precision is None else float(self.precision),
-        )
+        data = LabelledTexts(lambda _: source, ["text"], "label", input_options)
+        precision = None if self.precision is None else float(self.precision)
+        options = TrainingOptions(class_weights=self.class_weights, precision=precision)
+        table = TableOptions.of(self.model, self.vectors, self.teacher, None, self.teacher_rows)
+        self.predictor_ = train_on_texts(data, table, options)
         self.classes_ = np.array(self.predictor_.classes)
         return self
 
@@ -93,25 +73,31 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self.predictor_.predict(X)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """A column for each class; of two classes that exclude each other, the second's lead alone."""
+        """A column for each class. For a binary classifier, just the second score minus the first."""
         check_is_fitted(self)
         scores = self.predictor_.scores(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self.predictor_.several else scores
+        return (
+            scores[:, 1] - scores[:, 0]
+            if scores.shape[1] == 2 and not self.predictor_.target.multilabel
+            else scores
+        )
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The best label has its confidence, and the others share the rest by their scores."""
+        """The best label gets its calibrated confidence. The others share the rest by a softmax."""
         check_is_fitted(self)
         assert self.predictor_.calibration
         calibration, scores = self.predictor_.calibration, self.predictor_.scores(X)
         confidence = calibration.confidence(scores).astype(np.float64)
-        if self.predictor_.several:
+        if self.predictor_.target.multilabel:
             return confidence
         is_best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         others = np.where(is_best, -np.inf, scores)
         others = np.exp(abs(calibration.curves[0][0]) * (others - others.max(axis=1, keepdims=True)))
         others *= (1 - confidence[:, None]) / others.sum(axis=1, keepdims=True)
-        chances = np.where(is_best, confidence[:, None], np.minimum(others, confidence[:, None] * (1 - 1e-9)))
-        return chances / chances.sum(axis=1, keepdims=True)
+        probabilities = np.where(
+            is_best, confidence[:, None], np.minimum(others, confidence[:, None] * (1 - 1e-9))
+        )
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -16,10 +16,10 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
+from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import describe
-from sparkpool.learning.learners.text_linear import TextLinear
+from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
 from sparkpool.learning.scoring import PREDICTION, Answering, Predicting, SharedLearner, TextScorer
-from sparkpool.learning.training.sequence import Trained
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
 from sparkpool.store.formats import CheckedFile, ModelCopy, ModelManifest, PredictorManifest, Recipe
@@ -28,6 +28,18 @@ from sparkpool.store.manifest import damaged, open_manifest
 from sparkpool.store.publish import Publisher
 from sparkpool.store.scratch import Scratch
 from sparkpool.tokens.texts import TextJoin, as_texts
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What training has found, before it is stored as a predictor."""
+
+    learner: str
+    fitted: Fitted
+    target: Target
+    input_options: InputOptions
+    calibration: Calibration | None
+    facts: dict[str, Any]  # JSON: the row counts, the tuning, and how the fit ran
 
 
 class Predictor:
@@ -39,7 +51,7 @@ class Predictor:
     def __init__(
         self, location: Location, manifest: PredictorManifest, scratch: Scratch | None = None
     ) -> None:
-        """A predictor that is not saved lives in `scratch`."""
+        """`scratch` is the temporary folder of a predictor that is not saved. It is kept alive by this."""
         self.location, self.manifest, self._home = location, manifest, scratch
         self._checked: dict[str, Path] = {}
         try:
@@ -71,7 +83,7 @@ class Predictor:
 
     @classmethod
     def of(cls, trained: Trained, encoders: Sequence[Encoder], label: str, unit_length: bool) -> "Predictor":
-        """The learner's arrays, a copy of each model's table and the JSON that joins them."""
+        """An unsaved predictor: the learner's arrays, each model's embedding table and the manifest."""
         arrays: dict[str, np.ndarray] = {}
         described, scratch = describe(trained.fitted, arrays), Scratch()
 
@@ -87,7 +99,7 @@ class Predictor:
                 keep(each.file, each.fingerprint, "table-{}.arrow") | {"settings": each.manifest["settings"]}
                 for each in encoders
             ]
-        deciding = {
+        content = {
             "unit_length": unit_length,
             "reading": asdict(trained.input_options),
             "target": {"kind": trained.target.kind, **asdict(trained.target)},
@@ -96,9 +108,10 @@ class Predictor:
             "fitted": described,
             "arrays": own,
         }
-        fingerprint = hashlib.sha256(repr(deciding).encode()).hexdigest()
-        manifest: Any = {"fingerprint": fingerprint, "label": label, **deciding, "training": trained.facts}
-        predictor = cls(Location.of(scratch.path), manifest | {"inputs": [], "settings": {}}, scratch)
+        fingerprint = hashlib.sha256(repr(content).encode()).hexdigest()
+        manifest: Any = {"fingerprint": fingerprint, "label": label, **content, "training": trained.facts}
+        manifest |= {"inputs": [], "settings": {"learner": trained.learner}}
+        predictor = cls(Location.of(scratch.path), manifest, scratch)
         predictor._checked = {entry["file"]: scratch.path / entry["file"] for entry in (own, *models)}
         return predictor
 
@@ -119,7 +132,7 @@ class Predictor:
 
         A predictor of pairs needs `pair_texts`. A blend needs the user's `columns`, as a dict or a DataFrame.
         """
-        answering = Answering(self.target.labels, self.calibration if self.several else None)
+        answering = Answering(self.target.labels, self.calibration if self.target.multilabel else None)
         answers = answering(self.scores(texts, pair_texts, columns=columns))
         return answers[PREDICTION].to_numpy(zero_copy_only=False, writable=True)
 
@@ -144,7 +157,7 @@ class Predictor:
         return self._scorer(*inputs)[0]
 
     def read_labels_with(self, exact_labels: bool, label_separator: str | None) -> None:
-        """For an evaluation. What is not given stays as it was in training."""
+        """Change how an evaluation reads labels. An option that is not given stays as it was in training."""
         own = self.input_options
         exact, separator = exact_labels or own.exact_labels, label_separator or own.label_separator
         self.input_options = replace(own, exact_labels=exact, label_separator=separator)
@@ -175,13 +188,9 @@ class Predictor:
         return [] if self.target.labels is None else self.target.labels.to_pylist()
 
     @property
-    def several(self) -> bool:
-        return isinstance(self.target, Classes) and bool(self.target.several)
-
-    @property
     def reads_text(self) -> bool:
-        """Whether a folder of features is not enough for it."""
-        return self._described["kind"] == TextLinear.kind
+        """Whether it takes terms from the text itself, so that a folder of features is not enough."""
+        return self._described["kind"] in (TextLinear.kind, TextLogistic.kind, TextRidge.kind)
 
     @cached_property
     def encoders(self) -> list[Encoder]:
@@ -211,7 +220,7 @@ class Predictor:
         return {entry["file"]: self._file(entry) for entry in (self._arrays, *self.models)}
 
     def _file(self, entry: CheckedFile) -> Path:
-        """A file on the local disk, once its checksum is found right."""
+        """The path of a stored file on the local disk. Its checksum is verified on first use."""
         if entry["file"] not in self._checked:
             stored = self.location / entry["file"]
             with storage_errors(f"read {self.location}"):

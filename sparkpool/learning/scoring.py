@@ -75,7 +75,9 @@ class TextScorer:
             columns[NUMBERS] = blend_numbers(
                 input_options.blend, [made[name] for name in input_options.blend]
             )
-        features = [input_options.as_in_training(model, each.features) for model, each in enumerate(pooled)]
+        features = [
+            input_options.rounded_as_in_training(model, each.features) for model, each in enumerate(pooled)
+        ]
         features = [unit_rows(each) if self.unit_length else each for each in features]
         rows = FeatureBatch(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known

@@ -46,7 +46,9 @@ def test_both_writers_give_the_models_terms(home, writer):
 @pytest.mark.parametrize("memory", [256, 0], ids=["in memory", "in passes"])
 @pytest.mark.parametrize("learner", ["svm", "ridge"])
 def test_a_linear_learner_equals_scikit_learns_on_both_kinds(home, tmp_path, monkeypatch, learner, memory):
-    monkeypatch.setattr("sparkpool.learning.data.dataset.Dataset.engine", lambda *_: InlineEngine())
+    monkeypatch.setattr(
+        "sparkpool.learning.data.labelled_features.LabelledFeatures._choose_engine", lambda *_: InlineEngine()
+    )
     label = "label" if learner == "svm" else "score"
     run_train(str(home / "spark"), tmp_path / "p", learner=learner, label=label, c=0.1, memory=memory)
     terms = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit_transform(POSTS["text"])

@@ -11,8 +11,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from sparkpool import Predictor, SparkpoolError
-from sparkpool.learning.data import dataset
-from sparkpool.learning.training import sequence as training
+from sparkpool.learning.data import labelled_features
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(900), posts(600, seed=1)
@@ -183,7 +182,7 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path, features, labels, setti
 
 def test_wrong_folders_and_sizes_are_refused(tmp_path, features, other_model, monkeypatch):
     own, other = features(posts(1100)), features(TEST, "other", other_model)
-    monkeypatch.setattr(dataset, "MAX_LOADED_BYTES", 1000)
+    monkeypatch.setattr(labelled_features, "MAX_LOADED_BYTES", 1000)
     for folders, settings, message in [
         ([own, other], {}, "different models"),
         ([own, own], {}, "given twice"),
@@ -234,7 +233,7 @@ def test_changed_arrays_are_refused(tmp_path, features):
 def test_spark_agrees_with_scikit_learn_on_the_rows_that_where_chooses(
     tmp_path, features, spark, monkeypatch
 ):
-    monkeypatch.setattr(training, "SAMPLE_BYTES", 300 * 12 * 4)
+    monkeypatch.setattr(labelled_features, "SAMPLE_BYTES", 300 * 12 * 4)
     table = posts(3000).append_column("my n", pa.array([None, *range(1, 3000)]))
     folder, where = features(table, "odd [name] 100%", files=2), '`my n` % 3 > 0 AND id != "0-1"'
     chosen = features(table.take([row for row in range(2, 3000) if row % 3]), "chosen")

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import f1_score
 
 from sparkpool import Predictor, TextClassifier
-from sparkpool.learning.training import text_training
+from sparkpool.learning.training import text_features
 from tests.topics import TOPICS, make_model, posts, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(1500).to_pandas(), posts(3000, seed=1).to_pandas()
@@ -84,8 +84,8 @@ def test_text_with_no_spaces_and_emoji_is_learnt_from_its_characters(model):
 
 
 def test_rows_in_many_blocks_and_any_order_teach_as_much(tmp_path, train, monkeypatch):
-    monkeypatch.setattr(text_training, "ROUND_BYTES", 50_000)
-    monkeypatch.setattr(text_training, "BLOCK_BYTES", 400_000)
+    monkeypatch.setattr(text_features, "PASS_BYTES", 50_000)
+    monkeypatch.setattr(text_features, "BLOCK_BYTES", 400_000)
     summary = train(TRAIN.sort_values("label")).summary
     assert (summary["blocks"], summary["learnt_rows"]) == (4, 1500)
     first = Predictor.load(tmp_path / "p")
@@ -144,7 +144,7 @@ def test_weights_decide_between_rows_that_disagree(tmp_path, model, train):
         ({"label": None}, (), "None of the 50 rows"),
         ({"text": ""}, (), "an empty text"),
         ({}, ("--precision", 97), "between 0 and 1"),
-        ({}, ("--learner", "knn"), "--learner is for --features"),
+        ({}, ("--learner", "knn"), "--learner knn is for --features"),
         ({}, ("--text", "label"), "cannot be in --text"),
     ],
 )

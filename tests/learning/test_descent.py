@@ -10,8 +10,8 @@ from scipy.sparse import csr_array, hstack
 from sklearn.svm import LinearSVC
 
 from sparkpool.learning.data.rows import unit_rows
-from sparkpool.learning.learners.descent import Block, Descent
-from sparkpool.learning.training.text_tuning import centres_of, stress_of
+from sparkpool.learning.learners.descent import Descent, TextMatrix
+from sparkpool.learning.training.text_tuning import class_centroids, term_factors
 from sparkpool.tokens.grams import Grams, count_grams
 from sparkpool.tokens.texts import as_texts
 from tests.topics import posts
@@ -55,7 +55,7 @@ def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
         random.integers(classes, size=200),
         random.uniform(0.5, 2, 200),
     )
-    descent = Descent(Block(dense, terms, labels[:, None] == np.arange(classes), weights), 500)
+    descent = Descent(TextMatrix(dense, terms, labels[:, None] == np.arange(classes), weights), 500)
     descent.fit(np.arange(100), np.array([3, 0.1, 0.1]), 0.1)  # it must not matter where the fit starts
     descent.fit(np.arange(200), cs := np.array([0.5, 0.2, 1.0]), 1e-5)
 
@@ -68,12 +68,12 @@ def test_the_fit_is_scikit_learns_svm_on_parts_scaled_by_their_c(classes):
     np.testing.assert_allclose(found[:, -1], expected, atol=2e-3)
 
 
-def test_even_stress_takes_the_idf_away_and_centres_are_weighted_directions():
+def test_even_weighting_cancels_the_idf_and_centroids_are_weighted_directions():
     texts, dense = as_texts(["a a b", "a c", "a"]), np.array([[1, 0], [0, 1], [0.6, 0.8]], np.float32)
     grams, truths = Grams.of(count_grams([texts]), 500), np.array([[1, 0], [1, 0], [0, 1]], bool)
-    block = Block(dense, grams.encode(texts), truths, np.array([3.0, 4.0, 1.0]))
+    matrix = TextMatrix(dense, grams.encode(texts), truths, np.array([3.0, 4.0, 1.0]))
 
-    even = block.terms.rescaled(stress_of("even", block, np.arange(3), grams.idf))
+    even = matrix.terms.rescaled(term_factors("even", matrix, np.arange(3), grams.idf))
     values = 1 + np.log(sorted(terms_of("a a b")[0].values()))
     np.testing.assert_allclose(np.sort(even.values[: even.bounds[1]]), values / np.linalg.norm(values), 1e-5)
-    np.testing.assert_allclose(centres_of(block, np.arange(2)).T, [[0.6, 0.8], [0, 0]], atol=1e-6)
+    np.testing.assert_allclose(class_centroids(matrix, np.arange(2)).T, [[0.6, 0.8], [0, 0]], atol=1e-6)

@@ -8,17 +8,14 @@ from typing import Any, ClassVar
 from pydantic import model_validator
 
 from sparkpool.commands.common.context import Context
-from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, Names, setting
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.data.dataset import Budget
-from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.labelled_features import MemoryBudget
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.data.text_rows import LabelledTexts
-from sparkpool.pipeline.plan import ColumnChoice
 
 
 class LabelledSettings(CorpusSettings):
+    # The settings that apply only to texts, and not to --features.
     for_texts: ClassVar[set[str]] = CorpusSettings.model_fields.keys() - {"where"}
 
     features: Names = setting([], "DIR", "folders from `sparkpool encode`, in place of --input", several=True)
@@ -29,42 +26,36 @@ class LabelledSettings(CorpusSettings):
     @model_validator(mode="before")
     @classmethod
     def _one_kind_of_input(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A TOML file that serves `encode` too names both a corpus and its features."""
+        """With features given, drop the corpus keys: a TOML file that also serves `encode` has both."""
         if not any(map(values.get, ("features", "input", "table"))):
             raise ValueError("Give labelled texts with --input or --table, or features with --features.")
         return {k: v for k, v in values.items() if not (values.get("features") and k in cls.for_texts)}
 
     @property
-    def label_reading(self) -> dict[str, Any]:
+    def label_options(self) -> dict[str, Any]:
         return {"exact_labels": self.exact_labels, "label_separator": self.label_separator}
 
     def folders(self) -> list[FeatureFolder]:
         return [FeatureFolder.open(path) for path in self.features]
 
-    def budget(self, context: Context) -> Budget:
-        return Budget(self.memory << 20, lambda: context.engine)
+    def budget(self, context: Context) -> MemoryBudget:
+        return MemoryBudget(self.memory << 20, lambda: context.engine)
 
 
-def labelled_texts(
-    corpus: Input, columns: ColumnChoice, label: str, input_options: InputOptions, also: str | None = None
-) -> LabelledTexts:
-    source = corpus.open(
-        [*columns.needed, *filter(None, [label, input_options.group, input_options.weight, also])]
-    )
-    return LabelledTexts(source, columns, corpus.join, label, input_options)
+def row_filter(where: str | None, context: Context, among: RowFilter | None) -> RowFilter | None:
+    """The rows of a feature folder that both --where and `among` choose, or None for all.
 
+    Spark evaluates the condition even for small data, so that it means the same as it does for `encode`.
+    """
 
-def row_choice(where: str | None, context: Context, among: RowFilter | None) -> RowFilter | None:
-    """Spark reads the condition at every size, so that it means what it does for `encode`."""
-
-    def choose(folder: FeatureFolder) -> list[bytes]:
+    def masks(folder: FeatureFolder) -> list[bytes]:
         from sparkpool.spark.conditions import choose_rows
 
         return choose_rows(context.spark_engine, str(where), folder)
 
     if not where:
         return among
-    return RowFilter(where, choose).both(among) if among else RowFilter(where, choose)
+    return RowFilter(where, masks).both(among) if among else RowFilter(where, masks)
 
 
 def stamps_of(folders: Sequence[FeatureFolder]) -> list[dict[str, Any]]:

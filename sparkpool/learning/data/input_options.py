@@ -1,4 +1,4 @@
-"""What a predictor takes from a row, besides its features and its label."""
+"""How a predictor reads a row: which columns it uses besides the features, and how it reads labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,28 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.arrays import as_list_array, as_number_array
-from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES, TFIDF, find_column
+from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.data.rows import GROUP, NUMBERS, TERMS, WEIGHT
 from sparkpool.pairs.pairing import Pairing
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    """A predictor's manifest stores it, so the names are part of that format."""
+    """A predictor's manifest stores this under "reading", so the field names are part of its format."""
 
     pairing: Pairing | None = None
-    tfidf: bool = False
+    tfidf: bool = False  # whether the stored tf-idf column is used
     blend: tuple[str, ...] = ()
     group: str | None = None
     exact_labels: bool = False
     label_separator: str | None = None
-    weight: str | None = None  # in training only
-    levels: tuple[
-        list[float] | None, ...
-    ] = ()  # for each model, what its features were rounded to, if any was
+    weight: str | None = None  # used in training only
+    # For each model, the values that its 8-bit features were rounded to. Empty if none were rounded.
+    levels: tuple[list[float] | None, ...] = ()
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "InputOptions":
@@ -38,39 +36,20 @@ class InputOptions:
         lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels")}
         return cls(**{**stored, "pairing": pairing and Pairing(**pairing), **lists})
 
-    def as_in_training(self, model: int, features: np.ndarray) -> np.ndarray:
+    def rounded_as_in_training(self, model: int, features: np.ndarray) -> np.ndarray:
+        """`model` is the place in a stack of the model that made the features, or else 0."""
         levels = self.levels[model] if self.levels else None
         return FeatureColumn(features.shape[1], tuple(levels or ())).as_stored(features)
 
     @property
     def given_columns(self) -> list[str]:
-        """Those of `blend` that encoding does not make, and so must come with the texts."""
+        """The columns of `blend` that encoding does not make, so that the user must supply them."""
         made = [N_TOKENS, N_KNOWN]
         if self.pairing:
             made += [COSINE, *[SIMILARITIES] * self.pairing.similarities]
         return [name for name in self.blend if name not in made]
 
-    def sources(self, folder: FeatureFolder) -> dict[str, list[str]]:
-        """For each role, the folder's columns that make it."""
-        named = {
-            GROUP: ("--group", [self.group] if self.group else []),
-            WEIGHT: ("--weight", [self.weight] if self.weight else []),
-            NUMBERS: ("--blend", self.blend),
-            TERMS: ("--features", [TFIDF] * self.tfidf),
-        }
-        try:
-            return {
-                role: [find_column(name, folder.schema.names, flag) for name in names]
-                for role, (flag, names) in named.items()
-                if names
-            }
-        except SparkpoolError as error:
-            raise SparkpoolError(
-                f"{folder.location} lacks a column. {error} "
-                f"`encode` keeps a text column only with --keep, and adds similarities with --similarities."
-            ) from error
-
-    def check(self, folder: FeatureFolder) -> None:
+    def check_pairing(self, folder: FeatureFolder) -> None:
         if (found := pairing_of(folder)) != self.pairing:
             raise SparkpoolError(
                 f"{folder.location} was encoded with {found or 'no --pair-text'}, and the features that it "
@@ -94,11 +73,11 @@ def blend_numbers(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Array
 
 
 def row_weights(name: str, column: pa.Array) -> pa.Array:
-    """NaN where one is missing, which only a row with no label may be."""
+    """A missing weight becomes NaN. That is an error later, if the row has a label."""
     return as_number_array(np.ascontiguousarray(_as_numbers(name, column, "--weight")[:, 0]))
 
 
-def _as_numbers(name: str, column: pa.Array, user: str = "A blend") -> np.ndarray:
+def _as_numbers(name: str, column: pa.Array, needed_by: str = "A blend") -> np.ndarray:
     try:
         if name == SIMILARITIES and pa.types.is_list(column.type):
             from sparkpool.pairs.overlaps import NAMES
@@ -110,8 +89,8 @@ def _as_numbers(name: str, column: pa.Array, user: str = "A blend") -> np.ndarra
         numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (ValueError, pa.ArrowNotImplementedError) as error:
         raise SparkpoolError(
-            f"{user} needs numbers in the column {name!r}. {error}. Mend it, or leave it out."
+            f"{needed_by} needs numbers in the column {name!r}. {error}. Correct it, or leave it out."
         ) from error
     if np.isinf(numbers).any():
-        raise SparkpoolError(f"{user} needs finite numbers, and {name!r} holds an infinity. Mend it.")
+        raise SparkpoolError(f"{needed_by} needs finite numbers, and {name!r} holds an infinity. Correct it.")
     return numbers[:, None]

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0*)?")  # 007 is an id
-_NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a gap
-JOINER = "\x1f"  # between the labels of a row that has several
+_WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0*)?")  # 007 is an id, not the number 7
+_NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a missing value
+JOINER = "\x1f"  # separates the labels of one row in multilabel data
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -20,41 +20,48 @@ def as_text(values: pa.Array) -> pa.Array:
         return pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.large_string())
 
 
+def join_as_text(columns: Sequence[pa.Array], separator: str = " ", keep_nulls: bool = False) -> pa.Array:
+    """One string for each row. A null counts as an empty string or, with `keep_nulls`, makes the row null."""
+    texts = [as_text(column) if keep_nulls else as_text(column).fill_null("") for column in columns]
+    return pc.binary_join_element_wise(*texts, pa.scalar(separator, pa.large_string()))
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def label_texts(values: pa.Array, exact: bool, separator: str | None = None) -> pa.Array:
-    """Strings, so that 7 in a Parquet file is the "7" of a CSV file; null where a row has no label.
+    """Labels as strings, so that 7 in a Parquet file is the "7" of a CSV file; null where a row has none.
 
-    Several labels are joined by JOINER. An empty list, or separators alone, says that none applies: "".
+    The labels of a multilabel row are joined by JOINER. An empty list, or separators alone, means that
+    no label applies, and gives "".
     """
     if is_list(values.type) or separator:
         lists = values if is_list(values.type) else pc.split_pattern(label_texts(values, exact), separator)
         each = label_texts(lists.flatten(), exact)
         each = each if is_list(values.type) else pc.utf8_trim_whitespace(each)
-        owners = _owners(lists)[each.is_valid().to_numpy(zero_copy_only=False)]
-        offsets = np.searchsorted(owners, np.arange(len(lists) + 1))
+        rows = _row_numbers(lists)[each.is_valid().to_numpy(zero_copy_only=False)]
+        offsets = np.searchsorted(rows, np.arange(len(lists) + 1))
         kept = pa.LargeListArray.from_arrays(offsets, each.drop_null(), mask=lists.is_null())
         return pc.binary_join(kept, pa.scalar(JOINER, pa.large_string()))
-    texts, gaps = as_text(values), pa.array(["", *([] if exact else _NOT_A_NUMBER)], pa.large_string())
-    missing = pc.or_(pc.is_in(pc.utf8_trim_whitespace(texts), gaps), values.is_null(nan_is_null=True))
+    texts, blanks = as_text(values), pa.array(["", *([] if exact else _NOT_A_NUMBER)], pa.large_string())
+    missing = pc.or_(pc.is_in(pc.utf8_trim_whitespace(texts), blanks), values.is_null(nan_is_null=True))
     return pc.if_else(missing, None, texts)
 
 
-def _owners(lists: pa.Array) -> np.ndarray:
+def _row_numbers(lists: pa.Array) -> np.ndarray:
     return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
 def each_label(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The single labels in what `label_texts` gives, after the number of the row that has each."""
+    """Split what `label_texts` gives into single labels. Returns each one's row number, and the labels."""
     lists = pc.split_pattern(labels, JOINER)
     present = pc.not_equal(lists.flatten(), "")
-    return _owners(lists)[present.to_numpy(zero_copy_only=False)], lists.flatten().filter(present)
+    return _row_numbers(lists)[present.to_numpy(zero_copy_only=False)], lists.flatten().filter(present)
 
 
-def joined_lists(counts: Counter[str]) -> tuple[str, str] | None:
-    """A label that is plainly a list of other labels, and its separator.
+def find_joined_list(counts: Counter[str]) -> tuple[str, str] | None:
+    """Find a label that looks like a list of other labels, such as "4,27". Returns it and its separator.
 
     Nearly all labels with that separator must be such lists, since a name may well hold a comma.
     """
@@ -70,13 +77,13 @@ def joined_lists(counts: Counter[str]) -> tuple[str, str] | None:
 
 
 def meaning_of(label: str) -> str:
-    """What all spellings of one label have in common."""
+    """The normalised form that all spellings of one label share."""
     whole = _WHOLE_NUMBER.fullmatch(label.strip())
     return str(int(whole[1])) if whole else label.strip().lower()
 
 
 def group_spellings(counts: Counter[str], exact: bool) -> dict[str, list[str]]:
-    """All spellings of each class, under the commonest one or, of those, the shortest."""
+    """All spellings of each class, keyed by the commonest one. In a tie, the shortest wins."""
     groups: dict[str, list[str]] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], len(label), label)):
         groups.setdefault(label if exact else meaning_of(label), []).append(label)
@@ -84,7 +91,7 @@ def group_spellings(counts: Counter[str], exact: bool) -> dict[str, list[str]]:
 
 
 def class_numbers(labels: pa.Array, names: Sequence[str], exact: bool) -> np.ndarray:
-    """Each label's place in `names`, or -1. Its own spelling comes first: `names` may hold several."""
+    """Each label's index in `names`, or -1. An exact match wins over another spelling of the same label."""
     places = {name: number for number, name in enumerate(names)}
     meanings = {} if exact else {meaning_of(name): places[name] for name in reversed(names)}
     coded = labels.dictionary_encode()

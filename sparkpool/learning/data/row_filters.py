@@ -1,4 +1,4 @@
-"""Holding out rows of a folder of features, with no SQL."""
+"""Choosing rows of a feature folder without SQL, as `run` and `demo` do to set a test set aside."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,56 +8,56 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import FEATURES, find_column
+from sparkpool.columns import FEATURES
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.learning.data.dataset import Chooser
-from sparkpool.learning.data.labels import as_text
-from sparkpool.store.location import storage_errors
+from sparkpool.learning.data.labels import join_as_text
+from sparkpool.learning.data.rows import hash_strings
+from sparkpool.sources.feature_source import FeatureSource
+from sparkpool.sources.source import column_named
 
-_SALT = "sparkpool fifth."  # so that the fifth is none of the folds of tuning
+_SALT = "sparkpool fifth."  # Without it, the test fifth would be exactly one of the folds of tuning.
 
 
 @dataclass(frozen=True)
 class RowFilter:
-    condition: str  # what a manifest says of it
-    choose: Chooser
+    condition: str  # how a manifest describes it
+    masks: Callable[[FeatureFolder], list[bytes]]  # for each file, its chosen rows as packed bits
 
     def both(self, other: "RowFilter") -> "RowFilter":
-        def choose(folder: FeatureFolder) -> list[bytes]:
-            pairs = zip(self.choose(folder), other.choose(folder), strict=True)
+        def masks(folder: FeatureFolder) -> list[bytes]:
+            pairs = zip(self.masks(folder), other.masks(folder), strict=True)
             return [(np.frombuffer(a, np.uint8) & np.frombuffer(b, np.uint8)).tobytes() for a, b in pairs]
 
-        return RowFilter(f"({self.condition}) AND {other.condition}", choose)
+        return RowFilter(f"({self.condition}) AND {other.condition}", masks)
 
 
 def rows_where(column: str, value: str) -> RowFilter:
-    def equal(batch: pa.RecordBatch) -> np.ndarray:
+    def is_equal(batch: pa.RecordBatch) -> np.ndarray:
         return pc.equal(batch[0], value).fill_null(False).to_numpy(zero_copy_only=False)
 
-    return RowFilter(f"{column} = '{value}'", partial(_masks, [column], equal))
+    return RowFilter(f"{column} = '{value}'", partial(_masks, [column], is_equal))
 
 
 def one_in_five(held: bool, group: str | None) -> RowFilter:
-    """By key, so that a row stays on its side when the corpus grows, and for every method."""
+    """The held-out fifth of the rows, or the rest.
 
-    def side(batch: pa.RecordBatch) -> np.ndarray:
-        from pandas.util import hash_array
+    The hash of a row's group or key decides, so it keeps its side for every method and as the corpus grows.
+    """
 
-        texts = [as_text(column).fill_null("") for column in batch.columns]
-        keys = pc.binary_join_element_wise(*texts, pa.scalar(":", pa.large_string()))
-        draws = hash_array(keys.to_numpy(zero_copy_only=False), hash_key=_SALT, categorize=False)
-        return (draws % 5 == 0) == held
+    def is_on_side(batch: pa.RecordBatch) -> np.ndarray:
+        return (hash_strings(join_as_text(batch.columns, ":"), hash_key=_SALT) % 5 == 0) == held
 
-    def choose(folder: FeatureFolder) -> list[bytes]:
-        return _masks([group] if group else folder.key_columns or [FEATURES], side, folder)
+    def masks(folder: FeatureFolder) -> list[bytes]:
+        return _masks([group] if group else folder.key_columns or [FEATURES], is_on_side, folder)
 
-    return RowFilter("the held-out fifth" if held else "all but the held-out fifth", choose)
+    return RowFilter("the held-out fifth" if held else "all but the held-out fifth", masks)
 
 
 def _masks(
     columns: Sequence[str], test: Callable[[pa.RecordBatch], np.ndarray], folder: FeatureFolder
 ) -> list[bytes]:
-    names = [find_column(name, folder.schema.names, "--group") for name in columns]
-    with storage_errors(f"read {folder.location}"):
-        masks = ([np.zeros(0, bool), *map(test, file.batches(names))] for file in folder.files)
-        return [np.packbits(np.concatenate(mask)).tobytes() for mask in masks]
+    source = FeatureSource(folder, InlineEngine())
+    names = [column_named(name, source, "--group") for name in columns]
+    masks = ([np.zeros(0, bool), *map(test, part.batches(names))] for part in source.parts)
+    return [np.packbits(np.concatenate(mask)).tobytes() for mask in masks]

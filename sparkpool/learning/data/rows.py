@@ -7,57 +7,52 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-# What a column is for. A data set renames the user's columns to these.
+# The roles that a column can have. Reading renames the user's columns to these.
 LABEL = "label"
 KEY = "key"
 TEXT = "text"
-GROUP = "group"  # the rows of a group are ranked against each other, and are held out together
-NUMBERS = "numbers"  # for a blend: lists of one length
+GROUP = "group"  # The rows of a group are ranked against each other, and are held out together.
+NUMBERS = "numbers"  # The extra numbers of a blend, as lists of one length.
 WEIGHT = "weight"
-TERMS = "terms"  # the sparse tf-idf
+TERMS = "terms"  # The stored tf-idf column.
+HASH = "hash"  # The result of `FeatureBatch.hashes`, where it has been computed.
 
-_TERM_LENGTH = np.float32(
-    2
-)  # beside dense features of length 1; better than 1 on held-out rows of three corpora
-
-
-@dataclass(frozen=True)
-class RowCount:
-    rows: int
-
-    def merge(self, other: "RowCount") -> "RowCount":
-        return RowCount(self.rows + other.rows)
+# The length of a row's tf-idf beside dense features of length 1. It beat 1 on held-out rows of three corpora.
+_TERM_LENGTH = np.float32(2)
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureBatch:
+    """Some rows: their dense features, and their other columns by role."""
+
     features: np.ndarray  # float32 (rows, width); for a stack, each model's features side by side
     columns: dict[str, pa.Array]
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def count(self) -> "RowCount":
-        return RowCount(len(self))
-
     def take(self, chosen: np.ndarray) -> "FeatureBatch":
-        """The rows where the mask `chosen` is true."""
-        if chosen.all():
-            return self
-        mask = pa.array(chosen)
-        return FeatureBatch(
-            self.features[chosen], {name: values.filter(mask) for name, values in self.columns.items()}
-        )
+        """The rows that a boolean mask or rising row numbers choose. Adjacent rows are not copied."""
+        numbers = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        if len(numbers) and numbers[-1] - numbers[0] + 1 == len(numbers):
+            return self._slice(int(numbers[0]), len(numbers))
+        columns = {role: values.take(numbers) for role, values in self.columns.items()}
+        return FeatureBatch(self.features[numbers], columns)
+
+    def _slice(self, start: int, size: int) -> "FeatureBatch":
+        columns = {role: values.slice(start, size) for role, values in self.columns.items()}
+        return FeatureBatch(self.features[start : start + size], columns)
 
     def blocks(self, size: int) -> Iterator["FeatureBatch"]:
-        for start in range(0, len(self), size):
-            columns = {name: values.slice(start, size) for name, values in self.columns.items()}
-            yield FeatureBatch(self.features[start : start + size], columns)
+        return (self._slice(start, size) for start in range(0, len(self), size))
+
+    def with_columns(self, columns: dict[str, pa.Array]) -> "FeatureBatch":
+        return replace(self, columns=self.columns | columns)
 
     def with_features(self, features: np.ndarray) -> "FeatureBatch":
-        """In place of its own, the sparse ones too."""
+        """The same rows with `features` in place of both their dense and their sparse features."""
         return FeatureBatch(
-            features, {name: values for name, values in self.columns.items() if name != TERMS}
+            features, {role: values for role, values in self.columns.items() if role != TERMS}
         )
 
     def terms(self, width: int | None = None) -> Any:
@@ -71,40 +66,51 @@ class FeatureBatch:
         matrix = csr_array(parts, shape=(len(self), max(used, width or 0)))
         return matrix[:, :width] if width and used > width else matrix
 
-    def draws(self) -> np.ndarray:
-        """A random-looking uint64 for each row, from its group or key alone or, with none, its features."""
-        import pandas as pd
+    def hashes(self) -> np.ndarray:
+        """A uint64 for each row, which decides its fold and whether a sample includes it.
 
-        keys = self.columns.get(GROUP, self.columns[KEY])
-        draws = pd.util.hash_array(keys.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
+        It is the hash of the row's group, or else its key, or else its text; where the key is null, of
+        its features. So it does not depend on the order of the rows, the files or the engine.
+        """
+        from pandas.util import hash_array
+
+        if HASH in self.columns:
+            return self.columns[HASH].to_numpy()
+        keys = next(self.columns[role] for role in (GROUP, KEY, TEXT) if role in self.columns)
+        hashes = hash_strings(keys)
         if keys.null_count:
             keyless = keys.is_null().to_numpy(zero_copy_only=False)
             contents = np.array([row.tobytes() for row in self.features[keyless]], object)
-            draws[keyless] = pd.util.hash_array(contents, categorize=False)
-        return draws
+            hashes[keyless] = hash_array(contents, categorize=False)
+        return hashes
+
+    def with_hashes(self) -> "FeatureBatch":
+        return self.with_columns({HASH: pa.array(self.hashes())})
 
     @classmethod
     def join(cls, blocks: Iterable["FeatureBatch"], capacity: int, width: int) -> "FeatureBatch":
-        """At most `capacity` rows, with no second copy in memory."""
+        """Concatenate blocks of at most `capacity` rows in all, without holding the features twice."""
         features, filled = np.empty((capacity, width), np.float32), 0
         pieces: dict[str, list[pa.Array]] = {}
         for block in blocks:
             features[filled : filled + len(block)] = block.features
             filled += len(block)
-            for name, values in block.columns.items():
-                pieces.setdefault(name, []).append(values)
-        return cls(features[:filled], {name: pa.concat_arrays(found) for name, found in pieces.items()})
+            for role, values in block.columns.items():
+                found = pieces.setdefault(role, [])
+                # Spark's writer and ours give the tf-idf column slightly different types.
+                found.append(values.cast(found[0].type) if found else values)
+        return cls(features[:filled], {role: pa.concat_arrays(found) for role, found in pieces.items()})
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Rows with their answers."""
+    """Rows with their targets and sample weights."""
 
     rows: FeatureBatch
-    # Class numbers (-1 for a label that is no class), booleans for each of several labels, or numbers.
+    # Class numbers (-1 for a label that is no class), a multilabel indicator matrix, or numbers.
     targets: np.ndarray
     weights: np.ndarray  # float64 (rows,)
-    outputs: int  # scores for each row: the number of classes, or 1 for regression
+    outputs: int  # How many scores a row gets: one for each class, or 1 in a regression.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -116,7 +122,14 @@ class Examples:
         return replace(self, rows=self.rows.with_features(features))
 
 
+def hash_strings(strings: pa.Array, **options: str) -> np.ndarray:
+    """A uint64 for each string, the same in every process. `options` are those of pandas' `hash_array`."""
+    from pandas.util import hash_array
+
+    return hash_array(strings.fill_null("").to_numpy(zero_copy_only=False), categorize=False, **options)
+
+
 def unit_rows(features: np.ndarray) -> np.ndarray:
-    """A copy with each row scaled to length 1. A row of zeros stays."""
+    """A copy with each row scaled to length 1. A row of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("ij,ij->i", features, features))
     return features * (1 / np.where(lengths > 0, lengths, 1))[:, None]

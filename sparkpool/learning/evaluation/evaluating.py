@@ -1,8 +1,7 @@
-"""Scoring a predictor on labelled rows. Only counts, a few mistakes and a few texts come back from them."""
+"""Scoring a predictor on labelled rows. Tasks return only counts, the worst mistakes and some texts."""
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,21 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
-from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.data.dataset import Budget, Chooser, Dataset, count_unlabelled, group_by_model
-from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.labelled_data import count_unlabelled
+from sparkpool.learning.data.labelled_features import LabelledFeatures
+from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
-from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch
+from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
 from sparkpool.learning.data.targets import MAX_CLASSES, Classes, Ranks, Target
-from sparkpool.learning.data.text_rows import LabelledTexts
 from sparkpool.learning.evaluation.metrics import (
     calibration_error,
     classification_metrics,
+    multilabel_metrics,
     regression_metrics,
-    several_label_metrics,
 )
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.scoring import PREDICTION, SCORES, Predicting, SharedLearner
@@ -38,7 +36,8 @@ _BINS, _GROUPS = 1000, 200
 
 @dataclass(frozen=True)
 class Mistake:
-    size: float  # the confidence or, with none, the margin over the true class; or a regression's error
+    # A classifier's confidence (if uncalibrated, its lead over the true class), or a regression's error.
+    size: float
     label: str
     prediction: str
     source: str
@@ -47,15 +46,17 @@ class Mistake:
 
 @dataclass
 class _Scored:
+    """The mergeable state of an evaluation. Fields that do not apply to the target stay empty."""
+
     counts: Counter[str]
     texts: list[str]  # a sample
     mistakes: list[Mistake] = field(default_factory=list)
-    # By label and prediction; with several labels, each missed one counts with each that was wrongly given.
+    # By label and prediction; in multilabel data, each missed label is paired with each wrongly given one.
     confusion: Counter[tuple[str, str]] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     numbers: list[np.ndarray] = field(default_factory=list)  # (rows, 2 or 3): truth, answer and group
     bins: Any = 0  # by confidence, as `calibration_error` takes them
-    groups: Any = 0  # as `several_label_metrics` takes them
+    groups: Any = 0  # as `multilabel_metrics` takes them
 
     def merge(self, other: "_Scored") -> "_Scored":
         merged = _Scored(
@@ -74,7 +75,7 @@ def _check_label_count(tally: _Scored) -> None:
         )
 
 
-def tally_scores(
+def _tally_scores(
     target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
 ) -> _Scored:
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
@@ -85,7 +86,7 @@ def tally_scores(
     )
     tally = _Scored(counts, [text for text in texts if text])
     if isinstance(target, Classes) and calibration and calibration.thresholds:
-        predictions, sizes, wrong = _tally_several(tally, target, calibration, rows, truths, scores)
+        predictions, sizes, wrong = _tally_multilabel(tally, target, calibration, rows, truths, scores)
     elif isinstance(target, Classes):
         best = scores.argmax(axis=1)
         predictions, wrong = [target.names[number] for number in best], best != truths
@@ -96,12 +97,12 @@ def tally_scores(
             sizes = calibration.confidence(scores)
             tally.bins, answered = _binned(sizes, ~wrong), sizes >= (calibration.unsure_below or 0)
             counts.update(answered=int(answered.sum()), answered_right=int((answered & ~wrong).sum()))
-        else:  # An unseen label has no score, so the runner-up's stands in.
+        else:  # An unseen label has no score, so the second best score is used instead.
             own = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
             sizes = scores.max(axis=1) - own
     elif isinstance(target, Ranks):
         predictions = [f"{score:.4g}" for score in scores[:, -1]]
-        groups = rows.draws() >> np.uint64(11)  # as many bits as a float64 holds
+        groups = rows.hashes() >> np.uint64(11)  # as many bits as a float64 holds
         tally.numbers.append(np.column_stack([truths, scores[:, -1], groups]))
         sizes, wrong = scores[:, -1], truths == 0
     else:
@@ -109,11 +110,16 @@ def tally_scores(
         tally.numbers.append(np.column_stack([truths, scores[:, 0]]))
         sizes = np.abs(scores[:, 0] - truths)
         wrong = sizes > 0
+    keys = _keys_of(rows)
     for row in np.flatnonzero(wrong)[np.argsort(-sizes[wrong], kind="stable")[:MISTAKES]].tolist():
         shown = texts[row] if len(texts[row]) <= _TEXT_LENGTH else texts[row][:_TEXT_LENGTH] + "…"
-        label, source = labels[row].replace(JOINER, ", "), rows.columns[KEY][row].as_py() or ""
+        label, source = labels[row].replace(JOINER, ", "), keys[row].as_py() or ""
         tally.mistakes.append(Mistake(float(sizes[row]), label, predictions[row], source, shown))
     return tally
+
+
+def _keys_of(rows: FeatureBatch) -> pa.Array:
+    return rows.columns.get(KEY, pa.nulls(len(rows), pa.large_string()))
 
 
 def _binned(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -121,7 +127,7 @@ def _binned(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.array([np.bincount(places, each, _BINS) for each in (None, right, confidence)])
 
 
-def _tally_several(
+def _tally_multilabel(
     tally: _Scored,
     target: Classes,
     calibration: Calibration,
@@ -129,18 +135,16 @@ def _tally_several(
     truths: np.ndarray,
     scores: np.ndarray,
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Returns each row's answer, the confidence of its worst label, and whether it has a wrong one."""
-    chances, names = calibration.confidence(scores), np.array(target.names, object)
-    given, labels = chances >= calibration.thresholds, each_label(rows.columns[LABEL])[1]
+    """Add to `tally`. Returns the answers, their top confidence in a wrong label, and which have one."""
+    confidences, names = calibration.confidence(scores), np.array(target.names, object)
+    given, labels = confidences >= calibration.thresholds, each_label(rows.columns[LABEL])[1]
     tally.unseen.update(labels.filter(class_numbers(labels, target.names, target.exact) < 0).to_pylist())
     tally.groups = np.zeros((_GROUPS, 3, len(names)), np.int64)
-    keyed = replace(rows, columns={KEY: pc.coalesce(rows.columns[KEY], rows.columns[TEXT])})
-    np.add.at(
-        tally.groups, keyed.draws() % np.uint64(_GROUPS), np.stack([truths & given, truths, given], axis=1)
-    )
+    buckets = hash_strings(pc.coalesce(_keys_of(rows), rows.columns[TEXT])) % np.uint64(_GROUPS)
+    np.add.at(tally.groups, buckets, np.stack([truths & given, truths, given], axis=1))
     pairs = (truths & ~given).T.astype(np.float32) @ (given & ~truths) + np.diag((truths & given).sum(axis=0))
     tally.confusion.update({(names[a], names[b]): int(pairs[a, b]) for a, b in np.argwhere(pairs)})
-    sizes = (chances * (given & ~truths)).max(axis=1)
+    sizes = (confidences * (given & ~truths)).max(axis=1)
     return [", ".join(names[own]) for own in given], sizes, sizes > 0
 
 
@@ -153,50 +157,24 @@ class Evaluation:
     bins: np.ndarray | None = None
 
 
-def data_for_models(
-    models: Sequence[str],
-    folders: Sequence[FeatureFolder],
-    label: str,
-    unit_length: bool,
-    choose: Chooser | None = None,
-    input_options: InputOptions = InputOptions(),  # noqa: B008  (it is frozen)
-) -> Dataset:
-    """`folders` as rows for a predictor of the `models` with these fingerprints."""
-    groups = group_by_model(folders)
-    wanted = ", ".join(model[:12] for model in models)
-    for fingerprint, group in groups.items():
-        if fingerprint not in models:
-            raise SparkpoolError(
-                f"{group[0].location} holds features of another model ({fingerprint[:12]}) than the "
-                f"predictor's ({wanted}). Encode that corpus with the model that it is trained on."
-            )
-    if missing := [model[:12] for model in models if model not in groups]:
-        raise SparkpoolError(
-            f"The predictor stacks the models {wanted}, and no folder holds features of {missing[0]}. "
-            "Give a folder for each model."
-        )
-    return Dataset([groups[model] for model in models], label, unit_length, choose, input_options)
-
-
-def evaluate_predictor(predictor: Predictor, data: Dataset, budget: Budget) -> Evaluation:
-    engine = data.engine(budget, data.size(data.rows))
-    task = partial(_tally_features, predictor.learner(engine), predictor.target, predictor.calibration)
-    tally = data.fold(engine, [KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
-    return evaluation_of(predictor.target, predictor.calibration, tally, data.rows)
+def evaluate_on_features(predictor: Predictor, data: LabelledFeatures) -> Evaluation:
+    task = partial(_tally_features, predictor.learner(data.engine), predictor.target, predictor.calibration)
+    scan = data.scan([FEATURES, KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
+    return _evaluation_of(predictor.target, predictor.calibration, scan.state, count_unlabelled(scan))
 
 
 def _tally_features(
     learner: SharedLearner, target: Target, calibration: Calibration | None, rows: FeatureBatch
 ) -> _Scored:
-    return tally_scores(target, calibration, rows, learner.open().scores(rows))
+    return _tally_scores(target, calibration, rows, learner.open().scores(rows))
 
 
 def evaluate_on_texts(predictor: Predictor, data: LabelledTexts) -> Evaluation:
-    """It scores what `predict` would write."""
+    """It runs the computation of `predict`, so it scores exactly the answers that `predict` would write."""
     engine = data.source.engine
     task = partial(_tally_texts, predictor.computation(engine, data.join), data.input_roles, predictor.target)
-    tally = data.fold(engine, [KEY, TEXT, *data.input_roles], task, "Evaluating")
-    return evaluation_of(predictor.target, predictor.calibration, tally, data.rows)
+    scan = data.scan([KEY, TEXT, *data.input_roles], task, "Evaluating")
+    return _evaluation_of(predictor.target, predictor.calibration, scan.state, count_unlabelled(scan))
 
 
 def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: FeatureBatch) -> _Scored:
@@ -205,15 +183,21 @@ def _tally_texts(computation: Predicting, inputs: list[str], target: Target, row
     )
     scores: pa.Array = added[SCORES].flatten() if SCORES in added else added[PREDICTION]
     rows = replace(rows, columns=rows.columns | {name: added[name] for name in (N_TOKENS, N_KNOWN)})
-    return tally_scores(
+    return _tally_scores(
         target, computation.answering.calibration, rows, scores.to_numpy().reshape(len(rows), -1)
     )
 
 
-def evaluation_of(
-    target: Target, calibration: Calibration | None, tally: _Scored, rows: int = 0
+def evaluate_scores(
+    target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
 ) -> Evaluation:
-    """`rows` counts those with no label too."""
+    """For rows in memory whose scores are already known."""
+    return _evaluation_of(target, calibration, _tally_scores(target, calibration, rows, scores), 0)
+
+
+def _evaluation_of(
+    target: Target, calibration: Calibration | None, tally: _Scored, unlabelled_rows: int
+) -> Evaluation:
     counts, confusion = tally.counts, None
     if isinstance(target, Classes):
         metrics, confusion = _class_metrics(target, tally)
@@ -228,16 +212,14 @@ def evaluation_of(
     if (bins := tally.bins if np.ndim(tally.bins) else None) is not None:
         metrics["calibration_error"] = calibration_error(bins)
     if calibration and calibration.precision:
-        metrics["wanted_precision"], metrics["answered_share"] = (
-            calibration.precision,
-            counts["answered"] / counts["rows"],
-        )
+        metrics["wanted_precision"] = calibration.precision
+        metrics["answered_share"] = counts["answered"] / counts["rows"]
         metrics["answered_precision"] = (
             counts["answered_right"] / counts["answered"] if counts["answered"] else None
         )
     metrics |= {
         "rows": counts["rows"],
-        "unlabelled_rows": count_unlabelled(rows or counts["rows"], counts["rows"]),
+        "unlabelled_rows": unlabelled_rows,
         "known_share": counts["known"] / max(counts["tokens"], 1),
         "rows_with_no_known_word": counts["blank"],
     }
@@ -256,13 +238,15 @@ def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.
             ", ..." if len(unseen) > 20 else ""
         )
         log.warning(
-            "%d rows count as misses, as training never saw their label: %s.", tally.unseen.total(), named
+            "%d rows count as misses, because training never saw their label: %s.",
+            tally.unseen.total(),
+            named,
         )
-    if target.several:
+    if target.multilabel:
         groups = np.pad(tally.groups, ((0, 0), (0, 0), (0, len(unseen))))
         for place, count in enumerate(unseen.values(), len(target.names)):
             groups[:, 1, place] = np.bincount((place + np.arange(count)) % _GROUPS, minlength=_GROUPS)
-        metrics = several_label_metrics(groups, list(numbers), tally.counts["rows"])
+        metrics = multilabel_metrics(groups, list(numbers), tally.counts["rows"])
     else:
         metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.counts)))
     return metrics | {"unseen_labels": unseen}, confusion

@@ -55,7 +55,7 @@ def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority
     }
 
 
-def several_label_metrics(groups: np.ndarray, names: Sequence[str], rows: int) -> dict[str, Any]:
+def multilabel_metrics(groups: np.ndarray, names: Sequence[str], rows: int) -> dict[str, Any]:
     """`groups` is (random groups of rows, 3, labels): how often each was right, was true and was given."""
 
     def f1s(hits: np.ndarray, true: np.ndarray, given: np.ndarray) -> tuple[float, float]:

@@ -1,27 +1,35 @@
 """Linear SVM, logistic regression and ridge regression."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from sparkpool.compiled import compiled
-from sparkpool.learning.data.rows import TERMS, Examples, FeatureBatch
+from sparkpool.learning.data.rows import Examples, FeatureBatch
 from sparkpool.learning.learners.lbfgs import Loss, Solver, cross_entropy, squared_error, squared_hinge
 from sparkpool.learning.learners.learner import Passes, ScalableLearner
 
 
 @compiled
 def _dot_rows(features: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Unlike BLAS, this rounds a row the same way in any batch, so that a near tie always falls one way."""
+    """`out = features @ weights.T`, one dot product at a time.
+
+    BLAS rounds a row differently depending on the size of its batch. This does not, so a text near a tie
+    gets the same answer however the input is cut.
+    """
     for row in range(len(features)):
         for output in range(len(weights)):
             total = np.float32(0)
             for column in range(weights.shape[1]):
                 total += features[row, column] * weights[output, column]
             out[row, output] = total
+
+
+def softmax_rows(scores: np.ndarray) -> np.ndarray:
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +47,11 @@ class Linear:
         scores += self.intercepts
         if self.term_weights is not None:
             scores += rows.terms(len(self.term_weights)) @ self.term_weights
-        if self.softmax:
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-            scores /= scores.sum(axis=1, keepdims=True)
-        return scores
+        return softmax_rows(scores) if self.softmax else scores
 
 
 class LinearLearner(ScalableLearner):
-    """scikit-learn fits rows in memory. The solver, which can start from an earlier answer, does the rest."""
+    """One L-BFGS solver serves tuning, fitting in memory and fitting in passes. Only the loss differs."""
 
     parameter = "C"
     grid: ClassVar[Sequence[float]] = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -54,19 +59,9 @@ class LinearLearner(ScalableLearner):
     loss: ClassVar[Loss]
     softmax: ClassVar[bool] = False
 
-    @abstractmethod
-    def estimator(self, c: float) -> Any: ...
-
     def fit(self, train: Examples, value: float) -> Linear:
-        # scikit-learn would need the dense features as sparse ones too, and a fit for each of several labels.
-        if TERMS in train.rows.columns or train.targets.ndim == 2:
-            solver = Solver(self.loss, train)
-            return self._linear(solver.on_sample(value), solver.terms)
-        fitted = self.estimator(value).fit(train.rows.features, train.targets, sample_weight=train.weights)
-        coefficients = np.column_stack([np.atleast_2d(fitted.coef_), np.atleast_1d(fitted.intercept_)]).T
-        if train.outputs == 2:  # scikit-learn scores only the second of two classes
-            coefficients = coefficients * ([-0.5, 0.5] if self.softmax else [-1.0, 1.0])
-        return self._linear(coefficients)
+        solver = Solver(self.loss, train)
+        return self._linear(solver.on_sample(value), solver.terms)
 
     def try_values(
         self, train: Examples, held: FeatureBatch, values: Sequence[float]
@@ -80,7 +75,7 @@ class LinearLearner(ScalableLearner):
         solver = Solver(self.loss, sample)
         return self._linear(solver.minimise(passes, value, solver.on_sample(value)), solver.terms)
 
-    def _linear(self, coefficients: np.ndarray, terms: int = 0) -> Linear:
+    def _linear(self, coefficients: np.ndarray, terms: int) -> Linear:
         weights = np.ascontiguousarray(coefficients[terms:-1].T, np.float32)
         term_weights = coefficients[:terms].astype(np.float32) if terms else None
         return Linear(weights, coefficients[-1].astype(np.float64), self.softmax, term_weights)
@@ -89,18 +84,6 @@ class LinearLearner(ScalableLearner):
 class Svm(LinearLearner):
     loss = Loss(squared_hinge, penalises_intercept=True)
 
-    def estimator(self, c: float) -> Any:
-        from sklearn.svm import LinearSVC
-
-        return LinearSVC(C=c, dual=True, tol=1e-2, random_state=0)
-
-    def fit(self, train: Examples, value: float) -> Linear:
-        # liblinear's time grows with C times the rows' squared length: to minutes, for the solver's second.
-        squared_lengths = np.einsum("ij,ij->i", train.rows.features, train.rows.features)
-        if TERMS not in train.rows.columns and value * squared_lengths.mean() > 1.5:
-            return self._linear(Solver(self.loss, train).on_sample(value))
-        return super().fit(train, value)
-
 
 class Logistic(LinearLearner):
     grid = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
@@ -108,23 +91,8 @@ class Logistic(LinearLearner):
     loss = Loss(cross_entropy)
     softmax = True
 
-    def estimator(self, c: float) -> Any:
-        from sklearn.linear_model import LogisticRegression
-
-        return LogisticRegression(C=c, tol=1e-5, max_iter=2000)
-
 
 class Ridge(LinearLearner):
     regression = True
     default = 1.0
     loss = Loss(squared_error)
-
-    def estimator(self, c: float) -> Any:
-        from sklearn.linear_model import Ridge as Estimator
-
-        return Estimator(alpha=1 / c)
-
-    def fit(self, train: Examples, value: float) -> Linear:
-        if TERMS not in train.rows.columns:  # scikit-learn would round the labels to the features' float32
-            train = train.with_features(train.rows.features.astype(np.float64))
-        return super().fit(train, value)

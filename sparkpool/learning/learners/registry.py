@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.learners.blend import Blend
+from sparkpool.learning.learners.ensembles import Blend, Stack
 from sparkpool.learning.learners.learner import Learner
 from sparkpool.learning.learners.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.learners.neighbours import Knn, Neighbours
 from sparkpool.learning.learners.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
-from sparkpool.learning.learners.stacking import Stack
-from sparkpool.learning.learners.text_linear import TextLinear
+from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
 
 LEARNERS: dict[str, type[Learner]] = {
     "svm": Svm,
@@ -27,7 +26,8 @@ LEARNERS: dict[str, type[Learner]] = {
 
 # A stored predictor can name only these, so that loading one runs no other code.
 _KINDS: dict[str, Any] = {
-    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear)
+    fitted.kind: fitted
+    for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear, TextLogistic, TextRidge)
 }
 
 
@@ -45,6 +45,7 @@ def describe(value: Any, arrays: dict[str, np.ndarray], name: str = "learner") -
 
 
 def restore(described: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The inverse of `describe`."""
     if isinstance(described, list):
         return [restore(item, arrays) for item in described]
     if not isinstance(described, dict):

@@ -1,4 +1,9 @@
-"""Sixteen classes at a time: their weights for one feature fill a cache line, and one vector register."""
+"""A weight matrix laid out for fast products with sparse rows.
+
+The matrix has a row for each feature and a column for each class. It is cut into weight blocks of sixteen
+classes, so that one feature's weights in a block fill exactly one cache line and one vector register.
+A term then costs one memory access and one multiply-add for sixteen classes.
+"""
 
 from typing import Any
 
@@ -10,38 +15,40 @@ from numba.core import cgutils
 from sparkpool.compiled import uncounted
 from sparkpool.intrinsics import intrinsic, prefetch
 
-WIDTH = 16
-_RUN = 8
-_AHEAD = np.uint64(24)
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+LANES = 16
+_RUN = 8  # dense features that are added in one step
+_PREFETCH_AHEAD = np.uint64(24)  # terms
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-def zero_sheets(outputs: int, rows: int) -> np.ndarray:
-    """float32 (sheets, rows, WIDTH), with each row at the start of a cache line."""
-    size = -(-outputs // WIDTH) * rows * WIDTH
-    room = np.zeros(size + WIDTH, np.float32)
-    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(-(-outputs // WIDTH), rows, WIDTH)
+def zero_blocks(outputs: int, rows: int) -> np.ndarray:
+    """float32 (blocks, rows, LANES), with each row at the start of a cache line."""
+    size = -(-outputs // LANES) * rows * LANES
+    memory = np.zeros(size + LANES, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(-(-outputs // LANES), rows, LANES)
 
 
-def to_sheets(matrix: np.ndarray, rows: int) -> np.ndarray:
-    """From a column for each output, with zeros below it up to `rows`."""
-    sheets = zero_sheets(matrix.shape[1], rows)
-    for number, sheet in enumerate(sheets):
-        own = matrix[:, number * WIDTH :][:, :WIDTH]
-        sheet[: len(own), : own.shape[1]] = own
-    return sheets
+def to_blocks(matrix: np.ndarray, rows: int) -> np.ndarray:
+    """Weight blocks from a matrix with a column for each output, padded with zeros to `rows` rows."""
+    blocks = zero_blocks(matrix.shape[1], rows)
+    for number, block in enumerate(blocks):
+        own = matrix[:, number * LANES :][:, :LANES]
+        block[: len(own), : own.shape[1]] = own
+    return blocks
 
 
-def from_sheets(sheets: np.ndarray, outputs: int) -> np.ndarray:
-    return np.hstack([sheet[:, : outputs - number * WIDTH] for number, sheet in enumerate(sheets)])
+def from_blocks(blocks: np.ndarray, outputs: int) -> np.ndarray:
+    return np.hstack([block[:, : outputs - number * LANES] for number, block in enumerate(blocks)])
 
 
-def _spread(builder: Any, number: Any) -> Any:
+def _broadcast(builder: Any, number: Any) -> Any:
     first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, WIDTH)(None))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
 
 
 def _generate_addition(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Emit the LLVM code of `add_scaled` or `_add_run`. It uses vector types, which numba cannot express."""
+
     def start(place: int, kind: Any = _VECTOR) -> Any:
         data = context.make_array(signature.args[place])(context, builder, arguments[place]).data
         return builder.gep(builder.bitcast(data, kind.as_pointer()), [arguments[place + 1]])
@@ -50,7 +57,7 @@ def _generate_addition(context: Any, builder: Any, signature: Any, arguments: An
         return builder.load(builder.gep(start(place, kind), [cgutils.int32_t(step)]), align=4)
 
     def plus(total: Any, factor: Any, lanes: Any) -> Any:
-        product = builder.fmul(_spread(builder, factor), lanes, flags=["contract"])
+        product = builder.fmul(_broadcast(builder, factor), lanes, flags=["contract"])
         return builder.fadd(total, product, flags=["contract"])
 
     source = load(2) if len(arguments) == 5 else _VECTOR(None)
@@ -62,7 +69,7 @@ def _generate_addition(context: Any, builder: Any, signature: Any, arguments: An
 
 @intrinsic
 def add_scaled(_: Any, target: Any, row: Any, source: Any, source_row: Any, factor: Any) -> Any:
-    """`target[row] += factor * source[source_row]`, of contiguous float32 arrays with WIDTH columns."""
+    """`target[row] += factor * source[source_row]`, of contiguous float32 arrays with LANES columns."""
     return types.void(target, types.int64, source, types.int64, types.float32), _generate_addition
 
 
@@ -70,43 +77,45 @@ def add_scaled(_: Any, target: Any, row: Any, source: Any, source_row: Any, fact
 def _add_run(
     _: Any, target: Any, row: Any, source: Any, first: Any, factor: Any, numbers: Any, at: Any
 ) -> Any:
-    """The same for the sum of _RUN rows from `first` on, each times one of the `numbers` from `at` on."""
+    """`target[row] += factor * (numbers.flat[at : at + _RUN] @ source[first : first + _RUN])`."""
     own = target, types.int64, source, types.int64, types.float32, numbers, types.int64
     return types.void(*own), _generate_addition
 
 
 @uncounted
-def add_products(
-    sheet: np.ndarray, dense: np.ndarray, terms: Any, row: int, scales: np.ndarray, sums: np.ndarray
+def row_scores(
+    block: np.ndarray, dense: np.ndarray, terms: Any, row: int, scales: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Set `sums[0]` to a row's scores. `scales` weighs the intercept, the dense part and each part of terms.
+    """Set `sums[0]` to one row's scores under one weight block.
 
-    A sheet has a row for the intercept, for each dense feature and for each term. `sums` is (4, WIDTH): four
-    running sums hide the time that an addition takes.
+    The block has a row for the intercept, for each dense feature and for each term. `scales` multiplies the
+    intercept, the dense part and each part of the terms. `sums` is (4, LANES), because with four running
+    sums an addition need not wait for the one before it. The terms' weights lie scattered over the block,
+    so they are prefetched.
     """
     bounds, columns, values = terms
     width, last = dense.shape[1], np.uint64(bounds[2 * row + 2] - 1)
     for place in range(4):
-        for lane in range(WIDTH):
+        for lane in range(LANES):
             sums[place, lane] = 0
-    add_scaled(sums, 0, sheet, 0, scales[0])
+    add_scaled(sums, 0, block, 0, scales[0])
     scale = scales[1]
     for column in range(0, width - _RUN + 1, _RUN):
-        _add_run(sums, column // _RUN & 3, sheet, 1 + column, scale, dense, row * width + column)
+        _add_run(sums, column // _RUN & 3, block, 1 + column, scale, dense, row * width + column)
     for column in range(width - width % _RUN, width):
-        add_scaled(sums, column & 3, sheet, 1 + column, scale * dense[row, column])
+        add_scaled(sums, column & 3, block, 1 + column, scale * dense[row, column])
     for part in range(2):
         scale = scales[2 + part]
         for at in range(np.uint64(bounds[2 * row + part]), np.uint64(bounds[2 * row + part + 1])):
-            prefetch(sheet, WIDTH * (1 + width + columns[min(at + _AHEAD, last)]))
-            add_scaled(sums, np.int64(at) & 3, sheet, 1 + width + columns[at], scale * values[at])
+            prefetch(block, LANES * (1 + width + columns[min(at + _PREFETCH_AHEAD, last)]))
+            add_scaled(sums, np.int64(at) & 3, block, 1 + width + columns[at], scale * values[at])
     for other in range(1, 4):
         add_scaled(sums, 0, sums, other, np.float32(1))
 
 
 @uncounted
 def _write_scores(
-    sheet: np.ndarray,
+    block: np.ndarray,
     dense: np.ndarray,
     terms: Any,
     rows: np.ndarray,
@@ -114,16 +123,17 @@ def _write_scores(
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Add the scores of the chosen rows under one weight block to `out`."""
     for place in range(len(rows)):
-        add_products(sheet, dense, terms, rows[place], scales, sums)
+        row_scores(block, dense, terms, rows[place], scales, sums)
         add_scaled(out, place, sums, 0, np.float32(1))
 
 
 def scores_of(
-    sheets: np.ndarray, dense: np.ndarray, terms: Any, rows: np.ndarray, scales: np.ndarray, outputs: int
+    blocks: np.ndarray, dense: np.ndarray, terms: Any, rows: np.ndarray, scales: np.ndarray, outputs: int
 ) -> np.ndarray:
-    """float32 (len(rows), outputs). A row is rounded the same way in any batch."""
-    scores, sums = zero_sheets(outputs, len(rows)), zero_sheets(1, 4)[0]
-    for sheet, out in zip(sheets, scores, strict=True):
-        _write_scores(sheet, dense, terms, rows, scales, sums, out)
-    return from_sheets(scores, outputs)
+    """float32 (len(rows), outputs). A row's rounding does not depend on the batch that it is in."""
+    scores, sums = zero_blocks(outputs, len(rows)), zero_blocks(1, 4)[0]
+    for block, out in zip(blocks, scores, strict=True):
+        _write_scores(block, dense, terms, rows, scales, sums, out)
+    return from_blocks(scores, outputs)

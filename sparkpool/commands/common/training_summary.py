@@ -1,0 +1,90 @@
+"""The summaries of `train` and `evaluate`, as lines for a person to read."""
+
+from typing import Any
+
+from sparkpool.commands.common.context import Summary
+from sparkpool.commands.common.wording import describe_teaching
+
+
+def describe_training(summary: Summary) -> list[str]:
+    shape = f"{summary['learner']}, {summary['rows']:,} rows"
+    shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
+    if summary["status"] == "up to date":
+        return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
+    lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
+    if summary["unlabelled_rows"]:
+        use = (
+            "used only for the embedding table and the tf-idf weights"
+            if "held_out" in summary
+            else "left out"
+        )
+        lines.append(f"Rows with no label, {use}: {summary['unlabelled_rows']:,}.")
+    if summary.get("bad_rows"):
+        lines.append(f"Bad rows and files, left out: {summary['bad_rows']:,}.")
+    if merged := list(summary["merged_labels"].items()):
+        listed = "; ".join(f"{', '.join(map(repr, others))} into {name!r}" for name, others in merged[:10])
+        lines.append(f"Merged {listed}{'; ...' if merged[10:] else ''}. --exact-labels keeps them apart.")
+    members = summary["tuning"].get("members", [])
+    lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
+    lines += describe_teaching(summary.get("table", {}))
+    lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
+    if summary["unsure_below"] is not None:
+        lines.append(
+            f"Answers with a confidence below {min(summary['unsure_below'], 1):.3f} are marked unsure."
+        )
+    if summary.get("held_out"):
+        lines += [
+            "On rows that were used for neither tuning nor calibration:",
+            *describe_scores(summary["held_out"]),
+        ]
+    return lines
+
+
+def _describe_tuning(tuning: dict[str, Any]) -> str:
+    if "c" in tuning:
+        chosen = ", ".join(f"{part} {c:.2g}" for part, c in tuning["c"].items())
+        return (
+            f"C: {chosen}; the best of {tuning['trials']} trials on {tuning['rows']:,} {tuning['on']} rows."
+        )
+    chosen = f"{tuning['parameter']} = {tuning['value']:g}"
+    if not tuning["curve"]:
+        return f"{chosen}, not tuned."
+    return (
+        f"{chosen}, with {tuning['measure']} {tuning['score']:.4f} on {tuning['rows']:,} {tuning['on']} rows."
+    )
+
+
+def describe_scores(summary: Summary) -> list[str]:
+    def figure(name: str) -> str:
+        low, high = summary[f"{name}_interval"]
+        return f"{summary[name]:.4f} (95% interval {low:.4f} to {high:.4f})"
+
+    def beside(name: str, baseline: str) -> str:
+        return f"; {name} gives {summary[baseline]:.4f}." if baseline in summary else "."
+
+    lines, rows = [], f" on {summary['rows']:,} rows"
+    if "answered_share" in summary:
+        reached = summary["answered_precision"]
+        right = "" if reached is None else f", with a precision of {reached:.4f}"
+        lines.append(
+            f"Answered {summary['answered_share']:.1%}{right}; {summary['wanted_precision']:g} was asked for."
+        )
+    if "micro_f1" in summary:
+        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("every label", "baseline_macro_f1"))
+        lines.append(f"Micro F1 {figure('micro_f1')}{rows}" + beside("every label", "baseline_micro_f1"))
+    elif "accuracy" in summary:
+        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("the commonest class", "majority_macro_f1"))
+        lines.append(
+            f"Accuracy {figure('accuracy')}{rows}" + beside("the commonest class", "majority_accuracy")
+        )
+    elif "map" in summary:
+        none_relevant = summary["groups_with_none_relevant"]
+        lines.append(
+            f"{summary['groups']:,} groups, of which {none_relevant:,} have no relevant row and score 0."
+        )
+        lines.append(f"MRR {figure('mrr')}.")
+        lines.append(f"MAP {figure('map')}; a random order gives {summary['random_map']:.4f}.")
+    else:
+        lines.append(f"Pearson {figure('pearson')}; Spearman {summary['spearman']:.4f}.")
+        lines.append(f"RMSE {figure('rmse')}{rows}" + beside("the training mean", "baseline_rmse"))
+    return lines

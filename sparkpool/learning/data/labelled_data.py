@@ -1,0 +1,172 @@
+"""Reading labelled rows from sources. Training and evaluation read texts and stored features this way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.columns import FEATURES
+from sparkpool.engine.interface import State, merge_all
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.input_options import InputOptions, blend_numbers, row_weights
+from sparkpool.learning.data.labels import join_as_text, label_texts
+from sparkpool.learning.data.rows import GROUP, HASH, KEY, LABEL, NUMBERS, TERMS, TEXT, WEIGHT, FeatureBatch
+from sparkpool.progress import log
+from sparkpool.sources.source import Source
+
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """Turns a source's Arrow batches into a `FeatureBatch` with columns by role. It is pickled into tasks."""
+
+    columns: dict[str, list[str]]  # for each role, the columns of the source that it is made from
+    options: InputOptions
+    read_text: Callable[[Sequence[pa.Array]], pa.Array]  # from the columns of TEXT
+    read_features: Callable[[pa.Array], np.ndarray] | None = None  # from the column of FEATURES
+
+    def only(self, roles: Sequence[str]) -> "RowReader":
+        """A reader of `roles`, and of the roles that always come with them."""
+        implied = [LABEL, GROUP, WEIGHT, *([NUMBERS, TERMS] if FEATURES in roles else [])]
+        roles = [*roles, *(role for role in implied if role in self.columns)]
+        return replace(self, columns={role: self.columns[role] for role in roles})
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to ask the source for."""
+        return list(dict.fromkeys(name for names in self.columns.values() for name in names))
+
+    def read(self, batch: pa.RecordBatch) -> FeatureBatch:
+        """All rows of a batch that has the columns `names`, in that order."""
+        arrays = dict(zip(self.names, batch.columns, strict=True))
+        columns = {
+            role: self._column(role, [arrays[name] for name in names], len(batch))
+            for role, names in self.columns.items()
+        }
+        if self.read_features and FEATURES in columns:
+            return FeatureBatch(self.read_features(columns.pop(FEATURES)), columns)
+        return FeatureBatch(np.empty((len(batch), 0), np.float32), columns)
+
+    def labelled(self, batch: pa.RecordBatch) -> Iterator[FeatureBatch]:
+        """The rows that have a label, in blocks that are never empty."""
+        if len(batch):
+            rows = self.read(batch)
+            yield from rows.take(rows.columns[LABEL].is_valid().to_numpy(False)).blocks(_BLOCK_ROWS)
+
+    def _column(self, role: str, arrays: list[pa.Array], rows: int) -> pa.Array:
+        if not arrays:
+            return pa.nulls(rows, pa.large_string())
+        if role == LABEL:
+            return label_texts(arrays[0], self.options.exact_labels, self.options.label_separator)
+        if role == TEXT:
+            return self.read_text(arrays)
+        if role == KEY:
+            return join_as_text(arrays, ":", keep_nulls=True)
+        if role == GROUP:
+            return join_as_text(arrays)
+        if role == NUMBERS:
+            return blend_numbers(self.columns[role], arrays)
+        return row_weights(self.columns[role][0], arrays[0]) if role == WEIGHT else arrays[0]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The result of a pass: how many rows it read, and the merged state of its task."""
+
+    rows: int = 0
+    labelled_rows: int = 0
+    state: Any = None  # None until a labelled row has been seen
+
+    def merge(self, other: "Scan") -> "Scan":
+        states = [each.state for each in (self, other) if each.state is not None]
+        state = merge_all(iter(states)) if states else None
+        return Scan(self.rows + other.rows, self.labelled_rows + other.labelled_rows, state)
+
+
+class LabelledData(ABC):
+    """The labelled rows of one or more sources. Rows stay in the tasks, unless a sample is asked for."""
+
+    def __init__(self, readers: Sequence[tuple[Source, RowReader]], label: str, name: str) -> None:
+        """`name` says in messages where the rows are from."""
+        self.readers, self.label, self.name = readers, label, name
+        self.input_options = readers[0][1].options
+        self.label_types = [source.schema.field(reader.columns[LABEL][0]).type for source, reader in readers]
+
+    def scan(
+        self, roles: Sequence[str] = (), task: Callable[[FeatureBatch], State] | None = None, step: str = ""
+    ) -> Scan:
+        """Count the rows, and run `task` on each block of labelled ones. `step` labels the progress."""
+        found = Scan()
+        for source, reader in self.readers:
+            reader = reader.only(roles)
+            found = found.merge(source.fold(reader.names, partial(_scan_batches, reader, task), step))
+        self.check_any_label(found)
+        return found
+
+    def check_any_label(self, found: Scan) -> None:
+        if not found.labelled_rows:
+            raise SparkpoolError(
+                f"None of the {found.rows:,} rows of {self.name} has a label in {self.label!r}. "
+                "Check --label and --where."
+            )
+
+    def sample(self, roles: Sequence[str], start: float, stop: float, step: str) -> FeatureBatch:
+        """The labelled rows whose hash, as a fraction of its range, is from `start` up to `stop`.
+
+        They are sorted by hash, so the result is the same however the input is ordered and cut into files.
+        """
+        blocks = self.scan(roles, partial(_choose_by_hash, start, stop), step).state.blocks
+        rows = FeatureBatch.join(blocks, sum(map(len, blocks)), blocks[0].features.shape[1])
+        blocks.clear()  # Sorting copies the rows once more.
+        keys = pa.table({role: rows.columns[role] for role in (HASH, LABEL, WEIGHT) if role in rows.columns})
+        order = pc.sort_indices(keys, [(role, "ascending") for role in keys.column_names]).to_numpy()
+        return FeatureBatch(
+            rows.features[order], {role: own.take(order) for role, own in rows.columns.items()}
+        )
+
+    @abstractmethod
+    def tuning_sample(self) -> FeatureBatch:
+        """As many rows as are worth holding in memory to tune on."""
+
+
+def count_unlabelled(scan: Scan) -> int:
+    """Also warns the user if there are any."""
+    if unlabelled := scan.rows - scan.labelled_rows:
+        log.warning("%s of %s rows have no label.", f"{unlabelled:,}", f"{scan.rows:,}")
+    return unlabelled
+
+
+def _scan_batches(
+    reader: RowReader, task: Callable[[FeatureBatch], Any] | None, batches: Iterator[pa.RecordBatch]
+) -> Scan:
+    def scans() -> Iterator[Scan]:
+        for batch in batches:
+            yield Scan(rows=len(batch))
+            for block in reader.labelled(batch):
+                yield Scan(labelled_rows=len(block), state=task(block) if task else None)
+
+    return reduce(Scan.merge, scans(), Scan())
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    blocks: list[FeatureBatch]
+
+    def merge(self, other: "_Blocks") -> "_Blocks":
+        return _Blocks(self.blocks + other.blocks)
+
+
+def _choose_by_hash(start: float, stop: float, rows: FeatureBatch) -> _Blocks:
+    """The high bits of the hash decide here and the low bits decide the fold, so the two are independent."""
+    rows = rows.with_hashes()
+    fractions = (rows.hashes() >> np.uint64(11)) / 2.0**53
+    chosen = (start <= fractions) & (fractions < stop)
+    # `take` may return a view, which would keep the whole block in memory.
+    columns = {role: values.filter(chosen) for role, values in rows.columns.items()}
+    return _Blocks([FeatureBatch(rows.features[chosen], columns)])

@@ -1,0 +1,112 @@
+"""The labelled rows of a corpus, which have texts but no features yet."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.labelled_data import LabelledData, RowReader
+from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, FeatureBatch, hash_strings
+from sparkpool.pipeline.plan import text_columns
+from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
+from sparkpool.tokens.grams import count_grams, plain_texts
+from sparkpool.tokens.terms import TermCounts
+from sparkpool.tokens.texts import TextJoin
+
+ENOUGH_TEXTS = 200  # With fewer distinct texts, a corpus is too small to fit more than word counts on.
+_MAX_TUNING_ROWS = 25_000
+
+
+class LabelledTexts(LabelledData):
+    def __init__(
+        self,
+        open_source: Callable[[list[str]], Source],
+        text: Sequence[str],
+        label: str,
+        options: InputOptions,
+        *,
+        join: TextJoin | None = None,
+        id: str | None = None,
+        pair_text: str | None = None,
+        teacher_column: str | None = None,
+    ) -> None:
+        """`open_source` gets the names of all columns that will be read, as the user spelled them."""
+        named = [id, pair_text, label, options.group, options.weight, teacher_column]
+        source = open_source([*text, *options.given_columns, *filter(None, named)])
+        self.source, self.join, self.texts = source, join or TextJoin(), text_columns(source, text)
+
+        columns = {
+            TEXT: list(self.texts),
+            KEY: [n for n in TRACE_COLUMNS.values() if n in source.schema.names],
+        }
+        for role, name, flag in [
+            (LABEL, label, "--label"),
+            (KEY, id, "--id"),
+            (GROUP, options.group, "--group"),
+            (WEIGHT, options.weight, "--weight"),
+        ]:
+            if name or role == LABEL:
+                columns[role] = [column_named(str(name), source, flag)]
+        if columns[LABEL][0] in self.texts:
+            raise SparkpoolError(f"{label!r} is the label, so it cannot be in --text too.")
+
+        # Evaluation hands these columns to the predictor unchanged, just as `predict` does.
+        inputs = [*self.texts, *(text_columns(source, pair_text) if pair_text else ())]
+        inputs += [column_named(name, source, "--input") for name in options.given_columns]
+        self.input_roles = [f"input {number}" for number in range(len(inputs))]
+        columns |= {role: [name] for role, name in zip(self.input_roles, inputs, strict=True)}
+
+        self._reader = RowReader(columns, options, partial(_joined_text, self.join))
+        super().__init__([(source, self._reader)], label, "the corpus")
+
+    def survey(self) -> "TextSurvey":
+        reader = self._reader.only([TEXT])
+        return self.source.fold(reader.names, partial(_survey, reader), "Counting terms")
+
+    def sample_texts(self, start: float, stop: float) -> FeatureBatch:
+        """No key is read, so the hashes are those of the texts, and copies of a text stay together."""
+        return self.sample([TEXT], start, stop, "Reading labelled texts")
+
+    def tuning_sample(self) -> FeatureBatch:
+        return self.sample_texts(0, _MAX_TUNING_ROWS / self.scan().rows)
+
+
+def _joined_text(join: TextJoin, columns: Sequence[pa.Array]) -> pa.Array:
+    return plain_texts(join(columns))
+
+
+@dataclass(frozen=True)
+class TextSurvey:
+    """Statistics of all texts of a corpus, including those with no label."""
+
+    grams: TermCounts
+    bytes: int
+    labelled_bytes: int
+    distinct: frozenset[int]  # Hashes of distinct texts. No more are kept once there are ENOUGH_TEXTS.
+
+    def merge(self, other: "TextSurvey") -> "TextSurvey":
+        sizes = self.bytes + other.bytes, self.labelled_bytes + other.labelled_bytes
+        distinct = frozenset(sorted(self.distinct | other.distinct)[:ENOUGH_TEXTS])
+        return TextSurvey(self.grams.merge(other.grams), *sizes, distinct)
+
+
+def _survey(reader: RowReader, batches: Iterator[pa.RecordBatch]) -> TextSurvey:
+    size, labelled_size, distinct = 0, 0, set[int]()
+
+    def texts() -> Iterator[pa.Array]:
+        nonlocal size, labelled_size
+        for batch in batches:
+            columns = reader.read(batch).columns
+            lengths = pc.binary_length(columns[TEXT])
+            size += lengths.sum().as_py() or 0
+            labelled_size += lengths.filter(columns[LABEL].is_valid()).sum().as_py() or 0
+            if len(distinct) <= ENOUGH_TEXTS:
+                distinct.update(hash_strings(columns[TEXT].unique()[: 2 * ENOUGH_TEXTS]).tolist())
+            yield columns[TEXT]
+
+    counts = count_grams(texts())
+    return TextSurvey(counts, size, labelled_size, frozenset(distinct))
