@@ -120,7 +120,7 @@ class LabelledFeatures(LabelledData):
         }
         return {
             **{role: names for role, names in roles.items() if names},
-            TEXT: [name for name in texts if name in source.schema.names],
+            TEXT: [name for name in texts if name and name in source.schema.names],
             N_TOKENS: [N_TOKENS],
             N_KNOWN: [N_KNOWN],
         }

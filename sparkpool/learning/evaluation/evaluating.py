@@ -178,9 +178,8 @@ def evaluate_on_texts(predictor: Predictor, data: LabelledTexts) -> Evaluation:
 
 
 def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: FeatureBatch) -> _Scored:
-    added = dict(
-        zip(computation.fields.names, computation([rows.columns[role] for role in inputs]), strict=True)
-    )
+    computed = computation([rows.columns[role] for role in inputs])
+    added = dict(zip(computation.fields.names, computed.columns, strict=True))
     scores: pa.Array = added[SCORES].flatten() if SCORES in added else added[PREDICTION]
     rows = replace(rows, columns=rows.columns | {name: added[name] for name in (N_TOKENS, N_KNOWN)})
     return _tally_scores(

@@ -13,7 +13,7 @@ _MAX_TEST_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Fold:
     """The numbers of the rows to fit on, and of the rows that judge that fit."""
 
     fitted: np.ndarray
@@ -27,8 +27,8 @@ class Holdout:
     training: np.ndarray  # all rows but the dev rows; the final fit uses these
     test: np.ndarray  # training rows that serve neither tuning nor calibration
     rest: np.ndarray  # the other training rows
-    folds: list[Split]  # of `rest`
-    dev: Split | None
+    folds: list[Fold]  # of `rest`
+    dev: Fold | None
 
     @classmethod
     def of(cls, hashes: np.ndarray, dev_rows: int = 0, keep_test_rows: bool = False) -> Self:
@@ -40,9 +40,9 @@ class Holdout:
             is_test = thousandths < min(100, 1000 * _MAX_TEST_ROWS // len(training))
         rest = training[~is_test]
         fold_of = hashes[rest] % np.uint64(FOLDS)
-        folds = [Split(rest[fold_of != fold], rest[fold_of == fold]) for fold in range(FOLDS)]
+        folds = [Fold(rest[fold_of != fold], rest[fold_of == fold]) for fold in range(FOLDS)]
         folds = [fold for fold in folds if len(fold.fitted) and len(fold.held)]
-        dev = Split(rest, len(training) + np.arange(dev_rows)) if dev_rows else None
+        dev = Fold(rest, len(training) + np.arange(dev_rows)) if dev_rows else None
         return cls(training, training[is_test], rest, folds, dev)
 
     @property
@@ -50,7 +50,7 @@ class Holdout:
         """What the summary calls the rows that judge the tuning."""
         return "dev" if self.dev else "held-out"
 
-    def splits(self, enough_rows: int) -> list[Split]:
+    def splits(self, enough_rows: int) -> list[Fold]:
         """The dev set, or else as many folds as it takes to hold out `enough_rows`.
 
         So a small data set is cross-validated, and a large one is fitted only once for each value tried.

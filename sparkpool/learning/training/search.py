@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from sparkpool.learning.training.holdout import Split
+from sparkpool.learning.training.holdout import Fold
 from sparkpool.progress import advance
 
 MIN_GAIN = 1e-3  # A smaller gain may only come from a fit that has not quite converged.
 _FACTOR, _MAX_STEPS = 3.0, 4
 
 # Fits on a split's `fitted` rows with each value in turn, and gives the scores of its `held` rows.
-TryValues = Callable[[Split, Sequence[Any]], Iterable[np.ndarray]]
+TryValues = Callable[[Fold, Sequence[Any]], Iterable[np.ndarray]]
 
 
 class Search:
@@ -20,7 +20,7 @@ class Search:
 
     def __init__(
         self,
-        splits: Sequence[Split],
+        splits: Sequence[Fold],
         try_values: TryValues,
         judge: Callable[[np.ndarray, np.ndarray], float],
         outputs: int,

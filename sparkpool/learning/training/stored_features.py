@@ -16,7 +16,7 @@ from sparkpool.learning.learners.ensembles import Blend, Stack, blend_inputs, sp
 from sparkpool.learning.learners.learner import Learner, ScalableLearner
 from sparkpool.learning.learners.linear import Ridge, Svm
 from sparkpool.learning.learners.registry import LEARNERS
-from sparkpool.learning.training.holdout import Holdout, Split, with_dev_rows
+from sparkpool.learning.training.holdout import Fold, Holdout, with_dev_rows
 from sparkpool.learning.training.search import Search
 from sparkpool.learning.training.steps import Fit, TrainingOptions
 from sparkpool.model.encoder import Encoder
@@ -149,8 +149,8 @@ class _Tuner:
             scores[search.held] = search.held_scores([fit.facts["tuning"]["value"]])[0]
         return fit, scores
 
-    def _search(self, examples: Examples, splits: Sequence[Split]) -> Search:
-        def try_values(split: Split, values: Sequence[Any]) -> Iterator[np.ndarray]:
+    def _search(self, examples: Examples, splits: Sequence[Fold]) -> Search:
+        def try_values(split: Fold, values: Sequence[Any]) -> Iterator[np.ndarray]:
             return self.learner.try_values(
                 examples.take(split.fitted), examples.rows.take(split.held), values
             )

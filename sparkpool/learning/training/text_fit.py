@@ -10,7 +10,7 @@ from sparkpool.learning.data.rows import TEXT, Examples
 from sparkpool.learning.data.targets import Classes, Numbers, Target
 from sparkpool.learning.learners.descent import Descent, TextMatrix
 from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
-from sparkpool.learning.training.holdout import Holdout, Split
+from sparkpool.learning.training.holdout import Fold, Holdout
 from sparkpool.learning.training.search import MIN_GAIN, Search, TryValues
 from sparkpool.learning.training.steps import Fit
 from sparkpool.learning.training.text_tuning import (
@@ -39,10 +39,10 @@ class _SplitFits:
     start: Descent
 
     def __post_init__(self) -> None:
-        self.descents: dict[Split, Descent] = {}
-        self.factors: dict[Split, np.ndarray | None] = {}
+        self.descents: dict[Fold, Descent] = {}
+        self.factors: dict[Fold, np.ndarray | None] = {}
 
-    def descent(self, split: Split) -> Descent:
+    def descent(self, split: Fold) -> Descent:
         if split not in self.factors:  # The held-out rows must not influence the weighting either.
             self.factors[split] = term_factors(self.weighting, self.matrix, split.fitted, self.idf)
         if split not in self.descents:
@@ -51,7 +51,7 @@ class _SplitFits:
             self.descents[split] = self.start.fork(replace(self.matrix, terms=terms))
         return self.descents[split]
 
-    def try_values(self, split: Split, values: Sequence[Any]) -> Iterator[np.ndarray]:
+    def try_values(self, split: Fold, values: Sequence[Any]) -> Iterator[np.ndarray]:
         for cs in values:
             self.descent(split).fit(split.fitted, cs, _TUNING_TOLERANCE)
             yield self.descent(split).scores(split.held, cs)
@@ -89,7 +89,7 @@ class TextFit:
 
         # The final fit continues from the first split's fit, so it takes over that split's term factors.
         splits = holdout.splits(_ENOUGH_FOR_THRESHOLDS if self._target.multilabel else _ENOUGH_TO_CALIBRATE)
-        test = Split(holdout.rest, holdout.test)
+        test = Fold(holdout.rest, holdout.test)
         first_split, vocabulary = splits[0] if splits else test, self._vocabulary
         if (factors := fits.factors.get(first_split)) is not None:
             vocabulary = Grams(vocabulary.buckets, vocabulary.idf * factors)
@@ -98,7 +98,7 @@ class TextFit:
             splits = splits[:1]  # The other folds' held-out rows have influenced this block's term factors.
             self._start.absorb(self._matrix_of(block, vocabulary), cs, _TUNING_TOLERANCE)
 
-        def final_scores(descent: Descent, split: Split) -> np.ndarray:
+        def final_scores(descent: Descent, split: Fold) -> np.ndarray:
             descent.fit(split.fitted, cs, _FINAL_TOLERANCE)
             scores = descent.scores(split.held, cs)
             return scores + centroid_weight * self._centroid_cosines(split) if centroid_weight else scores
@@ -132,7 +132,7 @@ class TextFit:
         terms = vocabulary.encode(examples.rows.columns[TEXT])
         return TextMatrix(examples.rows.features, terms, targets, np.maximum(examples.weights, 1e-12))
 
-    def _search(self, splits: Sequence[Split], try_values: TryValues, step: str = "Tuning") -> Search:
+    def _search(self, splits: Sequence[Fold], try_values: TryValues, step: str = "Tuning") -> Search:
         def judge(held: np.ndarray, scores: np.ndarray) -> float:
             loss = held_out_loss(self._learner, self._target.multilabel)
             return -loss(scores, self._matrix.targets[held], self._matrix.weights[held])
@@ -143,7 +143,7 @@ class TextFit:
         fits = _SplitFits(self._matrix, self._vocabulary.idf, weighting, self._start)
         return fits, self._search(self._holdout.splits(_ENOUGH_TO_TUNE), fits.try_values)
 
-    def _centroid_cosines(self, split: Split) -> np.ndarray:
+    def _centroid_cosines(self, split: Fold) -> np.ndarray:
         return self._matrix.dense[split.held] @ class_centroids(self._matrix, split.fitted)
 
     def _best_centroid_weight(self, search: Search, cs: Sequence[float]) -> float:
