@@ -13,11 +13,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by_model
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.evaluation.evaluating import (
-    Evaluation,
-    evaluate_on_features,
-    evaluate_on_texts,
-)
+from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
 from sparkpool.learning.predictor import Predictor
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
@@ -58,23 +54,16 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
 
     def measure() -> Evaluation:
         if not folders:
-            texts = LabelledTexts(
-                corpus.open,
-                settings.text,
-                label,
-                options,
-                join=corpus.join,
-                id=settings.id,
-                pair_text=settings.pair_text,
-            )
-            return evaluate_on_texts(predictor, texts)
+            columns: dict[str, Any] = {"id": settings.id, "pair_text": settings.pair_text}
+            texts = LabelledTexts(corpus.open, settings.text, label, options, join=corpus.join, **columns)
+            return evaluate_rows(predictor, texts)
         if predictor.reads_text:
             raise SparkpoolError(f"{predictor.location} was trained from text. Give it texts, with --input.")
         groups = group_by_model(folders, [model["fingerprint"] for model in predictor.models])
         data = LabelledFeatures(
             groups, label, options, predictor.unit_length, settings.budget(context), chosen
         )
-        return evaluate_on_features(predictor, data)
+        return evaluate_rows(predictor, data)
 
     if settings.report is None:
         summary = {"status": "evaluated", **measure().metrics, "report": None}
@@ -128,10 +117,8 @@ def _describe_classes(classes: list[Summary]) -> list[str]:
     shown = [{**each, "label": repr(each["label"])[1:-1][:40]} for each in classes[:_CLASSES_SHOWN]]
     width = max(len("label"), *(len(each["label"]) for each in shown))
     row = "{label:<{width}}  {rows:>9,}  {precision:>9.3f}  {recall:>6.3f}  {f1:>5.3f}"
-    more = (
-        [f"and {len(classes) - len(shown):,} better ones; --json has all"]
-        if len(classes) > len(shown)
-        else []
-    )
-    head = f"{'label':<{width}}       rows  precision  recall     F1"
-    return [head, *(row.format(width=width, **each) for each in shown), *more]
+    lines = [f"{'label':<{width}}       rows  precision  recall     F1"]
+    lines += [row.format(width=width, **each) for each in shown]
+    if hidden := len(classes) - len(shown):
+        lines.append(f"and {hidden:,} better ones; --json has all")
+    return lines

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from math import isfinite
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -30,7 +29,6 @@ from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.teacher import teacher_stamps
-from sparkpool.progress import log
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.store.formats import PredictorManifest, Recipe
 from sparkpool.store.location import Location
@@ -40,17 +38,15 @@ from sparkpool.vectors import hub, source_stamps
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
 _FOR_FEATURES = ("c", "k", "epochs", "group", "blend", "log_blend", "dense_only", "keep_length", "stack")
+_TABLE_SOURCES = ("vectors", "teacher", "teacher_column")
 _RECORDED_FOR_TEXTS = {"learner", "label", "class_weights", "precision", "weight", "label_separator"}
 _RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_column", "teacher_rows"}
 
 
 class TrainSettings(LabelledSettings):
-    for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {
-        "vectors",
-        "teacher",
-        "teacher_column",
-        "teacher_rows",
-    }
+    for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {*_TABLE_SOURCES, "teacher_rows"}
+    # The top of a TOML file may name both a model and what `fit` made it from.
+    superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"model": _TABLE_SOURCES}
 
     label: str = setting(..., "COL", "the column to predict")
     predictor: str = setting(..., "DIR", "the predictor folder to write")
@@ -96,25 +92,22 @@ class TrainSettings(LabelledSettings):
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
-@dataclass(frozen=True)
-class _Training:
-    """A run of `train` whose settings have been checked."""
-
-    recipe: Recipe  # what the predictor depends on; an equal one in its manifest means that it is up to date
-    run: Callable[[], Predictor]
+# A run whose settings have been checked: what its predictor depends on, and the work that makes it.
+_Training = tuple[Recipe, Callable[[], Predictor]]
 
 
 def train(settings: TrainSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows of --features, as --where does."""
     started = time.monotonic()
-    training = (
-        _from_features(settings, context, among) if settings.features else _from_texts(settings, context)
-    )
+    if settings.features:
+        recipe, run = _from_features(settings, context, among)
+    else:
+        recipe, run = _from_texts(settings, context)
     with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
-        if publisher.is_up_to_date(training.recipe, settings.overwrite) and publisher.existing:
+        if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
             status, manifest = "up to date", publisher.existing
         else:
-            status, manifest = "written", training.run().publish(publisher, training.recipe)
+            status, manifest = "written", run().publish(publisher, recipe)
     return {
         "status": status,
         "predictor": str(publisher.folder),
@@ -144,7 +137,8 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         )
         if {file.stored.location for file in corpus.files} & {file.stored.location for file in dev.files}:
             raise SparkpoolError("A file is in both --input and --dev. Tune on rows that are held out.")
-    table, options = _table_options(settings), _training_options(settings)
+    options, teaching = _training_options(settings), (settings.teacher_column, settings.teacher_rows)
+    table = TableOptions.of(next(iter(settings.model), None), settings.vectors, settings.teacher, *teaching)
     recipe = {
         "inputs": corpus.stamps(),
         "dev": dev.stamps() if dev else [],
@@ -166,19 +160,7 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         data = labelled(corpus, settings.weight, table.teacher_column)
         return train_on_texts(data, table, options, labelled(dev) if dev else None)
 
-    return _Training(recipe, run)
-
-
-def _table_options(settings: TrainSettings) -> TableOptions:
-    if not settings.model:
-        return TableOptions(
-            None, settings.vectors, settings.teacher, settings.teacher_column, settings.teacher_rows
-        )
-    if (
-        settings.vectors or settings.teacher or settings.teacher_column
-    ):  # A TOML file may hold them for `fit`.
-        log.warning("The table is that of --model, so --vectors and a teacher are not used.")
-    return TableOptions(Encoder.load(settings.model[0]))
+    return recipe, run
 
 
 def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:
@@ -203,19 +185,15 @@ def _from_features(settings: TrainSettings, context: Context, among: RowFilter |
     }
 
     def run() -> Predictor:
-        reading = (
-            settings.label,
-            _input_options(settings, groups),
-            not settings.keep_length,
-            settings.budget(context),
-        )
+        input_options, budget = _input_options(settings, groups), settings.budget(context)
+        reading = settings.label, input_options, not settings.keep_length, budget
         data, dev = LabelledFeatures(groups, *reading, chosen), None
         if dev_folders:
             models = [group[0].model_fingerprint for group in groups]
             dev = LabelledFeatures(group_by_model(dev_folders, models), *reading)
         return train_on_features(data, _find_models(groups, settings.model, context), options, dev)
 
-    return _Training(recipe, run)
+    return recipe, run
 
 
 def _training_options(settings: TrainSettings) -> TrainingOptions:

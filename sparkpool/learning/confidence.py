@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from sparkpool.progress import log
 
@@ -37,7 +38,7 @@ class Calibration:
 
 
 def _logistic(logits: np.ndarray) -> np.ndarray:
-    return (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
+    return expit(logits).astype(np.float32)
 
 
 def _best_two(scores: np.ndarray, logarithmic: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +52,7 @@ def _fit_curve(inputs: np.ndarray, right: np.ndarray, prior: np.ndarray, pull: f
 
     def loss(curve: np.ndarray) -> tuple[float, np.ndarray]:
         logits, away = inputs @ curve[:-1] + curve[-1], curve - prior
-        errors = 0.5 + 0.5 * np.tanh(logits / 2) - right
+        errors = expit(logits) - right
         value = np.logaddexp(0, logits).sum() - logits @ right + pull * away @ away / 2
         return value, np.append(errors @ inputs, errors.sum()) + pull * away
 

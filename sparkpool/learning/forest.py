@@ -7,8 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparkpool.learning.learners.forest_nodes import cluster_targets, fit_svm
-from sparkpool.learning.trees import Trees, predict_trees
+from sparkpool.learning.trees import Trees, cluster_targets, fit_svm, predict_trees
 from sparkpool.progress import advance
 
 _FEWEST_COLUMNS = 32
@@ -35,11 +34,8 @@ class KClustersForest(RegressorMixin, BaseEstimator):
         random_state: Any = None,
     ) -> None:
         self.n_estimators, self.n_clusters, self.C = n_estimators, n_clusters, C
-        self.max_samples, self.max_features, self.min_samples_split = (
-            max_samples,
-            max_features,
-            min_samples_split,
-        )
+        self.max_samples, self.max_features = max_samples, max_features
+        self.min_samples_split = min_samples_split
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -18,7 +18,7 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import describe
-from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
+from sparkpool.learning.learners.text_linear import TextLinear
 from sparkpool.learning.scoring import PREDICTION, Answering, Predicting, SharedLearner, TextScorer
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
@@ -28,18 +28,6 @@ from sparkpool.store.manifest import damaged, open_manifest
 from sparkpool.store.publish import Publisher
 from sparkpool.store.scratch import Scratch
 from sparkpool.tokens.texts import TextJoin, as_texts
-
-
-@dataclass(frozen=True)
-class Trained:
-    """What training has found, before it is stored as a predictor."""
-
-    learner: str
-    fitted: Fitted
-    target: Target
-    input_options: InputOptions
-    calibration: Calibration | None
-    facts: dict[str, Any]  # JSON: the row counts, the tuning, and how the fit ran
 
 
 class Predictor:
@@ -82,10 +70,12 @@ class Predictor:
         return cls(folder, open_manifest(folder, "predictor"))
 
     @classmethod
-    def of(cls, trained: Trained, encoders: Sequence[Encoder], label: str, unit_length: bool) -> "Predictor":
-        """An unsaved predictor: the learner's arrays, each model's embedding table and the manifest."""
+    def of(
+        cls, fitted: Fitted, encoders: Sequence[Encoder], content: dict[str, Any], about: dict[str, Any]
+    ) -> "Predictor":
+        """An unsaved predictor. Both dicts go into its manifest, but only `content` decides its answers."""
         arrays: dict[str, np.ndarray] = {}
-        described, scratch = describe(trained.fitted, arrays), Scratch()
+        described, scratch = describe(fitted, arrays), Scratch()
 
         def keep(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
             name = name.format(fingerprint[:16])
@@ -99,18 +89,9 @@ class Predictor:
                 keep(each.file, each.fingerprint, "table-{}.arrow") | {"settings": each.manifest["settings"]}
                 for each in encoders
             ]
-        content = {
-            "unit_length": unit_length,
-            "reading": asdict(trained.input_options),
-            "target": {"kind": trained.target.kind, **asdict(trained.target)},
-            "calibration": trained.calibration and asdict(trained.calibration),
-            "models": models,
-            "fitted": described,
-            "arrays": own,
-        }
+        content = content | {"models": models, "fitted": described, "arrays": own}
         fingerprint = hashlib.sha256(repr(content).encode()).hexdigest()
-        manifest: Any = {"fingerprint": fingerprint, "label": label, **content, "training": trained.facts}
-        manifest |= {"inputs": [], "settings": {"learner": trained.learner}}
+        manifest: Any = {"fingerprint": fingerprint, **content, **about, "inputs": []}
         predictor = cls(Location.of(scratch.path), manifest, scratch)
         predictor._checked = {entry["file"]: scratch.path / entry["file"] for entry in (own, *models)}
         return predictor
@@ -190,7 +171,7 @@ class Predictor:
     @property
     def reads_text(self) -> bool:
         """Whether it takes terms from the text itself, so that a folder of features is not enough."""
-        return self._described["kind"] in (TextLinear.kind, TextLogistic.kind, TextRidge.kind)
+        return self._described["kind"] == TextLinear.kind
 
     @cached_property
     def encoders(self) -> list[Encoder]:
@@ -236,10 +217,8 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, so that it works on another machine."""
         with storage_errors(f"read {self.location}"):
-            return _unpickled, (
-                {name: file.read_bytes() for name, file in self._files().items()},
-                self.manifest,
-            )
+            files = {name: file.read_bytes() for name, file in self._files().items()}
+        return _unpickled, (files, self.manifest)
 
 
 def _unpickled(files: dict[str, bytes], manifest: PredictorManifest) -> Predictor:

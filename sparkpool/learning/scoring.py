@@ -17,7 +17,7 @@ from sparkpool.engine.interface import SharedFile
 from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions, blend_numbers
-from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch, unit_rows
+from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import restore
 from sparkpool.model.model import Model, Pooled, mapped_model
@@ -42,45 +42,35 @@ class TextScorer:
     def __call__(self, texts: pa.Array, *others: pa.Array) -> list[np.ndarray]:
         """The scores, and the first model's counts of all tokens and of known ones.
 
-        `others` are the second texts, of pairs, and then the reading's `given_columns`.
+        `others` are the second texts of pairs, and then the `given_columns` of the input options.
         """
-        starts = range(0, max(len(texts), 1), _BLOCK_ROWS)
         blocks = [
             self._score_block(*(each.slice(start, _BLOCK_ROWS) for each in (texts, *others)))
-            for start in starts
+            for start in range(0, max(len(texts), 1), _BLOCK_ROWS)
         ]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
     def _score_block(self, texts: pa.Array, *others: pa.Array) -> tuple[np.ndarray, ...]:
-        input_options, (first, *rest) = self.input_options, self.models
+        options, (first, *rest) = self.input_options, self.models
         pooled: list[Pooled]
-        made, columns = {}, {TEXT: texts}
-        if input_options.pairing:
-            plain = replace(input_options.pairing, similarities=False)
-            pairs = (input_options.pairing if SIMILARITIES in input_options.blend else plain).pool(
-                first, texts, others[0]
-            )
+        numbers, columns = {}, {TEXT: texts}
+        if pairing := options.pairing:
+            plain = replace(pairing, similarities=False)
+            pairs = (pairing if SIMILARITIES in options.blend else plain).pool(first, texts, others[0])
             pooled = [pairs, *(plain.pool(model, texts, others[0]) for model in rest)]
-            made, others = pairs.measures(), others[1:]
+            numbers, others = pairs.measures(), others[1:]
         else:
             pooled = [model.pool(texts) for model in self.models]
-        if input_options.tfidf and first.tfidf:
+        n_tokens, n_known = pooled[0].n_tokens, pooled[0].n_known
+        if options.tfidf and first.tfidf:
             columns[TERMS] = first.tfidf.encode(texts)
-        if input_options.blend:
-            made |= {
-                N_TOKENS: as_number_array(pooled[0].n_tokens),
-                N_KNOWN: as_number_array(pooled[0].n_known),
-            }
-            made |= dict(zip(input_options.given_columns, others, strict=True))
-            columns[NUMBERS] = blend_numbers(
-                input_options.blend, [made[name] for name in input_options.blend]
-            )
-        features = [
-            input_options.rounded_as_in_training(model, each.features) for model, each in enumerate(pooled)
-        ]
-        features = [unit_rows(each) if self.unit_length else each for each in features]
+        if options.blend:
+            numbers |= {N_TOKENS: as_number_array(n_tokens), N_KNOWN: as_number_array(n_known)}
+            numbers |= dict(zip(options.given_columns, others, strict=True))
+            columns[NUMBERS] = blend_numbers(options.blend, [numbers[name] for name in options.blend])
+        features = [options.prepared(n, each.features, self.unit_length) for n, each in enumerate(pooled)]
         rows = FeatureBatch(features[0] if len(features) == 1 else np.hstack(features), columns)
-        return self.fitted.scores(rows), pooled[0].n_tokens, pooled[0].n_known
+        return self.fitted.scores(rows), n_tokens, n_known
 
 
 @lru_cache(maxsize=2)
@@ -161,14 +151,16 @@ class Predicting(Computation):
     def row_bytes(self) -> int:
         return 64 + 32 * self._outputs
 
-    def __call__(self, columns: Sequence[pa.Array]) -> Computed:
+    def score(self, columns: Sequence[pa.Array]) -> list[np.ndarray]:
+        """As `TextScorer`, from the text columns, any second text and the columns of a blend."""
         models = [mapped_model(table.path()) for table in self.tables]
-        given = len(columns) - len(self.input_options.given_columns)
-        groups = (
-            [columns[: given - 1], columns[given - 1 : given]]
-            if self.input_options.pairing
-            else [columns[:given]]
-        )
         scorer = TextScorer(self.learner.open(), models, self.unit_length, self.input_options)
-        scores, *counts = scorer(*map(self.join, groups), *columns[given:])
+        given = len(columns) - len(self.input_options.given_columns)
+        texts, numbers = columns[:given], columns[given:]
+        if self.input_options.pairing:
+            return scorer(self.join(texts[:-1]), self.join(texts[-1:]), *numbers)
+        return scorer(self.join(texts), *numbers)
+
+    def __call__(self, columns: Sequence[pa.Array]) -> Computed:
+        scores, *counts = self.score(columns)
         return Computed([*self.answering(scores).values(), *map(as_number_array, counts)])

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_on_texts
+from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
@@ -43,8 +43,6 @@ def train(
     exact_labels: bool = False,
 ) -> Predictor:
     """Train as `sparkpool train --input` does; the keywords are its flags. Call `save` to keep the result."""
-    if model is not None and (vectors or teacher or teacher_column):
-        raise SparkpoolError("model= brings its own table. Leave out either it, or vectors= and the teacher.")
     options = TrainingOptions(learner, class_weights, precision)
     table = TableOptions.of(model, vectors, teacher, teacher_column, teacher_rows)
     unweighted = InputOptions(exact_labels=exact_labels, label_separator=label_separator)
@@ -86,7 +84,7 @@ def evaluate(
     predictor.check_pairs(pair_text is not None, "pair_text")
     label, options = label or predictor.label, predictor.input_options
     data = LabelledTexts(_opener(df), as_list(text), label, options, id=id, pair_text=pair_text)
-    return Figures(predictor, evaluate_on_texts(predictor, data))
+    return Figures(predictor, evaluate_rows(predictor, data))
 
 
 def _opener(df: DataFrame) -> Callable[[list[str]], FrameSource]:

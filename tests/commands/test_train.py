@@ -66,6 +66,13 @@ def test_tuning_does_not_depend_on_files_folders_or_order(tmp_path, features, ke
     assert run_train(cut, tmp_path / "q", learner="knn")["tuning"] == whole["tuning"]
 
 
+def test_a_label_may_be_the_field_of_a_struct(tmp_path, features):
+    table = posts(90)
+    scores = pa.array(table.select(["label"]).to_pylist())
+    nested = table.drop_columns("label").append_column("scores", scores)
+    assert run_train(features(nested), tmp_path / "p", label="scores.label")["classes"] == TOPICS
+
+
 def test_dev_rows_choose_the_value(tmp_path, features):
     dev = features(TEST, "dev")
     tuning = run_train(features(TRAIN), tmp_path / "p", learner="knn", dev=dev, k=[1, 25])["tuning"]

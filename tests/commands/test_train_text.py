@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.metrics import f1_score
 
-from sparkpool import Predictor, TextClassifier
+from sparkpool import Predictor, SparkpoolError, TextClassifier
 from sparkpool.learning.training import text_features
 from tests.topics import TOPICS, make_model, posts, run_evaluate, run_train, write_features
 
@@ -71,6 +71,33 @@ def test_from_text_to_answers_that_are_as_often_right_as_they_say(tmp_path, mode
     assert cli("predict", *places, "--output", tmp_path / "out").refused("top", "--overwrite")
     features = write_features(tmp_path / "f", model, posts(5))
     assert cli("evaluate", *places[:2], "--features", features).refused("trained from text", "--input")
+
+
+def test_logistic_regression_scores_are_the_probabilities_of_the_classes(tmp_path, train):
+    assert train(TRAIN, "--learner", "logistic").summary["learner"] == "logistic"
+    scores = Predictor.load(tmp_path / "p").scores(TEST["text"])
+    right = np.array(TOPICS)[scores.argmax(axis=1)] == TEST["label"]
+    assert np.allclose(scores.sum(axis=1), 1) and right.mean() > 0.79
+    assert scores.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.06)
+
+
+def test_ridge_regression_predicts_numbers_with_a_large_mean(tmp_path, train, cli):
+    rows, test = (each.assign(label=1e9 + each["text"].str.count("cat")) for each in (TRAIN[:500], TEST))
+    assert train(rows, "--learner", "ridge").summary["held_out"]["r2"] > 0.9
+    errors = Predictor.load(tmp_path / "p").predict(test["text"]) - test["label"]
+    test.to_csv(tmp_path / "test.csv", index=False)
+    scores = cli("evaluate", "--predictor", tmp_path / "p", "--input", tmp_path / "test.csv").summary
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert scores["rmse"] < 0.3 * test["label"].std()
+
+
+def test_a_model_with_vectors_is_refused_unless_a_toml_file_has_both_for_fit(model, train, save):
+    vectors, rows = model.location.parent / "vectors.txt", TRAIN[:50]
+    assert train(rows, "--vectors", vectors).refused("--model brings its own")
+    with pytest.raises(SparkpoolError, match="--model brings its own"):
+        TextClassifier(str(vectors), model=model).fit(rows["text"], rows["label"])
+    file = save("a.toml", f"vectors = '{vectors}'\nmodel = '{model.location}'")
+    assert train(rows, "--config", file, table=()).code == 0
 
 
 def test_text_with_no_spaces_and_emoji_is_learnt_from_its_characters(model):

@@ -5,7 +5,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from sparkpool.learning.forest import KClustersForest
-from sparkpool.learning.learners.forest_nodes import cluster_targets, fit_svm
+from sparkpool.learning.trees import cluster_targets, fit_svm
 
 
 def test_the_node_svm_is_linear_svc():

@@ -32,7 +32,7 @@ def in_passes(learner, train, c):
         counts["passes"] += 1
         return merge_all(task(train.take(np.arange(len(train)) % 3 == part)) for part in range(3))
 
-    return learner.fit_in_passes(passes, train.take(np.arange(len(train)) < 600), c), counts["passes"]
+    return learner.fit(train.take(np.arange(len(train)) < 600), c, passes), counts["passes"]
 
 
 def sklearn_scores(learner, train, held, c):

@@ -13,11 +13,8 @@ def describe_training(summary: Summary) -> list[str]:
         return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
     lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
     if summary["unlabelled_rows"]:
-        use = (
-            "used only for the embedding table and the tf-idf weights"
-            if "held_out" in summary
-            else "left out"
-        )
+        from_text = "held_out" in summary
+        use = "used only for the embedding table and the tf-idf weights" if from_text else "left out"
         lines.append(f"Rows with no label, {use}: {summary['unlabelled_rows']:,}.")
     if summary.get("bad_rows"):
         lines.append(f"Bad rows and files, left out: {summary['bad_rows']:,}.")
@@ -59,9 +56,6 @@ def describe_scores(summary: Summary) -> list[str]:
         low, high = summary[f"{name}_interval"]
         return f"{summary[name]:.4f} (95% interval {low:.4f} to {high:.4f})"
 
-    def beside(name: str, baseline: str) -> str:
-        return f"; {name} gives {summary[baseline]:.4f}." if baseline in summary else "."
-
     lines, rows = [], f" on {summary['rows']:,} rows"
     if "answered_share" in summary:
         reached = summary["answered_precision"]
@@ -70,13 +64,14 @@ def describe_scores(summary: Summary) -> list[str]:
             f"Answered {summary['answered_share']:.1%}{right}; {summary['wanted_precision']:g} was asked for."
         )
     if "micro_f1" in summary:
-        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("every label", "baseline_macro_f1"))
-        lines.append(f"Micro F1 {figure('micro_f1')}{rows}" + beside("every label", "baseline_micro_f1"))
-    elif "accuracy" in summary:
-        lines.append(f"Macro F1 {figure('macro_f1')}" + beside("the commonest class", "majority_macro_f1"))
+        lines.append(f"Macro F1 {figure('macro_f1')}; every label gives {summary['baseline_macro_f1']:.4f}.")
         lines.append(
-            f"Accuracy {figure('accuracy')}{rows}" + beside("the commonest class", "majority_accuracy")
+            f"Micro F1 {figure('micro_f1')}{rows}; every label gives {summary['baseline_micro_f1']:.4f}."
         )
+    elif "accuracy" in summary:
+        baseline = "; the commonest class gives"
+        lines.append(f"Macro F1 {figure('macro_f1')}{baseline} {summary['majority_macro_f1']:.4f}.")
+        lines.append(f"Accuracy {figure('accuracy')}{rows}{baseline} {summary['majority_accuracy']:.4f}.")
     elif "map" in summary:
         none_relevant = summary["groups_with_none_relevant"]
         lines.append(
@@ -86,5 +81,5 @@ def describe_scores(summary: Summary) -> list[str]:
         lines.append(f"MAP {figure('map')}; a random order gives {summary['random_map']:.4f}.")
     else:
         lines.append(f"Pearson {figure('pearson')}; Spearman {summary['spearman']:.4f}.")
-        lines.append(f"RMSE {figure('rmse')}{rows}" + beside("the training mean", "baseline_rmse"))
+        lines.append(f"RMSE {figure('rmse')}{rows}; the training mean gives {summary['baseline_rmse']:.4f}.")
     return lines

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.arrays import as_list_array, as_number_array
+from sparkpool.arrays import as_list_array
 from sparkpool.columns import COSINE, N_KNOWN, N_TOKENS, SIMILARITIES
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
+from sparkpool.learning.data.rows import GROUP, LABEL, WEIGHT, unit_rows
 from sparkpool.pairs.pairing import Pairing
 
 
@@ -36,10 +37,11 @@ class InputOptions:
         lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels")}
         return cls(**{**stored, "pairing": pairing and Pairing(**pairing), **lists})
 
-    def rounded_as_in_training(self, model: int, features: np.ndarray) -> np.ndarray:
-        """`model` is the place in a stack of the model that made the features, or else 0."""
+    def prepared(self, model: int, features: np.ndarray, unit_length: bool) -> np.ndarray:
+        """Features, rounded and scaled as in training. `model` is their model's place in a stack, or 0."""
         levels = self.levels[model] if self.levels else None
-        return FeatureColumn(features.shape[1], tuple(levels or ())).as_stored(features)
+        features = FeatureColumn(features.shape[1], tuple(levels or ())).as_stored(features)
+        return unit_rows(features) if unit_length else features
 
     @property
     def given_columns(self) -> list[str]:
@@ -48,6 +50,11 @@ class InputOptions:
         if self.pairing:
             made += [COSINE, *[SIMILARITIES] * self.pairing.similarities]
         return [name for name in self.blend if name not in made]
+
+    def named(self, label: str) -> list[tuple[str, str, str]]:
+        """The role, the name and the flag of the label column, and of any group and weight column."""
+        optional = [(GROUP, self.group, "--group"), (WEIGHT, self.weight, "--weight")]
+        return [(LABEL, label, "--label"), *((role, name, flag) for role, name, flag in optional if name)]
 
     def check_pairing(self, folder: FeatureFolder) -> None:
         if (found := pairing_of(folder)) != self.pairing:
@@ -69,15 +76,11 @@ def pairing_of(folder: FeatureFolder) -> Pairing | None:
 
 def blend_numbers(names: Sequence[str], columns: Sequence[pa.Array]) -> pa.Array:
     """For each row a list of float64, with NaN where a number is missing."""
-    return as_list_array(np.hstack([_as_numbers(*each) for each in zip(names, columns, strict=True)]))
+    return as_list_array(np.hstack([as_numbers(*each) for each in zip(names, columns, strict=True)]))
 
 
-def row_weights(name: str, column: pa.Array) -> pa.Array:
-    """A missing weight becomes NaN. That is an error later, if the row has a label."""
-    return as_number_array(np.ascontiguousarray(_as_numbers(name, column, "--weight")[:, 0]))
-
-
-def _as_numbers(name: str, column: pa.Array, needed_by: str = "A blend") -> np.ndarray:
+def as_numbers(name: str, column: pa.Array, needed_by: str = "A blend") -> np.ndarray:
+    """float64 (rows, 1), or wider for the similarities. A missing number becomes NaN."""
     try:
         if name == SIMILARITIES and pa.types.is_list(column.type):
             from sparkpool.pairs.overlaps import NAMES

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sparkpool.columns import FEATURES
 from sparkpool.engine.interface import State, merge_all
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.input_options import InputOptions, blend_numbers, row_weights
+from sparkpool.learning.data.input_options import InputOptions, as_numbers, blend_numbers
 from sparkpool.learning.data.labels import join_as_text, label_texts
 from sparkpool.learning.data.rows import GROUP, HASH, KEY, LABEL, NUMBERS, TERMS, TEXT, WEIGHT, FeatureBatch
 from sparkpool.progress import log
@@ -72,7 +72,9 @@ class RowReader:
             return join_as_text(arrays)
         if role == NUMBERS:
             return blend_numbers(self.columns[role], arrays)
-        return row_weights(self.columns[role][0], arrays[0]) if role == WEIGHT else arrays[0]
+        if role == WEIGHT:
+            return pa.array(as_numbers(self.columns[role][0], arrays[0], "--weight")[:, 0])
+        return arrays[0]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class Scan:
     rows: int = 0
     labelled_rows: int = 0
     state: Any = None  # None until a labelled row has been seen
+
+    def count_unlabelled(self) -> int:
+        """Also warns the user if there are any."""
+        if unlabelled := self.rows - self.labelled_rows:
+            log.warning("%s of %s rows have no label.", f"{unlabelled:,}", f"{self.rows:,}")
+        return unlabelled
 
     def merge(self, other: "Scan") -> "Scan":
         states = [each.state for each in (self, other) if each.state is not None]
@@ -126,20 +134,11 @@ class LabelledData(ABC):
         blocks.clear()  # Sorting copies the rows once more.
         keys = pa.table({role: rows.columns[role] for role in (HASH, LABEL, WEIGHT) if role in rows.columns})
         order = pc.sort_indices(keys, [(role, "ascending") for role in keys.column_names]).to_numpy()
-        return FeatureBatch(
-            rows.features[order], {role: own.take(order) for role, own in rows.columns.items()}
-        )
+        return rows.copy_of(order)
 
     @abstractmethod
     def tuning_sample(self) -> FeatureBatch:
         """As many rows as are worth holding in memory to tune on."""
-
-
-def count_unlabelled(scan: Scan) -> int:
-    """Also warns the user if there are any."""
-    if unlabelled := scan.rows - scan.labelled_rows:
-        log.warning("%s of %s rows have no label.", f"{unlabelled:,}", f"{scan.rows:,}")
-    return unlabelled
 
 
 def _scan_batches(
@@ -166,7 +165,5 @@ def _choose_by_hash(start: float, stop: float, rows: FeatureBatch) -> _Blocks:
     """The high bits of the hash decide here and the low bits decide the fold, so the two are independent."""
     rows = rows.with_hashes()
     fractions = (rows.hashes() >> np.uint64(11)) / 2.0**53
-    chosen = (start <= fractions) & (fractions < stop)
     # `take` may return a view, which would keep the whole block in memory.
-    columns = {role: values.filter(chosen) for role, values in rows.columns.items()}
-    return _Blocks([FeatureBatch(rows.features[chosen], columns)])
+    return _Blocks([rows.copy_of(np.flatnonzero((start <= fractions) & (fractions < stop)))])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +17,7 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader, Scan
 from sparkpool.learning.data.labels import join_as_text
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.data.rows import (
-    GROUP,
-    KEY,
-    LABEL,
-    NUMBERS,
-    TERMS,
-    TEXT,
-    WEIGHT,
-    FeatureBatch,
-    unit_rows,
-)
+from sparkpool.learning.data.rows import KEY, NUMBERS, TERMS, TEXT, FeatureBatch
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.sources.source import column_named
 
@@ -110,20 +101,14 @@ class LabelledFeatures(LabelledData):
     def _roles(self, source: FeatureSource, label: str) -> dict[str, list[str]]:
         """For each role, the columns of one of the first model's folders that make it."""
         folder, options = source.folder, self.input_options
-        texts = [*folder.manifest["settings"]["text"], folder.manifest.get("pair_text")]
-        roles = {
-            LABEL: columns_named(source, [label], "--label"),
-            GROUP: columns_named(source, [options.group] if options.group else [], "--group"),
-            WEIGHT: columns_named(source, [options.weight] if options.weight else [], "--weight"),
-            NUMBERS: columns_named(source, options.blend, "--blend"),
-            TERMS: columns_named(source, [TFIDF] if options.tfidf else [], "--features"),
-        }
-        return {
-            **{role: names for role, names in roles.items() if names},
-            TEXT: [name for name in texts if name and name in source.schema.names],
-            N_TOKENS: [N_TOKENS],
-            N_KNOWN: [N_KNOWN],
-        }
+        texts: list[Any] = [*folder.manifest["settings"]["text"], folder.manifest.get("pair_text")]
+        roles = {role: columns_named(source, [name], flag) for role, name, flag in options.named(label)}
+        if options.blend:
+            roles[NUMBERS] = columns_named(source, options.blend, "--blend")
+        if options.tfidf:
+            roles[TERMS] = columns_named(source, [TFIDF], "--features")
+        roles[TEXT] = [name for name in texts if name in source.schema.names]
+        return roles | {N_TOKENS: [N_TOKENS], N_KNOWN: [N_KNOWN]}
 
     def _reader(self, source: FeatureSource, model: int, roles: dict[str, list[str]]) -> RowReader:
         options, folder = self.input_options, source.folder
@@ -213,8 +198,7 @@ def columns_named(source: FeatureSource, names: Sequence[str], flag: str) -> lis
 def _read_features(
     column: FeatureColumn, options: InputOptions, model: int, unit_length: bool, stored: pa.Array
 ) -> np.ndarray:
-    features = options.rounded_as_in_training(model, column.unpack(stored))
-    return unit_rows(features) if unit_length else features
+    return options.prepared(model, column.unpack(stored), unit_length)
 
 
 def _locations(folders: Sequence[FeatureFolder]) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader
-from sparkpool.learning.data.rows import GROUP, KEY, LABEL, TEXT, WEIGHT, FeatureBatch, hash_strings
+from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.grams import count_grams, plain_texts
@@ -39,18 +39,9 @@ class LabelledTexts(LabelledData):
         source = open_source([*text, *options.given_columns, *filter(None, named)])
         self.source, self.join, self.texts = source, join or TextJoin(), text_columns(source, text)
 
-        columns = {
-            TEXT: list(self.texts),
-            KEY: [n for n in TRACE_COLUMNS.values() if n in source.schema.names],
-        }
-        for role, name, flag in [
-            (LABEL, label, "--label"),
-            (KEY, id, "--id"),
-            (GROUP, options.group, "--group"),
-            (WEIGHT, options.weight, "--weight"),
-        ]:
-            if name or role == LABEL:
-                columns[role] = [column_named(str(name), source, flag)]
+        columns = {role: [column_named(name, source, flag)] for role, name, flag in options.named(label)}
+        trace = [name for name in TRACE_COLUMNS.values() if name in source.schema.names]
+        columns |= {TEXT: list(self.texts), KEY: [column_named(id, source, "--id")] if id else trace}
         if columns[LABEL][0] in self.texts:
             raise SparkpoolError(f"{label!r} is the label, so it cannot be in --text too.")
 
@@ -60,11 +51,11 @@ class LabelledTexts(LabelledData):
         self.input_roles = [f"input {number}" for number in range(len(inputs))]
         columns |= {role: [name] for role, name in zip(self.input_roles, inputs, strict=True)}
 
-        self._reader = RowReader(columns, options, partial(_joined_text, self.join))
-        super().__init__([(source, self._reader)], label, "the corpus")
+        reader = RowReader(columns, options, partial(_joined_text, self.join))
+        super().__init__([(source, reader)], label, "the corpus")
 
     def survey(self) -> "TextSurvey":
-        reader = self._reader.only([TEXT])
+        reader = self.readers[0][1].only([TEXT])
         return self.source.fold(reader.names, partial(_survey, reader), "Counting terms")
 
     def sample_texts(self, start: float, stop: float) -> FeatureBatch:

@@ -36,6 +36,10 @@ class FeatureBatch:
         numbers = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         if len(numbers) and numbers[-1] - numbers[0] + 1 == len(numbers):
             return self._slice(int(numbers[0]), len(numbers))
+        return self.copy_of(numbers)
+
+    def copy_of(self, numbers: np.ndarray) -> "FeatureBatch":
+        """The rows with these numbers, in this order."""
         columns = {role: values.take(numbers) for role, values in self.columns.items()}
         return FeatureBatch(self.features[numbers], columns)
 
@@ -51,9 +55,8 @@ class FeatureBatch:
 
     def with_features(self, features: np.ndarray) -> "FeatureBatch":
         """The same rows with `features` in place of both their dense and their sparse features."""
-        return FeatureBatch(
-            features, {role: values for role, values in self.columns.items() if role != TERMS}
-        )
+        columns = {role: values for role, values in self.columns.items() if role != TERMS}
+        return FeatureBatch(features, columns)
 
     def terms(self, width: int | None = None) -> Any:
         """The sparse features, as a CSR matrix of `width` columns or else of as many as these rows use."""

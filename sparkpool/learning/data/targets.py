@@ -67,9 +67,8 @@ class Classes:
         if self.multilabel:  # There are no thresholds yet, so each label goes to as many rows as have it.
             given = (-scores).argsort(axis=0).argsort(axis=0) < held.targets.sum(axis=0)
             return float(np.mean((given & held.targets).sum(axis=0) / np.maximum(given.sum(axis=0), 1)))
-        return float(
-            np.average(scores.argmax(axis=1) == held.targets, weights=np.maximum(held.weights, 1e-12))
-        )
+        right = scores.argmax(axis=1) == held.targets
+        return float(np.average(right, weights=np.maximum(held.weights, 1e-12)))
 
 
 @dataclass(frozen=True)
@@ -109,9 +108,8 @@ class Ranks:
         relevant, weights = relevance_of(rows), weights_of(rows, self.mean_weight)
         if self.balanced:
             weights = weights * 0.5 / np.where(relevant, self.mean, 1 - self.mean)
-        return Examples(
-            rows, relevant.astype(np.int64 if self.outputs > 1 else np.float64), weights, self.outputs
-        )
+        targets = relevant.astype(np.int64 if self.outputs > 1 else np.float64)
+        return Examples(rows, targets, weights, self.outputs)
 
     def score(self, held: Examples, scores: np.ndarray) -> float:
         from sparkpool.learning.evaluation.ranking import ranking_scores

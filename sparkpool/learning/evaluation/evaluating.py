@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
-from sparkpool.learning.data.labelled_data import count_unlabelled
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
@@ -26,12 +25,13 @@ from sparkpool.learning.evaluation.metrics import (
     regression_metrics,
 )
 from sparkpool.learning.predictor import Predictor
-from sparkpool.learning.scoring import PREDICTION, SCORES, Predicting, SharedLearner
+from sparkpool.learning.scoring import Predicting, SharedLearner
 from sparkpool.progress import log
 
 MISTAKES = 25
 _TEXTS, _TEXT_LENGTH = 5000, 400
 _BINS, _GROUPS = 1000, 200
+_TOO_MANY_UNSEEN = f"The rows have more than {MAX_CLASSES:,} labels that training never saw. Check --label."
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,12 @@ class _Scored:
         )
         merged.mistakes = sorted(merged.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
         merged.texts = sorted(merged.texts, key=lambda text: zlib.crc32(text.encode()))[:_TEXTS]
-        _check_label_count(merged)
+        if len(merged.unseen) > MAX_CLASSES:
+            raise SparkpoolError(_TOO_MANY_UNSEEN)
         return merged
 
 
-def _check_label_count(tally: _Scored) -> None:
-    if len(tally.unseen) > MAX_CLASSES:
-        raise SparkpoolError(
-            f"The rows have more than {MAX_CLASSES:,} labels that training never saw. Check --label."
-        )
-
-
-def _tally_scores(
+def tally_scores(
     target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
 ) -> _Scored:
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
@@ -157,45 +151,33 @@ class Evaluation:
     bins: np.ndarray | None = None
 
 
-def evaluate_on_features(predictor: Predictor, data: LabelledFeatures) -> Evaluation:
-    task = partial(_tally_features, predictor.learner(data.engine), predictor.target, predictor.calibration)
-    scan = data.scan([FEATURES, KEY, TEXT, N_TOKENS, N_KNOWN], task, "Evaluating")
-    return _evaluation_of(predictor.target, predictor.calibration, scan.state, count_unlabelled(scan))
+def evaluate_rows(predictor: Predictor, data: LabelledTexts | LabelledFeatures) -> Evaluation:
+    """Texts go through the computation of `predict`, so they get exactly the answers that it would write."""
+    if isinstance(data, LabelledTexts):
+        roles = data.input_roles
+        score = partial(_score_texts, predictor.computation(data.source.engine, data.join), roles)
+    else:
+        roles, score = [FEATURES, N_TOKENS, N_KNOWN], partial(_score_features, predictor.learner(data.engine))
+    target, calibration = predictor.target, predictor.calibration
+    scan = data.scan([KEY, TEXT, *roles], partial(_tally_rows, target, calibration, score), "Evaluating")
+    return evaluation_of(target, calibration, scan.state, scan.count_unlabelled())
 
 
-def _tally_features(
-    learner: SharedLearner, target: Target, calibration: Calibration | None, rows: FeatureBatch
-) -> _Scored:
-    return _tally_scores(target, calibration, rows, learner.open().scores(rows))
+def _score_features(learner: SharedLearner, rows: FeatureBatch) -> tuple[FeatureBatch, np.ndarray]:
+    return rows, learner.open().scores(rows)
 
 
-def evaluate_on_texts(predictor: Predictor, data: LabelledTexts) -> Evaluation:
-    """It runs the computation of `predict`, so it scores exactly the answers that `predict` would write."""
-    engine = data.source.engine
-    task = partial(_tally_texts, predictor.computation(engine, data.join), data.input_roles, predictor.target)
-    scan = data.scan([KEY, TEXT, *data.input_roles], task, "Evaluating")
-    return _evaluation_of(predictor.target, predictor.calibration, scan.state, count_unlabelled(scan))
+def _score_texts(task: Predicting, roles: list[str], rows: FeatureBatch) -> tuple[FeatureBatch, np.ndarray]:
+    scores, n_tokens, n_known = task.score([rows.columns[role] for role in roles])
+    return rows.with_columns({N_TOKENS: pa.array(n_tokens), N_KNOWN: pa.array(n_known)}), scores
 
 
-def _tally_texts(computation: Predicting, inputs: list[str], target: Target, rows: FeatureBatch) -> _Scored:
-    computed = computation([rows.columns[role] for role in inputs])
-    added = dict(zip(computation.fields.names, computed.columns, strict=True))
-    scores: pa.Array = added[SCORES].flatten() if SCORES in added else added[PREDICTION]
-    rows = replace(rows, columns=rows.columns | {name: added[name] for name in (N_TOKENS, N_KNOWN)})
-    return _tally_scores(
-        target, computation.answering.calibration, rows, scores.to_numpy().reshape(len(rows), -1)
-    )
+def _tally_rows(target: Target, calibration: Calibration | None, score: Any, rows: FeatureBatch) -> _Scored:
+    return tally_scores(target, calibration, *score(rows))
 
 
-def evaluate_scores(
-    target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
-) -> Evaluation:
-    """For rows in memory whose scores are already known."""
-    return _evaluation_of(target, calibration, _tally_scores(target, calibration, rows, scores), 0)
-
-
-def _evaluation_of(
-    target: Target, calibration: Calibration | None, tally: _Scored, unlabelled_rows: int
+def evaluation_of(
+    target: Target, calibration: Calibration | None, tally: _Scored, unlabelled_rows: int = 0
 ) -> Evaluation:
     counts, confusion = tally.counts, None
     if isinstance(target, Classes):
@@ -226,21 +208,17 @@ def _evaluation_of(
 
 
 def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.ndarray]:
-    _check_label_count(tally)
+    if len(tally.unseen) > MAX_CLASSES:
+        raise SparkpoolError(_TOO_MANY_UNSEEN)
     unseen = dict(sorted(tally.unseen.items()))
     numbers = {name: number for number, name in enumerate([*target.names, *unseen])}
     confusion = np.zeros((len(numbers), len(numbers)), np.int64)
     for (label, prediction), count in tally.confusion.items():
         confusion[numbers[label], numbers[prediction]] = count
     if unseen:
-        named = ", ".join(repr(label[:60]) for label in list(unseen)[:20]) + (
-            ", ..." if len(unseen) > 20 else ""
-        )
-        log.warning(
-            "%d rows count as misses, because training never saw their label: %s.",
-            tally.unseen.total(),
-            named,
-        )
+        named = ", ".join(repr(label[:60]) for label in list(unseen)[:20]) + ", ..." * (len(unseen) > 20)
+        rows = tally.unseen.total()
+        log.warning("%d rows count as misses, because training never saw their label: %s.", rows, named)
     if target.multilabel:
         groups = np.pad(tally.groups, ((0, 0), (0, 0), (0, len(unseen))))
         for place, count in enumerate(unseen.values(), len(target.names)):

@@ -16,11 +16,6 @@ def split_by_model(rows: FeatureBatch, widths: Sequence[int]) -> list[FeatureBat
     return [replace(rows, features=first), *map(rows.with_features, others)]
 
 
-def _member_scores(members: Sequence[Fitted], widths: Sequence[int], rows: FeatureBatch) -> np.ndarray:
-    scores = [member.scores(own) for member, own in zip(members, split_by_model(rows, widths), strict=True)]
-    return np.hstack(scores).astype(np.float32)
-
-
 @dataclass(frozen=True, eq=False)
 class Stack:
     """A linear model on the scores of one learner for each embedding model."""
@@ -32,7 +27,11 @@ class Stack:
     combiner: Fitted
 
     def scores(self, rows: FeatureBatch) -> np.ndarray:
-        return self.combiner.scores(rows.with_features(_member_scores(self.members, self.widths, rows)))
+        return self.combiner.scores(rows.with_features(self._inputs(rows)))
+
+    def _inputs(self, rows: FeatureBatch) -> np.ndarray:
+        members = zip(self.members, split_by_model(rows, self.widths), strict=True)
+        return np.hstack([member.scores(own) for member, own in members]).astype(np.float32)
 
 
 def blend_inputs(scores: np.ndarray, rows: FeatureBatch, logarithmic: bool) -> np.ndarray:
@@ -47,20 +46,17 @@ def standardised(inputs: np.ndarray, means: np.ndarray, scales: np.ndarray) -> n
 
 
 @dataclass(frozen=True, eq=False)
-class Blend:
+class Blend(Stack):
     """A stack whose combiner also sees other numeric columns of each row."""
 
     kind: ClassVar[str] = "blend"
 
-    members: list[Fitted]
-    widths: list[int]
     logarithmic: bool
     means: np.ndarray  # float64: of the members' scores, and then of the other numbers
     scales: np.ndarray
-    combiner: Fitted
 
-    def scores(self, rows: FeatureBatch) -> np.ndarray:
-        inputs = np.empty((0, len(self.means)))
-        if len(rows):
-            inputs = blend_inputs(_member_scores(self.members, self.widths, rows), rows, self.logarithmic)
-        return self.combiner.scores(rows.with_features(standardised(inputs, self.means, self.scales)))
+    def _inputs(self, rows: FeatureBatch) -> np.ndarray:
+        if not len(rows):
+            return np.empty((0, len(self.means)), np.float32)
+        inputs = blend_inputs(super()._inputs(rows), rows, self.logarithmic)
+        return standardised(inputs, self.means, self.scales)

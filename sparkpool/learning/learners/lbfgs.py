@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.special import log_softmax
 
-from sparkpool.engine.interface import State
 from sparkpool.learning.data.rows import TERMS, Examples
-from sparkpool.learning.learners.learner import Passes
 from sparkpool.progress import log
 
 MAX_PASSES = 200
@@ -33,13 +32,11 @@ def squared_hinge(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
 
 
 def cross_entropy(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    powers = np.exp(shifted)
-    totals = powers.sum(axis=1)
-    chances, own = powers / totals[:, None], targets[:, None] == np.arange(scores.shape[1])
+    logarithms, own = log_softmax(scores, axis=1), targets[:, None] == np.arange(scores.shape[1])
+    chances = np.exp(logarithms)
     # With two classes scikit-learn penalises one vector w, and we penalise w/2 and -w/2: half as much.
     scale = 0.5 if scores.shape[1] == 2 else 1.0
-    return scale * (np.log(totals) - shifted[own]), scale * (chances - own), scale * chances * (1 - chances)
+    return -scale * logarithms[own], scale * (chances - own), scale * chances * (1 - chances)
 
 
 def squared_error(scores: np.ndarray, targets: np.ndarray) -> Derivatives:
@@ -63,6 +60,10 @@ class Gradient:
 
     def merge(self, other: "Gradient") -> "Gradient":
         return Gradient(self.loss + other.loss, self.slope + other.slope, self.curvature + other.curvature)
+
+
+# Runs a task on every block of the training rows, wherever they are, and merges the results.
+Passes = Callable[[Callable[[Examples], Gradient]], Gradient]
 
 
 def gradient_of(loss: Loss, coefficients: np.ndarray, block: Examples) -> Gradient:
@@ -121,14 +122,11 @@ class Solver:
         return np.concatenate([coefficients[: self.terms], axes @ coefficients[self.terms :]])
 
     def on_sample(self, c: float, start: np.ndarray | None = None) -> np.ndarray:
-        def passes(task: Callable[[Examples], State]) -> State:
-            return task(self.sample)
-
         if start is None:
             start = np.zeros((len(self._spreads), self.sample.outputs))
             if self.sample.outputs == 1:  # or else a large mean would hide all progress from the tolerance
                 start[-1] = self.sample.targets.mean()
-        return self.minimise(passes, c, start)
+        return self.minimise(lambda task: task(self.sample), c, start)
 
     def minimise(self, passes: Passes, c: float, start: np.ndarray) -> np.ndarray:
         from scipy.optimize import minimize

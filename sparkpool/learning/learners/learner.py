@@ -1,12 +1,11 @@
 """What a learner must offer. registry.py lists the learners."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from sparkpool.engine.interface import State
 from sparkpool.learning.data.rows import Examples, FeatureBatch
 
 
@@ -20,11 +19,6 @@ class Fitted(Protocol):
 
     def scores(self, rows: FeatureBatch) -> np.ndarray:
         """(rows, outputs). The highest score names the class; a regression's only score is its answer."""
-
-
-class Passes(Protocol):
-    def __call__(self, task: Callable[[Examples], State]) -> State:
-        """Run `task` on every block of the training rows, where they are, and merge the states."""
 
 
 class Learner(ABC):
@@ -42,9 +36,3 @@ class Learner(ABC):
     def try_values(self, train: Examples, held: FeatureBatch, values: Sequence[Any]) -> Iterator[np.ndarray]:
         """The scores of `held` for each of the rising `values`. `train` may lack some classes."""
         return (self.fit(train, value).scores(held) for value in values)
-
-
-class ScalableLearner(Learner):
-    @abstractmethod
-    def fit_in_passes(self, passes: Passes, sample: Examples, value: Any) -> Fitted:
-        """Fit on rows that do not fit in memory, of which `sample` is a random part."""

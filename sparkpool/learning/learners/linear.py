@@ -5,11 +5,19 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import softmax
 
 from sparkpool.compiled import compiled
 from sparkpool.learning.data.rows import Examples, FeatureBatch
-from sparkpool.learning.learners.lbfgs import Loss, Solver, cross_entropy, squared_error, squared_hinge
-from sparkpool.learning.learners.learner import Passes, ScalableLearner
+from sparkpool.learning.learners.lbfgs import (
+    Loss,
+    Passes,
+    Solver,
+    cross_entropy,
+    squared_error,
+    squared_hinge,
+)
+from sparkpool.learning.learners.learner import Learner
 
 
 @compiled
@@ -27,11 +35,6 @@ def _dot_rows(features: np.ndarray, weights: np.ndarray, out: np.ndarray) -> Non
             out[row, output] = total
 
 
-def softmax_rows(scores: np.ndarray) -> np.ndarray:
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
 @dataclass(frozen=True, eq=False)
 class Linear:
     kind: ClassVar[str] = "linear"
@@ -47,10 +50,10 @@ class Linear:
         scores += self.intercepts
         if self.term_weights is not None:
             scores += rows.terms(len(self.term_weights)) @ self.term_weights
-        return softmax_rows(scores) if self.softmax else scores
+        return softmax(scores, axis=1) if self.softmax else scores
 
 
-class LinearLearner(ScalableLearner):
+class LinearLearner(Learner):
     """One L-BFGS solver serves tuning, fitting in memory and fitting in passes. Only the loss differs."""
 
     parameter = "C"
@@ -59,9 +62,13 @@ class LinearLearner(ScalableLearner):
     loss: ClassVar[Loss]
     softmax: ClassVar[bool] = False
 
-    def fit(self, train: Examples, value: float) -> Linear:
+    def fit(self, train: Examples, value: float, passes: Passes | None = None) -> Linear:
+        """With `passes` over more rows than fit in memory, `train` is a sample of them to start from."""
         solver = Solver(self.loss, train)
-        return self._linear(solver.on_sample(value), solver.terms)
+        coefficients = solver.on_sample(value)
+        if passes:
+            coefficients = solver.minimise(passes, value, coefficients)
+        return self._linear(coefficients, solver.terms)
 
     def try_values(
         self, train: Examples, held: FeatureBatch, values: Sequence[float]
@@ -70,10 +77,6 @@ class LinearLearner(ScalableLearner):
         for c in values:
             coefficients = solver.on_sample(c, coefficients)
             yield self._linear(coefficients, solver.terms).scores(held)
-
-    def fit_in_passes(self, passes: Passes, sample: Examples, value: float) -> Linear:
-        solver = Solver(self.loss, sample)
-        return self._linear(solver.minimise(passes, value, solver.on_sample(value)), solver.terms)
 
     def _linear(self, coefficients: np.ndarray, terms: int) -> Linear:
         weights = np.ascontiguousarray(coefficients[terms:-1].T, np.float32)

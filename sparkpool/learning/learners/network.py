@@ -71,14 +71,12 @@ def _adam_step(
     """`state` holds running means: of the gradient, of its square, and of the weights."""
     single = np.float32
     for i in range(len(weights)):
-        slope = gradient[i] + single(
-            1e-15
-        )  # keeps the means of an idle weight from turning denormal, and slow
+        # The tiny addend keeps the means of an idle weight from turning denormal, which is slow.
+        slope = gradient[i] + single(1e-15)
         state[0, i] += single(0.1) * (slope - state[0, i])
         state[1, i] += single(0.001) * (slope * slope - state[1, i])
-        weights[i] = single(keep) * weights[i] - single(rate) * state[0, i] / (
-            np.sqrt(state[1, i]) + single(1e-8)
-        )
+        step = single(rate) * state[0, i] / (np.sqrt(state[1, i]) + single(1e-8))
+        weights[i] = single(keep) * weights[i] - step
         state[2, i] += single(blend) * (weights[i] - state[2, i])
 
 

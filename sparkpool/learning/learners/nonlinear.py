@@ -49,30 +49,26 @@ class Network:
     levels: np.ndarray | None  # of a regression: the value that each output stands for
 
     def scores(self, rows: FeatureBatch) -> np.ndarray:
-        chances = probabilities(dict(zip(self.names, self.weights, strict=True)), rows.features).astype(
-            np.float64
-        )
-        return (
-            chances
-            if self.levels is None
-            else chances @ self.levels[:, None] / chances.sum(axis=1, keepdims=True)
-        )
+        weights = dict(zip(self.names, self.weights, strict=True))
+        chances = probabilities(weights, rows.features).astype(np.float64)
+        if self.levels is None:
+            return chances
+        return chances @ self.levels[:, None] / chances.sum(axis=1, keepdims=True)
 
 
 class Mlp(Learner):
     parameter = "epochs"
     grid: ClassVar[Sequence[float]] = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20)
     default = 10
-    training: ClassVar[NetworkShape] = NetworkShape(hidden=300)
+    shape: ClassVar[NetworkShape] = NetworkShape(hidden=300)
 
     def _epochs(self, train: Examples) -> Iterator[Network]:
-        levels = None
         if self.regression:
             levels = train.targets.min() + np.linspace(0, np.ptp(train.targets) or 1e-6, _LEVELS)
-        targets = (
-            np.eye(train.outputs)[train.targets] if levels is None else spread_targets(train.targets, levels)
-        )
-        for weights in train_network(train.rows.features, targets * train.weights[:, None], self.training):
+            targets = spread_targets(train.targets, levels)
+        else:
+            levels, targets = None, np.eye(train.outputs)[train.targets]
+        for weights in train_network(train.rows.features, targets * train.weights[:, None], self.shape):
             yield Network(list(weights), list(weights.values()), levels)
 
     def fit(self, train: Examples, value: int) -> Network:
@@ -87,7 +83,7 @@ class Pair(Mlp):
     needs_both_texts = True
     grid = (1, 2, 3, 4, 5, 6, 8, 10)
     default = 4
-    training = NetworkShape(hidden=150, projection=1200, rate=3e-3, decay=0.3)
+    shape = NetworkShape(hidden=150, projection=1200, rate=3e-3, decay=0.3)
 
 
 class PairScore(Pair):

@@ -11,7 +11,7 @@ from sparkpool.learning.learners.learner import Learner
 from sparkpool.learning.learners.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.learners.neighbours import Knn, Neighbours
 from sparkpool.learning.learners.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
-from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
+from sparkpool.learning.learners.text_linear import TextLinear
 
 LEARNERS: dict[str, type[Learner]] = {
     "svm": Svm,
@@ -26,8 +26,7 @@ LEARNERS: dict[str, type[Learner]] = {
 
 # A stored predictor can name only these, so that loading one runs no other code.
 _KINDS: dict[str, Any] = {
-    fitted.kind: fitted
-    for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear, TextLogistic, TextRidge)
+    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear)
 }
 
 

@@ -1,19 +1,20 @@
 """The one sequence of training: read the labels, make features, hold out, tune and fit, calibrate."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import calibrate
 from sparkpool.learning.data.label_survey import survey_labels
-from sparkpool.learning.data.labelled_data import LabelledData, count_unlabelled
+from sparkpool.learning.data.labelled_data import LabelledData
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.rows import FeatureBatch
 from sparkpool.learning.data.targets import Classes, Target
-from sparkpool.learning.evaluation.evaluating import evaluate_scores
-from sparkpool.learning.predictor import Predictor, Trained
+from sparkpool.learning.evaluation.evaluating import evaluation_of, tally_scores
+from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.holdout import Holdout
 from sparkpool.learning.training.steps import TrainingOptions, TrainingSet
 from sparkpool.learning.training.stored_features import StoredFeatures
@@ -51,7 +52,7 @@ def _train(
     """A predictor that is not saved yet. `dev` replaces the held-out folds in tuning and calibration."""
     target, scan = survey_labels(data, options.regression, options.balanced)
     options.check_suits(target)
-    facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": count_unlabelled(scan)}
+    facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": scan.count_unlabelled()}
 
     dev_rows = dev.tuning_sample() if dev else None
     training_set = make_features(target, dev_rows)
@@ -66,10 +67,15 @@ def _train(
     if training_set.keeps_test_rows:
         facts["held_out"] = None
     if len(holdout.test):
-        metrics = evaluate_scores(
-            target, calibration, examples.rows.take(holdout.test), fit.test_scores
-        ).metrics
+        tally = tally_scores(target, calibration, examples.rows.take(holdout.test), fit.test_scores)
+        metrics = evaluation_of(target, calibration, tally).metrics
         facts["held_out"] = {name: value for name, value in metrics.items() if name != "classes"}
 
-    trained = Trained(options.learner, fit.fitted, target, data.input_options, calibration, facts)
-    return Predictor.of(trained, training_set.encoders, data.label, training_set.unit_length)
+    content = {
+        "unit_length": training_set.unit_length,
+        "reading": asdict(data.input_options),
+        "target": {"kind": target.kind, **asdict(target)},
+        "calibration": calibration and asdict(calibration),
+    }
+    about = {"label": data.label, "training": facts, "settings": {"learner": options.learner}}
+    return Predictor.of(fit.fitted, training_set.encoders, content, about)

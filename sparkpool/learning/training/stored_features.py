@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from sparkpool.columns import FEATURES
-from sparkpool.engine.interface import State
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.rows import Examples, FeatureBatch
 from sparkpool.learning.data.targets import Classes, Ranks, Target
 from sparkpool.learning.learners.ensembles import Blend, Stack, blend_inputs, split_by_model, standardised
-from sparkpool.learning.learners.learner import Learner, ScalableLearner
-from sparkpool.learning.learners.linear import Ridge, Svm
+from sparkpool.learning.learners.lbfgs import Gradient
+from sparkpool.learning.learners.learner import Fitted, Learner
+from sparkpool.learning.learners.linear import LinearLearner, Ridge, Svm
 from sparkpool.learning.learners.registry import LEARNERS
 from sparkpool.learning.training.holdout import Fold, Holdout, with_dev_rows
 from sparkpool.learning.training.search import Search
@@ -46,7 +46,7 @@ class StoredFeatures:
         self._learner = LEARNERS[options.learner]()
         self._is_ensemble = bool(data.input_options.blend) or len(data.widths) > 1
         self._passes = None
-        can_use_passes = isinstance(self._learner, ScalableLearner) and not self._is_ensemble
+        can_use_passes = isinstance(self._learner, LinearLearner) and not self._is_ensemble
         if can_use_passes and data.size(target.rows) > data.budget.bytes:
             self._passes = _DataPasses(data, target)
         rows = data.tuning_sample() if self._passes else data.load(target.rows).with_hashes()
@@ -70,22 +70,22 @@ class StoredFeatures:
             scores.append(own_scores)
         fitted, member_scores = [member.fitted for member in members], np.hstack(scores)
 
-        build: Callable[..., Stack | Blend]
+        build: Callable[..., Stack] = Stack
         if self._data.input_options.blend:
             inputs = blend_inputs(member_scores, examples.rows, self._options.log_blend)
             means, scales = _blend_scaling(inputs[holdout.training], member_scores.shape[1])
             examples = examples.with_features(standardised(inputs, means, scales))
             examples = _centred_by_group(examples) if isinstance(self._target, Ranks) else examples
             combiner = Svm() if isinstance(self._target, Classes) else Ridge()
-            build, grid = partial(Blend, fitted, widths, self._options.log_blend, means, scales), _BLEND_GRID
+            build = partial(Blend, logarithmic=self._options.log_blend, means=means, scales=scales)
+            grid = _BLEND_GRID
         else:
             combiner = Ridge() if self._learner.regression else Svm()
-            examples = examples.with_features(member_scores)
-            build, grid = partial(Stack, fitted, widths), combiner.grid
+            examples, grid = examples.with_features(member_scores), combiner.grid
 
         fit = _Tuner(self._target, combiner, grid, holdout).fit(examples)
         tuning = fit.facts["tuning"] | {"members": [member.facts["tuning"] for member in members]}
-        return replace(fit, fitted=build(fit.fitted), facts=fit.facts | {"tuning": tuning})
+        return replace(fit, fitted=build(fitted, widths, fit.fitted), facts=fit.facts | {"tuning": tuning})
 
 
 def _blend_scaling(inputs: np.ndarray, score_columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -127,8 +127,8 @@ class _Tuner:
         search.finish()
         facts: dict[str, Any] = {"engine": "memory", "tuning": self._record(search, value)}
         train = examples.take(self.holdout.training)
-        if passes and isinstance(self.learner, ScalableLearner):
-            fitted = self.learner.fit_in_passes(passes, train, value)
+        if passes and isinstance(self.learner, LinearLearner):
+            fitted: Fitted = self.learner.fit(train, value, passes)
             advance("Training passes", passes.count, passes.count)
             facts |= {"engine": "passes", "passes": passes.count, "sample_rows": len(train)}
         else:
@@ -151,16 +151,14 @@ class _Tuner:
 
     def _search(self, examples: Examples, splits: Sequence[Fold]) -> Search:
         def try_values(split: Fold, values: Sequence[Any]) -> Iterator[np.ndarray]:
-            return self.learner.try_values(
-                examples.take(split.fitted), examples.rows.take(split.held), values
-            )
+            train, held = examples.take(split.fitted), examples.rows.take(split.held)
+            return self.learner.try_values(train, held, values)
+
+        unread = examples.with_features(examples.rows.features[:, :0])  # Judging need not copy features.
 
         def judge(held: np.ndarray, scores: np.ndarray) -> float:
-            return self.target.score(without_features.take(held), scores)
+            return self.target.score(unread.take(held), scores)
 
-        without_features = examples.with_features(
-            examples.rows.features[:, :0]
-        )  # Judging need not copy them.
         return Search(splits, try_values, judge, examples.outputs, f"Tuning {self.learner.parameter}")
 
     def _record(self, search: Search, value: Any) -> dict[str, Any]:
@@ -186,11 +184,11 @@ class _DataPasses:
     target: Target
     count: int = 0
 
-    def __call__(self, task: Callable[[Examples], State]) -> State:
+    def __call__(self, task: Callable[[Examples], Gradient]) -> Gradient:
         advance("Training passes", self.count)
         self.count += 1
         return self.data.scan([FEATURES], partial(_on_examples, self.target, task)).state
 
 
-def _on_examples(target: Target, task: Callable[[Examples], State], rows: FeatureBatch) -> State:
+def _on_examples(target: Target, task: Callable[[Examples], Gradient], rows: FeatureBatch) -> Gradient:
     return task(target.examples(rows))

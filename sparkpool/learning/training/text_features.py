@@ -51,6 +51,12 @@ class TableOptions:
     teacher_column: str | None = None
     teacher_rows: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.model and (self.vectors or self.teacher or self.teacher_column):
+            raise SparkpoolError(
+                "--model brings its own embedding table. Leave out either it, or --vectors and the teacher."
+            )
+
     @classmethod
     def of(
         cls,
@@ -60,7 +66,7 @@ class TableOptions:
         teacher_column: str | None,
         teacher_rows: int | None,
     ) -> Self:
-        """From the arguments that the Python functions take."""
+        """From the flags of `train`, or the keywords of the Python functions."""
         encoder = model if isinstance(model, Encoder | None) else Encoder.load(model)
         vectors, teacher = (os.fspath(place) if place else None for place in (vectors, teacher))
         return cls(encoder, vectors, teacher, teacher_column, teacher_rows)
@@ -74,9 +80,7 @@ class TableOptions:
             teacher = DEFAULT_TEACHER if has_enough_texts and not self.teacher_column else None
         rows = self.teacher_rows if has_enough_texts or self.teacher or self.teacher_column else None
         if teacher and not rows:
-            rows = int(
-                np.clip(TEACHER_BYTES * survey.grams.n_texts / max(survey.bytes, 1), 500, TEACHER_ROWS)
-            )
+            rows = int(np.clip(TEACHER_BYTES * survey.grams.n_texts / survey.bytes, 500, TEACHER_ROWS))
             log.info("Teaching the table with up to %s texts; --teacher-rows changes that.", f"{rows:,}")
         options = FitOptions(
             remove_components=int(has_enough_texts),

@@ -9,7 +9,7 @@ import numpy as np
 from sparkpool.learning.data.rows import TEXT, Examples
 from sparkpool.learning.data.targets import Classes, Numbers, Target
 from sparkpool.learning.learners.descent import Descent, TextMatrix
-from sparkpool.learning.learners.text_linear import TextLinear, TextLogistic, TextRidge
+from sparkpool.learning.learners.text_linear import TextLinear
 from sparkpool.learning.training.holdout import Fold, Holdout
 from sparkpool.learning.training.search import MIN_GAIN, Search, TryValues
 from sparkpool.learning.training.steps import Fit
@@ -72,9 +72,8 @@ class TextFit:
 
     def run(self, other_blocks: Iterable[Examples]) -> Fit:
         holdout = self._holdout
-        fits, search = max(
-            map(self._try_weighting, TERM_WEIGHTINGS), key=lambda x: x[1].result(self._start_cs)
-        )
+        trials = map(self._try_weighting, TERM_WEIGHTINGS)
+        fits, search = max(trials, key=lambda trial: trial[1].result(self._start_cs))
         cs = search.best_near(self._start_cs)
         centroid_weight = self._best_centroid_weight(search, cs)
         search.finish()
@@ -119,7 +118,8 @@ class TextFit:
         if centroid_weight:
             centroids = class_centroids(self._matrix, holdout.training)
             weights[1 : 1 + len(centroids)] += centroid_weight * centroids
-        fitted = self._model(weights, vocabulary)
+        softmax = self._learner == "logistic"
+        fitted = TextLinear.of(weights, vocabulary, softmax=softmax, mean=self._mean, scale=self._scale)
         held_scores, test_scores = fitted.link(held_scores + offsets), fitted.link(test_scores + offsets)
         return Fit(fitted, {"tuning": tuning}, search.held, held_scores, test_scores)
 
@@ -164,11 +164,5 @@ class TextFit:
         target = self._target
         if self._learner != "svm" or not isinstance(target, Classes) or target.multilabel or target.balanced:
             return np.zeros(self._first.outputs)
-        return class_prior_offsets(
-            scores, self._first.targets[held], self._matrix.weights[held], target.counts
-        )
-
-    def _model(self, weights: np.ndarray, vocabulary: Grams) -> TextLinear:
-        if self._learner == "ridge":
-            return TextRidge.of(weights, vocabulary, mean=self._mean, scale=self._scale)
-        return (TextLogistic if self._learner == "logistic" else TextLinear).of(weights, vocabulary)
+        truths, weights = self._first.targets[held], self._matrix.weights[held]
+        return class_prior_offsets(scores, truths, weights, target.counts)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import softmax
 
 from sparkpool.learning.data.rows import unit_rows
+from sparkpool.learning.evaluation.metrics import class_counts, f1_scores
 from sparkpool.learning.learners.descent import TextMatrix
 from sparkpool.tokens.grams import PARTS
 
@@ -64,8 +66,7 @@ def _squared_error(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray)
 
 def _log_loss(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """The log loss of the scores' softmax. Rows whose label is no class do not count."""
-    powers, weights = np.exp(scores - scores.max(axis=1, keepdims=True)), weights * targets.any(axis=1)
-    probabilities = (powers * targets).sum(axis=1) / powers.sum(axis=1)
+    probabilities, weights = (softmax(scores, axis=1) * targets).sum(axis=1), weights * targets.any(axis=1)
     return -weights @ np.log(probabilities + _NOISE) / (weights.sum() or 1) + _NOISE
 
 
@@ -102,8 +103,6 @@ def class_prior_offsets(
 
     def accuracy_plus_f1(strength: float) -> float:
         answers = (scores + strength * rarity).argmax(axis=1)
-        hits = np.bincount(truths, weights * (answers == truths), len(counts))
-        both = np.bincount(truths, weights, len(counts)) + np.bincount(answers, weights, len(counts))
-        return hits.sum() / weights.sum() + np.mean(2 * hits[both > 0] / both[both > 0])
+        return sum(f1_scores(*class_counts(truths, answers, weights, len(counts))))
 
     return rarity * (max(_OFFSET_STRENGTHS, key=accuracy_plus_f1) if len(scores) else 0)
