@@ -10,7 +10,7 @@ from benchmarks.reproduce.lab import Lab, Model, Result, cell, markdown, number
 from sparkpool import Encoder
 from sparkpool.learning.evaluation.metrics import RESAMPLES, interval, pearson
 from sparkpool.pairs.pairing import cosines
-from sparkpool.stats.components import SecondMoment
+from sparkpool.stats.moments import SecondMoment
 
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 PAPER = {

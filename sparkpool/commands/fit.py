@@ -11,7 +11,7 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, setting
 from sparkpool.commands.common.wording import describe_teaching
 from sparkpool.errors import SparkpoolError
-from sparkpool.model.fitting import Corpus, KnownTransforms, check_start, fit_encoder
+from sparkpool.model.fitting import Corpus, KnownTransforms, check_inputs, fit_encoder
 from sparkpool.model.options import FitOptions
 from sparkpool.model.teacher import teacher_stamps
 from sparkpool.pipeline.plan import text_columns
@@ -52,8 +52,12 @@ def fit(
 ) -> Summary:
     """With `keep_if_corpus_changed`, a model that differs only in its corpus's files is up to date."""
     started, options = time.monotonic(), settings.options
-    source = _needed_input(settings, context)
-    check_start(settings.vectors, options)
+    # A mistyped path is an error even if no corpus is needed.
+    source = Input(settings, context) if settings.input or settings.table else None
+    check_inputs(settings.vectors, options, source is not None, settings.counts is not None)
+    if source and not options.needs_corpus(settings.counts is not None):
+        log.info("%s needs no corpus, so none is read.", options.method)
+        source = None
     with Publisher[ModelManifest](settings.model, "model") as publisher:
         # Compare with the revisions that the model was made from: the hub cache may hold newer ones by now.
         known = publisher.existing["fitted"].get("revisions", {}) if publisher.existing else {}
@@ -84,19 +88,6 @@ def fit(
                 "blank_rows": rows.tally.blank_rows,
             }
         return _summary(publisher, encoder.publish(publisher), "written", started)
-
-
-def _needed_input(settings: FitSettings, context: Context) -> Input | None:
-    """The corpus, or None if the method does not read one."""
-    reason = settings.options.needs_corpus(has_counts=settings.counts is not None)
-    if not (settings.input or settings.table):
-        if reason:
-            raise SparkpoolError(reason)
-        return None
-    source = Input(settings, context)  # A mistyped path is an error even if no corpus is needed.
-    if not reason:
-        log.info("%s needs no corpus, so none is read.", settings.options.method)
-    return source if reason else None
 
 
 def _stamps_of(path: str | None) -> list[dict] | None:

@@ -30,8 +30,10 @@ from sparkpool.vectors.hub import Revisions
 _MAX_TAUGHT_CHARACTERS = 32_768  # Embedding services read about this much of a text at most.
 
 
-def check_start(vectors: object, options: FitOptions) -> None:
-    """Refuse a fit that has neither word vectors nor a teacher to start its embedding table from."""
+def check_inputs(vectors: object, options: FitOptions, has_corpus: bool, has_counts: bool) -> None:
+    """Refuse a fit that lacks its corpus, or has neither word vectors nor a teacher to start from."""
+    if (reason := options.needs_corpus(has_counts)) and not has_corpus:
+        raise SparkpoolError(reason)
     if vectors is None and not options.teacher:
         other = "" if options.teacher_column else " Or start from a sentence model, with --teacher."
         raise SparkpoolError(f"A fit needs word vectors. Give --vectors a path, a URI or hf:ORG/NAME.{other}")
@@ -52,10 +54,7 @@ def fit_encoder(
     the embedding table starts from the teacher's token embeddings. Several fits may share `transforms`, a
     cache, and `revisions`, the versions of the Hugging Face models in use.
     """
-    check_start(vectors, options)
-    reason = options.needs_corpus(has_counts=counts is not None)
-    if reason and corpus is None:
-        raise SparkpoolError(reason)
+    check_inputs(vectors, options, corpus is not None, counts is not None)
     if corpus and options.unescape_html:
         corpus = replace(corpus, join=replace(corpus.join, unescape_html=True))
     work, home, revisions = Scratch(), Scratch(), {} if revisions is None else revisions

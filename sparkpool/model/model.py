@@ -103,7 +103,7 @@ class Model:
             finishing.scale_to_unit_length(out)
         return known
 
-    def write(self, file: Path) -> None:
+    def write_into(self, folder: Path) -> Path:
         """Write an Arrow IPC file with one row and a binary column for each array, which `map` can map."""
         tokenizer, arrays = self.tokenizer.stored()
         own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
@@ -120,8 +120,10 @@ class Model:
         }
         columns = {name: _as_one_value(array) for name, array in arrays.items()}
         batch = pa.RecordBatch.from_pydict(columns, metadata={"sparkpool": json.dumps(header)})
+        file = folder / f"table-{uuid.uuid4().hex}.arrow"
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
+        return file
 
     @classmethod
     def map(cls, file: Path) -> "Model":
@@ -148,11 +150,6 @@ class Model:
             tfidf,
             unescapes,
         )
-
-    def write_into(self, folder: Path) -> Path:
-        file = folder / f"table-{uuid.uuid4().hex}.arrow"
-        self.write(file)
-        return file
 
 
 @lru_cache(maxsize=4)

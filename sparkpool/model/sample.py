@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sparkpool.arrays import LIST_TYPES
 from sparkpool.engine.interface import Batches
 from sparkpool.errors import SparkpoolError
-from sparkpool.tokens.texts import TextJoin, is_word_list
+from sparkpool.tokens.texts import TextJoin, plain_texts
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,7 @@ class Sampler:
             vectors = self._checked(batch.columns[-1])
             given = pc.greater(pc.list_value_length(vectors), 0)
             vectors, batch = vectors.filter(given), batch.select(range(batch.num_columns - 1)).filter(given)
-        texts = self.join(batch.columns)
-        if is_word_list(texts.type):
-            words = pa.LargeListArray.from_arrays(texts.offsets, texts.values.fill_null(""))
-            texts = pc.binary_join(words, pa.scalar(" ", pa.large_string()))
+        texts = plain_texts(self.join(batch.columns))
         texts = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(texts, 0, self.max_characters))
         filled = pc.not_equal(texts, "")
         strings = texts.filter(filled).to_numpy(zero_copy_only=False)

@@ -16,9 +16,9 @@ from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.corpus import Corpus, TokenPasses
 from sparkpool.model.frequencies import frequencies_in_file
+from sparkpool.model.method import POOLINGS, FittedPooling
 from sparkpool.model.model import Model
 from sparkpool.model.options import FitOptions
-from sparkpool.model.poolings import POOLINGS, FittedPooling
 from sparkpool.progress import advance
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.counts import WordCounts, smoothed_idf

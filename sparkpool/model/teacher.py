@@ -56,10 +56,7 @@ def _find(source: str, revisions: hub.Revisions) -> hub.Files:
 def teacher_stamps(source: str, revisions: hub.Revisions) -> list[dict[str, Any]]:
     """What a manifest keeps to tell whether the teacher has changed."""
     with reading(f"the teacher {hub.shown(source)}"):
-        files = _find(source, revisions).values()
-        if source.startswith(hub.PREFIX):
-            return hub.stamps_of(source, files)
-        return [stored.stamp() for file in files for stored in file.files()]
+        return hub.stamps_of(source, _find(source, revisions).values())
 
 
 class Teacher:

@@ -21,8 +21,7 @@ from sparkpool.engine.interface import Engine, SharedFile
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.model import Model
 from sparkpool.model.teacher import Teacher
-from sparkpool.stats.cosines import raise_cosines
-from sparkpool.stats.ridge import solve_ridge
+from sparkpool.stats.solvers import raise_cosines, solve_ridge
 from sparkpool.tokens.texts import as_texts
 
 MIN_TEXTS = 100

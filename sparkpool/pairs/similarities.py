@@ -10,7 +10,7 @@ import regex
 from sparkpool.model import finishing
 from sparkpool.model.model import Model
 from sparkpool.pairs.overlaps import NAMES, Side, Words, compare_pairs
-from sparkpool.tokens.texts import is_word_list
+from sparkpool.tokens.texts import plain_texts
 from sparkpool.tokens.tfidf import Tfidf
 from sparkpool.tokens.word_rule import normal_form
 
@@ -34,10 +34,7 @@ def lexical_similarities(model: Model, tfidf: Tfidf, first: pa.Array, second: pa
 
 def _split(texts: pa.Array) -> list[list[str]]:
     """Each text's words and numbers, in their original case."""
-    if is_word_list(texts.type):
-        strings = [" ".join(filter(None, words or ())) for words in texts.to_pylist()]
-    else:
-        strings = texts.fill_null("").to_pylist()
+    strings = plain_texts(texts).to_pylist()
     return [_WORD.findall(normal_form(text[:MAX_CHARACTERS]))[:MAX_WORDS] for text in strings]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkpool.compiled import compiled, inlined
+from sparkpool.stats.moments import Additive
 
 
 def smoothed_idf(n_texts: int, document_frequencies: np.ndarray) -> np.ndarray:
@@ -45,7 +46,7 @@ def add_document_frequencies(ids: np.ndarray, offsets: np.ndarray, frequencies: 
 
 
 @dataclass(eq=False)
-class WordCounts:
+class WordCounts(Additive):
     """The mergeable state of a pass that counts the rows of an embedding table in a corpus."""
 
     words: np.ndarray  # int64 (rows,): occurrences
@@ -64,11 +65,3 @@ class WordCounts:
             add_document_frequencies(ids, offsets, self.texts)
         self.n_texts += len(offsets) - 1
         self.n_tokens += int(offsets[-1] - offsets[0])
-
-    def merge(self, other: "WordCounts") -> "WordCounts":
-        return WordCounts(
-            self.words + other.words,
-            self.texts + other.texts,
-            self.n_texts + other.n_texts,
-            self.n_tokens + other.n_tokens,
-        )

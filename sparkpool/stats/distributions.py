@@ -6,15 +6,20 @@ from functools import partial
 
 import numpy as np
 
+from sparkpool.compiled import compiled
 from sparkpool.errors import SparkpoolError
 from sparkpool.stats.blocks import SharedMatrix
-from sparkpool.stats.histograms import as_points, histograms_of
+from sparkpool.stats.moments import Additive, Moments
 from sparkpool.stats.transforms import Transform
 
 SHAPE_BOUNDS = (0.6, 8.0)  # The location's Fisher information is finite only for p > 1/2.
 _POLE_FLOOR = 1e-3  # For p < 1 the score has a pole at z = 0, so it is capped at its value here.
 _MAX_ITERATIONS = 30
 _CUSPS = 256  # How many nearby points are tried as the location when p < 1.
+_EVEN_BELOW = 2.0**-8  # Closer to zero than this, a histogram's bins have equal widths.
+_BINS_A_SIDE = 20 * 16  # These reach 4,096, and the last bin takes everything beyond.
+_SPARE_BITS = 48  # Shifting these out of a float64 leaves its exponent and four more bits.
+_FIRST_BIN = int(np.float64(_EVEN_BELOW).view(np.int64)) >> _SPARE_BITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +53,9 @@ def location_information(shape: np.ndarray) -> np.ndarray:
 
 
 def fit_gaussian(matrix: SharedMatrix, transform: Transform) -> GeneralizedGaussians:
-    moments = transform.moments_after(matrix.moments)
+    source, axes = matrix.moments, transform.matrix  # Transforming the moments saves another pass.
+    scatter = source.scatter if axes is None else axes.T @ source.scatter @ axes
+    moments = Moments(source.weight, transform.apply(source.mean), scatter)
     varies = moments.varying_coordinates()
     if not varies.any():
         raise SparkpoolError(
@@ -67,10 +74,10 @@ def fit_generalized_gaussian(matrix: SharedMatrix, transform: Transform) -> Gene
     fitted = fit_gaussian(matrix, transform)
     for label in ("Fitting the distributions", "Refining the distributions"):
         unit = np.where(fitted.scale > 0, fitted.scale, 1)
-        (histograms,) = matrix.fold(partial(histograms_of, transform, fitted.location, unit), label).arrays
+        histograms = matrix.fold(partial(_histograms, transform, fitted.location, unit), label).bins
         found = np.array(
             [
-                _maximum_likelihood(*as_points(histogram)) if scale else (0, 0, 2)
+                _maximum_likelihood(*_as_points(histogram)) if scale else (0, 0, 2)
                 for histogram, scale in zip(histograms, fitted.scale, strict=True)
             ]
         )
@@ -107,3 +114,48 @@ def _maximum_likelihood(points: np.ndarray, weights: np.ndarray) -> tuple[float,
             break
         location = min(location, best_location(shape), key=partial(spread, p=shape))
     return location, spread(location, shape) ** (1 / shape), shape
+
+
+@dataclass(frozen=True, eq=False)
+class _Histograms(Additive):
+    """A histogram of each coordinate, precise enough to maximise a likelihood on.
+
+    Bins are logarithmic, with 16 for each doubling of the distance from zero. Each keeps its count, mean and
+    variance, so the sum of a smooth function over the data is exact to second order in the bin's width.
+    """
+
+    bins: np.ndarray  # (dimensions, bins, 3): the sums of 1, z and z^2
+
+
+@compiled
+def _fill(values: np.ndarray, location: np.ndarray, unit: np.ndarray, histograms: np.ndarray) -> None:
+    """Add each standardised value z to its bin's count, sum and sum of squares.
+
+    The top bits of |z| serve as a cheap logarithm, and signs alternate between bins. Working on one
+    coordinate at a time keeps its histogram in the CPU cache.
+    """
+    for coordinate in range(values.shape[1]):
+        z = (values[:, coordinate] - location[coordinate]) / unit[coordinate]
+        bits = (np.abs(z) + _EVEN_BELOW).view(np.int64)
+        for i in range(len(z)):
+            place = 2 * min((bits[i] >> _SPARE_BITS) - _FIRST_BIN, _BINS_A_SIDE - 1) + (z[i] < 0)
+            histograms[coordinate, place, 0] += 1
+            histograms[coordinate, place, 1] += z[i]
+            histograms[coordinate, place, 2] += z[i] * z[i]
+
+
+def _histograms(
+    transform: Transform, location: np.ndarray, unit: np.ndarray, rows: np.ndarray
+) -> _Histograms:
+    """The histograms of z = (transformed - location) / unit."""
+    histograms = np.zeros((transform.dimensions, 2 * _BINS_A_SIDE, 3))
+    _fill(transform.apply(rows), np.ascontiguousarray(location), unit, histograms)
+    return _Histograms(histograms)
+
+
+def _as_points(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points and weights that sum to 1. Each bin becomes two points that have its mean and variance."""
+    counts, sums, squares = histogram[histogram[:, 0] > 0].T
+    means = sums / counts
+    deviations = np.sqrt(np.maximum(squares / counts - means**2, 0))
+    return np.concatenate([means - deviations, means + deviations]), np.tile(counts / (2 * counts.sum()), 2)

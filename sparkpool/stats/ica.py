@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from sparkpool.progress import advance
+from sparkpool.progress import advance, log
 from sparkpool.stats.blocks import SharedMatrix
-from sparkpool.stats.moments import Sums
+from sparkpool.stats.moments import Additive
 
 # With real word vectors, a few nearly Gaussian axes keep moving long after the sources have stopped
 # improving. So the fit also stops when the contrast has gained less than this fraction in this many rounds.
@@ -15,23 +16,20 @@ _PATIENCE, _MIN_GAIN = 10, 2e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Rotation:
-    matrix: np.ndarray  # orthogonal (k, k): whitened vectors times this are the sources
-    rounds: int
-    change: float  # 1 - |cos| of the axis that moved most in the last round
-    was_cut_short: bool
+class _RoundSums(Additive):
+    products: np.ndarray  # the sum of outer(x, g), where x is a centred vector and g = tanh(sources)
+    squares: np.ndarray  # the sum of g^2
 
 
-def _round_sums(centre: np.ndarray, unmixing: np.ndarray, vectors: np.ndarray) -> Sums:
-    """The sums of outer(x, g) and of g^2 over a block, where x is a centred vector and g = tanh(sources).
+def _round_sums(centre: np.ndarray, unmixing: np.ndarray, vectors: np.ndarray) -> _RoundSums:
+    """Products within a block are float32, which is twice as fast. Blocks are summed in float64.
 
-    Products within a block are float32, which is twice as fast. That is reproducible because the blocks do
-    not depend on the partitioning. Blocks are summed in float64.
+    That is reproducible because the blocks do not depend on the partitioning.
     """
     centred = vectors - centre
     g = centred @ unmixing
     np.tanh(g, out=g)
-    return Sums(((centred.T @ g).astype(np.float64), np.einsum("ij,ij->j", g, g).astype(np.float64)))
+    return _RoundSums((centred.T @ g).astype(np.float64), np.einsum("ij,ij->j", g, g).astype(np.float64))
 
 
 def _nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
@@ -41,8 +39,8 @@ def _nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
 
 def find_rotation(
     matrix: SharedMatrix, whitening: np.ndarray, seed: int, max_rounds: int, tolerance: float
-) -> Rotation:
-    """Find the rotation of the whitened vectors that makes their coordinates most independent.
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Find the rotation of the whitened vectors that makes their coordinates most independent, and its facts.
 
     `whitening` is (dim, k). It is multiplied into each round's matrix, so whitened vectors are never stored.
     """
@@ -51,14 +49,25 @@ def find_rotation(
     contrasts, changes, is_done = list[float](), list[float](), False
     while not is_done and len(changes) < max_rounds:
         unmixing = (whitening @ rotation).astype(np.float32)
-        products, squares = matrix.fold(partial(_round_sums, centre, unmixing)).arrays
-        step = whitening.T @ products / count - rotation * (1 - squares / count)
+        sums = matrix.fold(partial(_round_sums, centre, unmixing))
+        step = whitening.T @ sums.products / count - rotation * (1 - sums.squares / count)
         moved = _nearest_orthogonal(step)
         contrasts.append(float(((step * rotation).sum(axis=0) ** 2).sum()))  # 0 for Gaussian sources
+        # A change is 1 - |cos| of the axis that moved most.
         changes.append(float(np.abs(1 - np.abs((moved * rotation).sum(axis=0))).max()))
         rotation, is_done = moved, changes[-1] < tolerance or _has_stalled(contrasts, changes)
         advance("ICA rounds", len(changes), len(changes) if is_done else max_rounds)
-    return Rotation(rotation, len(changes), changes[-1], not is_done)
+    if not is_done:
+        log.warning(
+            f"ICA had not settled after {max_rounds} rounds: the last one still moved an axis by "
+            f"{changes[-1]:.1e}, and the aim is {tolerance:.0e}. "
+            "The model can be used, and --ica-rounds allows more."
+        )
+    return rotation, {
+        "rounds": len(changes),
+        "last_change": changes[-1],
+        "converged": changes[-1] < tolerance,
+    }
 
 
 def _has_stalled(contrasts: list[float], changes: list[float]) -> bool:

@@ -1,22 +1,41 @@
-"""Means, covariances and principal axes."""
+"""Sums, means, covariances and principal axes."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 # A variance below these fractions of the largest variance, or of the squared mean, is float32 rounding.
 _NOISE_OF_SPREAD = 1e-12
 _NOISE_OF_MEAN = 1e-14
+_BLOCK_ROWS = 2048
+
+
+class Additive:
+    """A base for dataclasses that merge by adding their fields."""
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
 
 @dataclass(frozen=True, eq=False)
-class Sums:
-    """Arrays that merge by addition."""
+class SecondMoment(Additive):
+    """The uncentred second moment of text vectors, whose top eigenvectors are SIF's common components."""
 
-    arrays: tuple[np.ndarray, ...]
+    count: int
+    squares: np.ndarray  # (dim, dim): the sum of outer(v, v), not centred
 
-    def merge(self, other: "Sums") -> "Sums":
-        return Sums(tuple(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "SecondMoment":
+        """Blocks are multiplied in their own dtype, as float32 is twice as fast, and summed in float64."""
+        squares = np.zeros((rows.shape[1], rows.shape[1]))
+        for block in np.split(rows, range(_BLOCK_ROWS, len(rows), _BLOCK_ROWS)):
+            squares += block.T @ block
+        return cls(len(rows), squares)
+
+    def top_components(self, count: int) -> np.ndarray:
+        """(count, dim): the unit eigenvectors with the largest eigenvalues."""
+        return np.ascontiguousarray(eigenvectors(self.squares)[1][:, :count].T)
 
 
 @dataclass(frozen=True, eq=False)

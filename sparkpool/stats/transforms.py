@@ -37,11 +37,6 @@ class Transform:
         centred = block - self.centre
         return centred if self.matrix is None else centred @ self.matrix
 
-    def moments_after(self, moments: Moments) -> Moments:
-        """The moments of the transformed vectors, computed without another pass."""
-        scatter = moments.scatter if self.matrix is None else self.matrix.T @ moments.scatter @ self.matrix
-        return Moments(moments.weight, self.apply(moments.mean), scatter)
-
 
 def fit_transform(
     kind: str | None,
@@ -85,18 +80,10 @@ def fit_transform(
     if kind == "zipf":
         return Transform(moments.mean, whitening, details)
 
-    rotation = find_rotation(matrix, whitening, seed, ica_rounds, ica_tolerance)
-    converged = rotation.change < ica_tolerance
-    if rotation.was_cut_short:
-        log.warning(
-            f"ICA had not settled after {rotation.rounds} rounds: the last one still moved an axis by "
-            f"{rotation.change:.1e}, and the aim is {ica_tolerance:.0e}. "
-            "The model can be used, and --ica-rounds allows more."
-        )
+    rotation, progress = find_rotation(matrix, whitening, seed, ica_rounds, ica_tolerance)
     # Order the sources by the variance that each explains.
-    order = np.argsort(-(variances @ rotation.matrix**2), kind="stable")
-    details |= {"rounds": rotation.rounds, "last_change": rotation.change, "converged": converged}
-    return Transform(moments.mean, with_fixed_signs(whitening @ rotation.matrix[:, order]), details)
+    order = np.argsort(-(variances @ rotation**2), kind="stable")
+    return Transform(moments.mean, with_fixed_signs(whitening @ rotation[:, order]), details | progress)
 
 
 def _check_directions(kind: str, found: int, wanted: int) -> None:

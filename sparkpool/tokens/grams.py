@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from sparkpool.compiled import uncounted
 from sparkpool.stats.counts import count_once
 from sparkpool.tokens.terms import BUCKETS, HashedVocabulary, TermCounts
-from sparkpool.tokens.texts import buffers_of, is_word_list, small_slices
+from sparkpool.tokens.texts import buffers_of, plain_texts, small_slices
 
 PARTS = 2  # Words take the lower half of the buckets, and character n-grams the upper half.
 MAX_TERMS = 1 << 19
@@ -30,13 +30,6 @@ _SHIFT, _PART_START = np.uint64(43), np.uint64(1 << 21)  # A hash's top 21 bits 
 _MIX, _SEED, _SPACE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0x2545F4914F6CDD1D), np.uint64(32)
 _BLANK, _LETTER, _ALONE = 0, 1, 2
 _SUBLINEAR_TF = np.append(0, 1 + np.log(np.arange(1, 64))).astype(np.float32)  # 1 + log tf, for small tf
-
-
-def plain_texts(texts: pa.Array) -> pa.Array:
-    """Turn the result of `as_texts` into strings: word lists are joined by spaces, and nulls become empty."""
-    if is_word_list(texts.type):
-        texts = pc.binary_join(texts, pa.scalar(" ", pa.large_string()))
-    return texts.fill_null("") if texts.null_count else texts
 
 
 def _normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

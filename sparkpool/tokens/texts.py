@@ -81,6 +81,14 @@ def as_texts(texts: Any) -> pa.Array:
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 
 
+def plain_texts(texts: pa.Array) -> pa.Array:
+    """Turn the result of `as_texts` into strings: word lists are joined by spaces, and nulls become empty."""
+    if is_word_list(texts.type):
+        words = pa.LargeListArray.from_arrays(texts.offsets, texts.values.fill_null(""))
+        texts = pc.binary_join(words, pa.scalar(" ", pa.large_string()))
+    return texts.fill_null("") if texts.null_count else texts
+
+
 def unescaped(texts: pa.Array) -> pa.Array:
     """Decode HTML entities. Only those that end in a semicolon count, so `?a=1&copy=2` stays as it is."""
 

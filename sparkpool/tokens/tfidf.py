@@ -15,10 +15,9 @@ from sparkpool.compiled import compiled, inlined, uncounted
 from sparkpool.errors import SparkpoolError
 from sparkpool.intrinsics import prefetch
 from sparkpool.stats.counts import add_document_frequencies
-from sparkpool.tokens.compounds import define_by_parts
 from sparkpool.tokens.lexicon import Spans, mix
 from sparkpool.tokens.memo import PieceMemo, Tokens
-from sparkpool.tokens.pieces import cut_at_punctuation
+from sparkpool.tokens.pieces import cut_at_punctuation, define_by_parts
 from sparkpool.tokens.terms import BUCKET_BITS, BUCKETS, HashedVocabulary, TermCounts
 from sparkpool.tokens.texts import TextJoin, is_word_list, small_slices
 from sparkpool.tokens.word_rule import split_words

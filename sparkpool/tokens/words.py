@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled
 from sparkpool.intrinsics import load_eight
-from sparkpool.tokens.compounds import define_by_parts
 from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans
 from sparkpool.tokens.memo import PieceMemo, Tokens
-from sparkpool.tokens.pieces import cut_at_punctuation
+from sparkpool.tokens.pieces import cut_at_punctuation, define_by_parts
 from sparkpool.tokens.texts import is_word_list
 from sparkpool.tokens.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
 from sparkpool.tokens.word_rule import NEWEST_RULE, RULES, folded_form, normal_form, unmarked

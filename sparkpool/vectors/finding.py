@@ -38,13 +38,10 @@ def read_vectors(source: PathLike, scratch: Path, revisions: hub.Revisions | Non
 
 
 def source_stamps(source: PathLike, revisions: hub.Revisions | None = None) -> list[dict[str, Any]]:
-    """What a manifest records about the source's files, so that a later run can tell if they changed."""
+    """`hub.stamps_of` the files that `read_vectors` would read."""
     with reading(f"the vectors in {hub.shown(source)}"):
-        files = _find(str(source), revisions).files
-        if str(source).startswith(hub.PREFIX):
-            return hub.stamps_of(str(source), files)
-        stamps = [stored.stamp() for file in files for stored in file.files()]
-        if Location.of(source).exists():
+        stamps = hub.stamps_of(str(source), _find(str(source), revisions).files)
+        if str(source).startswith(hub.PREFIX) or Location.of(source).exists():
             return stamps
         return [{**stamps[0], "path": hub.shown(source)}]  # The source is a member of a zip file.
 

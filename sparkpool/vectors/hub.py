@@ -23,7 +23,10 @@ def shown(source: PathLike) -> str:
 
 
 def stamps_of(source: str, files: Iterable[Location]) -> list[dict[str, Any]]:
-    """By content, since times and cache paths differ from machine to machine."""
+    """What a manifest records about a source's files, so that a later run can tell if they changed."""
+    if not source.startswith(PREFIX):
+        return [stored.stamp() for file in files for stored in file.files()]
+    # Files of the hub go by their content, since times and cache paths differ from machine to machine.
     return [{"path": f"{source}/{file.name}", "sha256": _digest(file)} for file in files]
 
 

@@ -10,7 +10,7 @@ from sparkpool.engine.embedded import PROCESS_BYTES, EmbeddedEngine
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.method import Method
-from sparkpool.stats.components import SecondMoment
+from sparkpool.stats.moments import SecondMoment
 
 
 @pytest.fixture(scope="module", params=["inline", "threads", "processes", "spark"])

@@ -183,7 +183,7 @@ def test_sif_reads_the_corpus_again_only_where_its_tokens_do_not_fit(
     expected = world.fit("sif", max_words=10_000).encode(world.texts)  # which keeps no tokens
     free = chain([1 << 30] * (1 + batches_with_room), repeat(1 << 20))
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=next(free)))
-    monkeypatch.setattr("sparkpool.model.passes._POOLED_BYTES", 3 * 4 * 4)  # three texts at a time
+    monkeypatch.setattr("sparkpool.model.corpus._POOLED_BYTES", 3 * 4 * 4)  # three texts at a time
     batches = Mock(wraps=Partitions([world.texts[:20], [], world.texts[20:]], 7))
     assert_allclose(world.fit("sif", batches=batches).encode(world.texts), expected, rtol=0, atol=1e-6)
     assert batches.fold.call_count == readings

@@ -16,8 +16,7 @@ from sparkpool.engine.interface import InlineEngine, LocalBatches, merge_all
 from sparkpool.model.sample import Sampler
 from sparkpool.model.teacher import Teacher
 from sparkpool.model.teaching import teacher_examples
-from sparkpool.stats.cosines import raise_cosines
-from sparkpool.stats.ridge import solve_ridge
+from sparkpool.stats.solvers import raise_cosines, solve_ridge
 from sparkpool.tokens.texts import TextJoin
 from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors, token_states
 

@@ -3,7 +3,7 @@ import pytest
 
 from sparkpool.spark import engine as engine_module
 from sparkpool.spark.engine import SparkEngine
-from sparkpool.stats.components import SecondMoment
+from sparkpool.stats.moments import SecondMoment
 
 
 @pytest.mark.parametrize("driver_states", [16, 2])

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sparkpool.engine.interface import merge_all
-from sparkpool.stats.components import SecondMoment
 from sparkpool.stats.counts import WordCounts
 from sparkpool.stats.distributions import fit_generalized_gaussian
-from sparkpool.stats.moments import Moments
+from sparkpool.stats.moments import Moments, SecondMoment
 from sparkpool.stats.transforms import fit_transform
 
 CUTS = st.lists(st.integers(0, 40), max_size=5).map(lambda cuts: list(pairwise([0, *sorted(cuts), 40])))
@@ -32,7 +31,7 @@ def test_merged_moments_match_their_definition(cuts, weighted):
 @given(cuts=CUTS)
 def test_merged_components_are_the_uncentred_singular_vectors(cuts):
     rows = ROWS + 5
-    merged = merge_all([SecondMoment.empty(3), *(SecondMoment.of(rows[a:b]) for a, b in cuts)])
+    merged = merge_all([SecondMoment.of(rows[:0]), *(SecondMoment.of(rows[a:b]) for a, b in cuts)])
     assert merged.count == 40
     assert_allclose(np.abs(merged.top_components(2) @ np.linalg.svd(rows)[2].T), np.eye(2, 3), atol=1e-9)
 

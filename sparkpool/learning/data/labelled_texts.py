@@ -13,9 +13,9 @@ from sparkpool.learning.data.labelled_data import LabelledData, RowReader
 from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
-from sparkpool.tokens.grams import count_grams, plain_texts
+from sparkpool.tokens.grams import count_grams
 from sparkpool.tokens.terms import TermCounts
-from sparkpool.tokens.texts import TextJoin
+from sparkpool.tokens.texts import TextJoin, plain_texts
 
 ENOUGH_TEXTS = 200  # With fewer distinct texts, a corpus is too small to fit more than word counts on.
 _MAX_TUNING_ROWS = 25_000
