@@ -1,5 +1,7 @@
 """Arrow arrays built from buffers. `pyarrow.array` would import pandas, which slows a task's start."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -53,3 +55,20 @@ def is_utf8(data: np.ndarray) -> bool:
     except pa.ArrowInvalid:
         return False
     return True
+
+
+def row_groups(
+    batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: float = np.inf
+) -> Iterator[list[pa.RecordBatch]]:
+    """Regroup batches of any size into groups that end at either limit."""
+    group, rows, size = [], 0, 0
+    for batch in batches:
+        while batch.num_rows:
+            count = min(max_rows - rows, batch.num_rows)
+            group.append(batch.slice(0, count))
+            batch, rows, size = batch.slice(count), rows + count, size + group[-1].nbytes
+            if rows == max_rows or size >= max_bytes:
+                yield group
+                group, rows, size = [], 0, 0
+    if group:
+        yield group

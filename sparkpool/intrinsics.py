@@ -25,21 +25,21 @@ class _LanesModel(extending.models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """A pointer to the element that the first two arguments, an array and a flat index, refer to."""
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    """A pointer to a `kind`, at the place that the first two arguments, an array and a flat index, name."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), kind.as_pointer())
+
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, arguments, kind), align=1)
 
 
 @intrinsic
 def load_eight(_: Any, array: Any, index: Any) -> Any:
     """Read `array[index:index + 8]` of a byte array as a little-endian int64, with no bounds check."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.int64(array, types.int64), generate
+    return types.int64(array, types.int64), _load
 
 
 @intrinsic
@@ -47,13 +47,12 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading the element at a flat `index` of a contiguous array into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
         number = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(
-            function, [address, number(0), number(3), number(1)]
-        )  # a read, of data, for all cache levels
+        # The numbers ask for a read, for all cache levels, of data.
+        builder.call(function, [address, number(0), number(3), number(1)])
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate
@@ -83,12 +82,7 @@ def add_lanes(_: Any, one: Any, other: Any) -> Any:
 @intrinsic
 def load_lanes(_: Any, array: Any, index: Any) -> Any:
     """Read LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=1)
-
-    return _lanes(array, types.int64), generate
+    return _lanes(array, types.int64), _load
 
 
 @intrinsic
@@ -96,8 +90,7 @@ def store_lanes(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Write LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        builder.store(arguments[2], builder.bitcast(address, _VECTOR.as_pointer()), align=1)
+        builder.store(arguments[2], _address(context, builder, signature, arguments, _VECTOR), align=1)
         return context.get_dummy_value()
 
     return types.void(array, types.int64, _lanes), generate

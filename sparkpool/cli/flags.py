@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from sparkpool import __version__
 from sparkpool.cli.commands import COMMANDS, Command
-from sparkpool.commands.common.settings import CorpusSettings, EngineSettings
+from sparkpool.commands.common.settings import CorpusSettings, EngineSettings, extras, flag_of
 from sparkpool.errors import SparkpoolError, did_you_mean
 
 
@@ -86,16 +86,8 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     return {name: value for name, value in vars(given).items() if value != argparse.SUPPRESS}
 
 
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _extra(field: FieldInfo) -> dict[str, Any]:
-    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
-
-
 def _usage(name: str, field: FieldInfo) -> str:
-    extra = _extra(field)
+    extra = extras(field)
     return extra["placeholder"] if extra.get("positional") else f"{flag_of(name)} {extra['placeholder']}"
 
 
@@ -108,7 +100,7 @@ def _nested_types(annotation: Any) -> Iterator[Any]:
 
 
 def _add_flag(group: Any, name: str, field: FieldInfo) -> None:
-    extra, kinds = _extra(field), list(_nested_types(field.annotation))
+    extra, kinds = extras(field), list(_nested_types(field.annotation))
     choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     help = str(field.description)
     if field.default and not field.is_required():

@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from sparkpool.cli.commands import COMMANDS, Command
-from sparkpool.cli.console import reporting
+from sparkpool.cli.console import print_result, protect_standard_streams, reporting
 from sparkpool.cli.flags import choose_command, parse_flags
-from sparkpool.cli.standard_streams import print_result, protect_standard_streams
-from sparkpool.cli.summary import FAILED, stored_summary
+from sparkpool.cli.summary import FAILED, INTERRUPTED, stored_summary
 from sparkpool.commands.common.config import check_keys, checked, layered, read_toml
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.settings import EngineSettings
@@ -37,7 +36,7 @@ def main(arguments: Sequence[str] | None = None, *, on_spark: bool = False) -> i
             return _run(choose_command(arguments), arguments[1:], on_spark)
     except KeyboardInterrupt:
         print("sparkpool: interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+        return INTERRUPTED
     except Exception as error:
         if "--verbose" in arguments:
             print(scrubbed("".join(traceback.format_exception(error))), file=sys.stderr)

@@ -2,7 +2,6 @@
 
 import re
 import time
-from contextlib import nullcontext
 from functools import partial
 from typing import ClassVar
 
@@ -15,16 +14,13 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.destinations.folder.deletion import delete_rows
 from sparkpool.destinations.folder.erased import Erased, Row, as_rows
-from sparkpool.destinations.folder.removal import reaching
+from sparkpool.destinations.folder.rewriting import open_output, reaching
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.features.partition_names import partition_column
 from sparkpool.progress import log
 from sparkpool.sources.source import TRACE_COLUMNS
 from sparkpool.sources.value_lists import read_values
-from sparkpool.store.formats import OutputManifest
-from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import check_files, read_manifest
-from sparkpool.store.publish import Publisher
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # Parts of a condition that name no column. A column may be called `date` or `month`, but so may the type
@@ -47,15 +43,8 @@ class DeleteSettings(Settings):
 def delete(settings: DeleteSettings, context: Context) -> Summary:
     if bool(settings.where) == bool(settings.column) or bool(settings.column) != bool(settings.values):
         raise SparkpoolError("Say what to delete with either --column COL --values FILE, or --where SQL.")
-    started, location = time.monotonic(), Location.of(settings.path)
-    if (kind := read_manifest(location, with_batches=False)["kind"]) not in ("features", "predictions"):
-        raise SparkpoolError(
-            f"{location} is a {kind} folder, which has no rows. Give features or predictions."
-        )
-    publisher = Publisher[OutputManifest](location, kind)
-    with nullcontext() if settings.dry_run else publisher, storage_errors(f"delete from {location}"):
-        manifest: OutputManifest = publisher.existing or read_manifest(location)
-        check_files(publisher.folder, manifest)
+    started = time.monotonic()
+    with open_output(settings.path, lock=not settings.dry_run) as (publisher, manifest):
         folder, before = FeatureFolder(publisher.folder, manifest), Erased.of(publisher.folder, manifest)
         names = [column["name"] for column in manifest["schema"]]
         named = (
@@ -93,8 +82,9 @@ def _choose_partitions(
     settings: DeleteSettings, context: Context, folder: FeatureFolder, named: list[str], erased: Erased
 ) -> Chosen:
     """Choose whole partitions. The manifest has their values, so no Parquet file is read."""
-    field = folder.partition_field
-    assert field is not None
+    column = partition_column(folder.manifest)
+    assert column is not None
+    field = column[1]
     files = [file for file in folder.manifest["files"] if "partition" in file]
     values: set[str | None]
     if settings.where:
@@ -156,10 +146,7 @@ def _find_values(column: str, values: pa.Array, file: FeatureFile) -> tuple[byte
 def _values_at(columns: list[str], masked: tuple[FeatureFile, bytes]) -> set[Row]:
     """The distinct values of `columns` in a file's masked rows."""
     file, bits = masked
-    table = pa.Table.from_batches(file.batches(columns)).filter(
-        np.unpackbits(np.frombuffer(bits, np.uint8), count=file.rows) > 0
-    )
-    return {row for batch in table.to_batches() for row in as_rows(batch.columns)}
+    return {row for batch in file.batches(columns, mask=file.unpack(bits)) for row in as_rows(batch.columns)}
 
 
 def _named_in(condition: str, columns: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """One Parquet file of an output."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import pyarrow as pa
@@ -75,20 +75,3 @@ def write_empty_file(staging: Location, schema: pa.Schema, counters: Sequence[Co
         PartFile(staging, attempt_name(0), schema, counters) as empty,
     ):
         return empty.entry
-
-
-def row_groups(
-    batches: Iterable[pa.RecordBatch], max_rows: int, max_bytes: int = ROW_GROUP_BYTES
-) -> Iterator[list[pa.RecordBatch]]:
-    """Regroup batches of any size into groups that end at either limit."""
-    group, rows, size = [], 0, 0
-    for batch in batches:
-        while batch.num_rows:
-            count = min(max_rows - rows, batch.num_rows)
-            group.append(batch.slice(0, count))
-            batch, rows, size = batch.slice(count), rows + count, size + group[-1].nbytes
-            if rows == max_rows or size >= max_bytes:
-                yield group
-                group, rows, size = [], 0, 0
-    if group:
-        yield group

@@ -57,9 +57,6 @@ class FeatureColumn:
     def row_bytes(self) -> int:
         return 4 * self.width
 
-    def empty(self, rows: int) -> np.ndarray:
-        return np.empty((rows, self.width), np.float32)
-
     def as_stored(self, matrix: np.ndarray) -> np.ndarray:
         """The values that a reader would get back after `matrix` was stored."""
         if not self.levels:

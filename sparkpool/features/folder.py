@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparkpool.columns import FEATURES
+from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FEW_VALUES, FeatureColumn
 from sparkpool.features.partition_names import partition_column
@@ -35,8 +37,19 @@ class FeatureFile:
     partition: tuple[int, pa.Field, str | None] | None = None
     added: tuple[pa.Field, ...] = ()  # columns added to the folder later, which this file may lack
 
-    def batches(self, columns: Sequence[str], batch_rows: int = 8192) -> Iterator[pa.RecordBatch]:
-        """Read `columns`. Partition values, and nulls for added columns that it lacks, are filled in."""
+    def unpack(self, bits: bytes) -> np.ndarray:
+        """A mask of this file's rows, from the packed bits in which masks travel to and from tasks."""
+        return np.unpackbits(np.frombuffer(bits, np.uint8), count=self.rows).astype(bool)
+
+    def batches(
+        self, columns: Sequence[str], batch_rows: int = 8192, mask: np.ndarray | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Read `columns` of all rows, or of those that `mask` marks.
+
+        Partition values, and nulls for added columns that the file lacks, are filled in.
+        """
+        if mask is not None and not mask.any():
+            return
         with self.location.open() as file:
             parquet = pq.ParquetFile(file, pre_buffer=False)
             lacking = [field for field in self.added if field.name not in parquet.schema_arrow.names]
@@ -46,9 +59,13 @@ class FeatureFile:
                 constants[field.name] = pa.scalar(value, pa.string()).cast(field.type)
             stored = [name for name in columns if name not in constants]
             for batch in parquet.iter_batches(batch_rows, columns=stored, use_threads=False):
+                stop_if_cancelled()
                 for index, name in enumerate(columns):
                     if name in constants:
                         batch = batch.add_column(index, name, pa.repeat(constants[name], batch.num_rows))
+                if mask is not None:
+                    marked, mask = mask[: len(batch)], mask[len(batch) :]
+                    batch = batch if marked.all() else batch.filter(marked)
                 yield batch
 
     def schema(self) -> pa.Schema:
@@ -110,10 +127,6 @@ class FeatureFolder:
     def added(self) -> tuple[pa.Field, ...]:
         """The columns that were added after the folder's first files were written."""
         return tuple(schema_from(self.manifest["added_schema"])) if "added_schema" in self.manifest else ()
-
-    @property
-    def partition_field(self) -> pa.Field | None:
-        return column[1] if (column := partition_column(self.manifest)) else None
 
     @property
     def files(self) -> list[FeatureFile]:

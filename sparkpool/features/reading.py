@@ -1,6 +1,6 @@
 """Reading a folder of features into NumPy and pandas, all at once or in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sparkpool.arrays import row_groups
 from sparkpool.columns import FEATURES, find_column
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
@@ -41,20 +42,8 @@ def iter_features(
         raise SparkpoolError(f"batch_rows is {batch_rows}, but must be 1 or more.")
     folder = FeatureFolder.open(path)
     wanted = _other_columns(folder, columns)
-
-    def batches() -> "Iterator[tuple[np.ndarray, pd.DataFrame]]":
-        pending, rows = list[pa.RecordBatch](), 0
-        for table in _filtered_batches(folder, wanted, filters):
-            while rows + len(table) >= batch_rows:
-                yield _as_matrix_and_frame(
-                    folder, wanted, iter([*pending, table[: batch_rows - rows]]), batch_rows
-                )
-                table, pending, rows = table[batch_rows - rows :], [], 0
-            pending, rows = [*pending, table], rows + len(table)
-        if rows:
-            yield _as_matrix_and_frame(folder, wanted, iter(pending), rows)
-
-    return batches()
+    groups = row_groups(_filtered_batches(folder, wanted, filters), batch_rows)
+    return (_as_matrix_and_frame(folder, wanted, group, sum(map(len, group))) for group in groups)
 
 
 def _other_columns(folder: FeatureFolder, columns: Sequence[str] | None) -> list[str]:
@@ -63,12 +52,12 @@ def _other_columns(folder: FeatureFolder, columns: Sequence[str] | None) -> list
     return [find_column(name, others, "columns=") for name in named if name != FEATURES]
 
 
-def _filtered_batches(folder: FeatureFolder, wanted: list[str], filters: Filters) -> Iterator[pa.Table]:
+def _filtered_batches(folder: FeatureFolder, wanted: list[str], filters: Filters) -> Iterator[pa.RecordBatch]:
     condition = None if filters is None else pq.filters_to_expression(filters)
     read = [*wanted, FEATURES] if condition is None else folder.schema.names
     for table in (pa.Table.from_batches([batch]) for file in folder.files for batch in file.batches(read)):
         try:
-            yield table if condition is None else table.filter(condition)
+            yield from (table if condition is None else table.filter(condition)).to_batches()
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             types = ", ".join(
                 f"{field.name} ({field.type})" for field in table.schema if field.name != FEATURES
@@ -80,14 +69,13 @@ def _filtered_batches(folder: FeatureFolder, wanted: list[str], filters: Filters
 
 
 def _as_matrix_and_frame(
-    folder: FeatureFolder, wanted: list[str], tables: Iterator[pa.Table], max_rows: int
+    folder: FeatureFolder, wanted: list[str], batches: Iterable[pa.RecordBatch], max_rows: int
 ) -> "tuple[np.ndarray, pd.DataFrame]":
-    matrix, others, filled = folder.column.empty(max_rows), [], 0
-    for table in tables:
-        for chunk in table[FEATURES].chunks:
-            matrix[filled : filled + len(chunk)] = folder.column.unpack(chunk)
-            filled += len(chunk)
-        others.append(table.select(wanted).replace_schema_metadata())
+    matrix, others, filled = np.empty((max_rows, folder.column.width), np.float32), [], 0
+    for batch in batches:
+        matrix[filled : filled + len(batch)] = folder.column.unpack(batch[FEATURES])
+        filled += len(batch)
+        others.append(pa.table(batch.select(wanted)).replace_schema_metadata())
     frame = pa.concat_tables(
         others or [folder.schema.empty_table().select(wanted)], promote_options="permissive"
     ).to_pandas()

@@ -25,54 +25,34 @@ from sparkpool.tokens.tfidf import SPARSE_TYPE
 class Encoding(Computation):
     model: SharedFile
     column: FeatureColumn
+    pairing: Pairing | None  # with one, the last input column is the second text of each pair
+    tfidf: bool  # whether to add the tf-idf column
     join: TextJoin
-    tfidf: bool = False  # whether to add the tf-idf column
 
     counters = TOKEN_COUNTERS
 
     @property
     def fields(self) -> pa.Schema:
-        tfidf = [(TFIDF, SPARSE_TYPE)] if self.tfidf else []
-        return pa.schema([self.column.field, *TOKEN_FIELDS, *tfidf])
+        more = [(TFIDF, SPARSE_TYPE)] if self.tfidf else []
+        if self.pairing:
+            more = [(COSINE, pa.float32())] + [(SIMILARITIES, FLOAT_LIST)] * self.pairing.similarities
+        return pa.schema([self.column.field, *TOKEN_FIELDS, *more])
 
     @property
     def row_bytes(self) -> int:
-        return self.column.row_bytes + (1024 if self.tfidf else 0)
-
-    def __call__(self, columns: Sequence[pa.Array]) -> Computed:
-        model, texts = mapped_model(self.model.path()), self.join(columns)
-        tfidf = [model.tfidf.encode(texts)] if self.tfidf and model.tfidf else []
-        return Computed([*_as_arrays(self.column, model.pool(texts)), *tfidf])
-
-
-@dataclass(frozen=True)
-class PairEncoding(Computation):
-    """The last input column is the second text of each pair."""
-
-    model: SharedFile
-    column: FeatureColumn
-    join: TextJoin
-    pairing: Pairing
-
-    counters = TOKEN_COUNTERS
-
-    @property
-    def fields(self) -> pa.Schema:
-        lexical = [(SIMILARITIES, FLOAT_LIST)] if self.pairing.similarities else []
-        return pa.schema([self.column.field, *TOKEN_FIELDS, (COSINE, pa.float32()), *lexical])
-
-    @property
-    def row_bytes(self) -> int:
-        return self.column.row_bytes + 256
+        return self.column.row_bytes + (256 if self.pairing else 1024 if self.tfidf else 0)
 
     def __call__(self, columns: Sequence[pa.Array]) -> Computed:
         model = mapped_model(self.model.path())
-        pairs = self.pairing.pool(model, self.join(columns[:-1]), self.join(columns[-1:]))
-        return Computed([*_as_arrays(self.column, pairs), *pairs.measures().values()])
-
-
-def _as_arrays(column: FeatureColumn, pooled: Pooled) -> list[pa.Array]:
-    return [column.pack(pooled.features), as_number_array(pooled.n_tokens), as_number_array(pooled.n_known)]
+        pooled: Pooled
+        if self.pairing:
+            pooled = self.pairing.pool(model, self.join(columns[:-1]), self.join(columns[-1:]))
+            more = list(pooled.measures().values())
+        else:
+            pooled = model.pool(texts := self.join(columns))
+            more = [model.tfidf.encode(texts)] if self.tfidf and model.tfidf else []
+        counts = map(as_number_array, (pooled.n_tokens, pooled.n_known))
+        return Computed([self.column.pack(pooled.features), *counts, *more])
 
 
 def encoding_operation(encoder: Encoder, options: OperationOptions, dense_only: bool = False) -> Operation:
@@ -85,10 +65,8 @@ def encoding_operation(encoder: Encoder, options: OperationOptions, dense_only: 
     column = FeatureColumn.for_table(model.table, model.normalize, pairing is not None, options.bits)
 
     def computation(engine: Engine, join: TextJoin) -> Computation:
-        shared = engine.share(encoder.file)
-        if pairing:
-            return PairEncoding(shared, column, join, pairing)
-        return Encoding(shared, column, join, model.tfidf is not None and not dense_only)
+        tfidf = model.tfidf is not None and not dense_only
+        return Encoding(engine.share(encoder.file), column, pairing, tfidf, join)
 
     precision: Recipe = {"bits": 8, "levels": column.levels} if column.levels else {"bits": None}
     recipe = {"pairs": pairing and asdict(pairing), **precision}

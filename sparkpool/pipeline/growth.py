@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkpool.destinations.folder.batches import replace_files
-from sparkpool.destinations.folder.removal import with_bad_rows_changed, without_rows
+from sparkpool.destinations.folder.rewriting import with_bad_rows_changed, without_rows
 from sparkpool.features.folder import FeatureFile
 from sparkpool.pipeline.plan import Plan
 from sparkpool.sources.files import BadRow, CorpusFile

@@ -75,7 +75,7 @@ class ResumingWriter:
         )
         with storage_errors(f"write to {staging.parent}"):
             (staging / _FINISHED).make_folder()
-            sizes = {file.location.relative_to(staging): file.size for file in staging.files()}
+            sizes = staging.sizes()
         task, recall = partial(write_rows, plan, staging), partial(finished.recall, sizes)
         try:
             return Written.total(source.map(plan.columns, task, label, recall, finished.record))

@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.arrays import integers
-from sparkpool.destinations.parquet_file import ROW_GROUP_BYTES, PartFile, attempt_name, row_groups
+from sparkpool.arrays import integers, row_groups
+from sparkpool.destinations.parquet_file import ROW_GROUP_BYTES, PartFile, attempt_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.partition_names import check_count, folder_name
 from sparkpool.pipeline.plan import Plan
@@ -85,7 +85,7 @@ def write_rows(plan: Plan, staging: Location, task: int, rows: Iterator[pa.Recor
         for value, batches in _by_partition(plan, quarantine.divert_bad_rows(rows)):
             if plan.partition_by is not None:
                 written.partitions.add(value)
-            for group in row_groups(batches, group_rows):
+            for group in row_groups(batches, group_rows, ROW_GROUP_BYTES):
                 table = pa.Table.from_batches(
                     plan.apply(each, written.row_counts) for each in _combined(group)
                 )

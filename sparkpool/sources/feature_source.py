@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.engine.interface import Engine
-from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.sources.files.schema import FieldPath, paths_in
 from sparkpool.sources.parts import PartSource
@@ -24,27 +22,17 @@ class _FilePart:
     packed_mask: bytes | None  # the rows to read, as `np.packbits` gives them; None reads all
 
     def __len__(self) -> int:
-        return int(self._mask().sum())
-
-    def _mask(self) -> np.ndarray:
-        if self.packed_mask is None:
-            return np.ones(self.file.rows, bool)
-        return np.unpackbits(np.frombuffer(self.packed_mask, np.uint8), count=self.file.rows).astype(bool)
+        return self.file.rows if self.packed_mask is None else int.from_bytes(self.packed_mask).bit_count()
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        mask, start = self._mask(), 0
-        if not mask.any():
-            return
+        mask = None if self.packed_mask is None else self.file.unpack(self.packed_mask)
         paths = [self.paths[name] for name in columns]
         with storage_errors(f"read {self.file.location}"):
-            for stored in self.file.batches(sorted({path[0] for path in paths}), _BATCH_ROWS):
-                stop_if_cancelled()
+            for stored in self.file.batches(sorted({path[0] for path in paths}), _BATCH_ROWS, mask):
                 arrays = [
                     pc.struct_field(stored[top], below) if below else stored[top] for top, *below in paths
                 ]
-                batch, kept = pa.record_batch(arrays, list(columns)), mask[start : start + len(stored)]
-                start += len(stored)
-                yield batch if kept.all() else batch.filter(kept)
+                yield pa.record_batch(arrays, list(columns))
 
 
 class FeatureSource(PartSource):

@@ -137,6 +137,10 @@ class Location:
             StoredFile(location, info.size, info.mtime_ns or 0) for location, info in found if info.is_file
         ]
 
+    def sizes(self) -> dict[str, int]:
+        """The size of each file below this folder, by its relative name."""
+        return {file.location.relative_to(self): file.size for file in self.files()}
+
     def open(self) -> pa.NativeFile:
         """Seekable, raw bytes. Wrap it in `pyarrow.CompressedInputStream` to decompress."""
         return self.storage.reader(self.path)

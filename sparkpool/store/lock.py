@@ -7,8 +7,8 @@ import os
 import threading
 import time
 import uuid
+from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Protocol
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.store.location import Location
@@ -17,14 +17,26 @@ LEASE_SECONDS = 60.0
 _READ_ATTEMPTS = 5
 
 
-class Lock(Protocol):
+class Lock(ABC):
     follows_crash: bool  # whether the last holder may have died
+    _folder: Location
+
+    @abstractmethod
+    def _held(self) -> bool: ...
+
+    @abstractmethod
+    def release(self, unfinished: bool = False) -> None:
+        """With `unfinished`, the next holder is told that it follows a crash."""
 
     def check(self) -> None:
         """Raise unless this job still holds the lock."""
+        if not self._held():
+            raise self._busy()
 
-    def release(self, unfinished: bool = False) -> None:
-        """With `unfinished`, the next holder is told that it follows a crash."""
+    def _busy(self) -> SparkpoolError:
+        return SparkpoolError(
+            f"Another job is writing to {self._folder}. Wait for it to end, or choose another folder."
+        )
 
 
 def acquire_lock(folder: Location) -> Lock:
@@ -32,13 +44,7 @@ def acquire_lock(folder: Location) -> Lock:
     return _FileLock(file, folder) if folder.on_disk else _Lease(file, folder)
 
 
-def _busy(folder: Location) -> SparkpoolError:
-    return SparkpoolError(
-        f"Another job is writing to {folder}. Wait for it to end, or choose another folder."
-    )
-
-
-class _FileLock:
+class _FileLock(Lock):
     """For disks: the operating system's lock on a file, which it releases when the process ends."""
 
     follows_crash = True  # this lock cannot tell
@@ -51,7 +57,7 @@ class _FileLock:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 os.close(self._descriptor)
-                raise _busy(folder) from None
+                raise self._busy() from None
             if self._held():
                 return
             os.close(self._descriptor)  # the last holder removed the file while we were opening it
@@ -62,17 +68,13 @@ class _FileLock:
         except FileNotFoundError:
             return False
 
-    def check(self) -> None:
-        if not self._held():
-            raise _busy(self._folder)
-
     def release(self, unfinished: bool = False) -> None:
         if self._held():
             os.unlink(self._path)
         os.close(self._descriptor)
 
 
-class _Lease:
+class _Lease(Lock):
     """For storage with no locks: a file that names its owner, and expires unless it is renewed."""
 
     def __init__(self, file: Location, folder: Location) -> None:
@@ -123,7 +125,7 @@ class _Lease:
             if lease is None:
                 return
             if lease != first:
-                raise _busy(self._folder)
+                raise self._busy()
 
     def _renew(self, expired: bool = False) -> None:
         lease = {"owner": self._owner, "expires": time.time() + (0 if expired else LEASE_SECONDS)}
@@ -140,10 +142,6 @@ class _Lease:
                 if not self._held():
                     return
                 self._renew()
-
-    def check(self) -> None:
-        if not self._held():
-            raise _busy(self._folder)
 
     def release(self, unfinished: bool = False) -> None:
         self._stopped.set()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints, is_typeddict, overload
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
 from sparkpool import __version__
 from sparkpool.errors import SparkpoolError
@@ -18,9 +18,7 @@ from sparkpool.store.formats import (
     FileEntry,
     Kind,
     Manifest,
-    ModelManifest,
     OutputManifest,
-    PredictorManifest,
 )
 from sparkpool.store.location import Location, storage_errors
 
@@ -64,16 +62,6 @@ def write_json(file: Location, content: Any, indent: int | None = 1) -> None:
         draft.delete()
 
 
-@overload
-def read_manifest(folder: Location, kind: Literal["model"]) -> ModelManifest: ...
-@overload
-def read_manifest(folder: Location, kind: Literal["predictor"]) -> PredictorManifest: ...
-@overload
-def read_manifest(
-    folder: Location, kind: Literal["features"], *, with_batches: bool = True
-) -> OutputManifest: ...
-@overload
-def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: bool = True) -> Any: ...
 def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: bool = True) -> Any:
     """The manifest of a finished folder, which must be of `kind` if one is given.
 
@@ -199,7 +187,7 @@ def damaged(folder: Location, cause: str) -> SparkpoolError:
 def check_files(folder: Location, manifest: Manifest) -> None:
     """Refuse a folder in which a file that the manifest lists is missing or has the wrong size."""
     with storage_errors(f"read {folder}"):
-        sizes = {file.location.relative_to(folder): file.size for file in folder.files()}
+        sizes = folder.sizes()
     for file in manifest["files"]:
         if file["name"] not in sizes:
             raise damaged(folder, f"{file['name']} is missing")

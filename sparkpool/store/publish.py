@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Generic, Self, cast
+from typing import Any, Generic, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe, Stamp
@@ -201,7 +201,7 @@ class Publisher(Generic[M]):
 
     def _read_existing(self) -> M | None:
         if self.folder.is_folder() and (self.folder / MANIFEST).exists():
-            return cast(M, read_manifest(self.folder, self.kind))
+            return read_manifest(self.folder, self.kind)
         if self.folder.files():
             raise SparkpoolError(
                 f"{self.folder} exists and sparkpool did not write it, so it is left alone, "
@@ -211,9 +211,9 @@ class Publisher(Generic[M]):
 
     def _check_no_foreign_files(self) -> None:
         own = _names(self.existing) | {MANIFEST, SUCCESS}
-        for file in self.folder.files():
-            name = file.location.relative_to(self.folder)
-            if not own & {name, name.partition("/")[0]} and not _DISPOSABLE.fullmatch(file.location.name):
+        for name in self.folder.sizes():
+            parts = name.split("/")
+            if not own & {name, parts[0]} and not _DISPOSABLE.fullmatch(parts[-1]):
                 raise SparkpoolError(
                     f"Replacing {self.folder} would delete {name}, which is not part of that result. "
                     "Move it out, or choose another folder."
@@ -252,9 +252,8 @@ def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
 
 def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
     """`files` with their sizes in `folder`. Raises if one of them is not there."""
-    sizes = {stored.location.relative_to(folder): stored.size for stored in folder.files()}
-    wanted = {file["name"] for file in files}
-    if lost := sorted(wanted - sizes.keys()):
+    sizes = folder.sizes()
+    if lost := sorted({file["name"] for file in files} - sizes.keys()):
         raise SparkpoolError(
             f"A task wrote {lost[0]}, but the driver cannot see it in {folder.parent}. "
             "Choose an output that the driver and all executors share."
@@ -265,9 +264,8 @@ def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
 def keep_only(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
     """Delete what failed or duplicate tasks left in `folder`, and return `files` with their sizes."""
     wanted = {file["name"] for file in files}
-    for stored in folder.files():
-        if stored.location.relative_to(folder) not in wanted:
-            stored.location.delete()
+    for name in folder.sizes().keys() - wanted:
+        (folder / name).delete()
     needed = {name.partition("/")[0] for name in wanted}
     for child in folder.children():
         if child.name not in needed:  # a folder that is empty by now

@@ -1,4 +1,4 @@
-from sparkpool.commands.common.history import describe_history, with_falls
+from sparkpool.commands.inspect import describe_history, with_falls
 from sparkpool.store.formats import total_counts
 
 

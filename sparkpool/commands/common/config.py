@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sparkpool.commands.common.settings import Settings
+from sparkpool.commands.common.settings import Settings, extras, flag_of
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.store.location import Location, storage_errors
 
@@ -71,12 +71,10 @@ def _explain(kind: type[Settings], fault: Any) -> str:
     if not fault["loc"]:
         return str(fault["msg"]).removeprefix("Value error, ")
     name = str(fault["loc"][0])
-    flag = "--" + name.replace("_", "-")
     if name not in kind.model_fields:
         return f"There is no setting {name!r}.{did_you_mean(name, kind.model_fields)}"
     field = kind.model_fields[name]
-    if isinstance(extra := field.json_schema_extra, dict) and extra.get("positional"):
-        flag = str(extra["placeholder"])
+    flag = extras(field)["placeholder"] if extras(field).get("positional") else flag_of(name)
     if fault["type"] == "missing":
         return f"{flag} is missing: {field.description}."
     return f"{flag} is {fault['input']!r}. {fault['msg'].replace('Input', 'It', 1)}."

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-
-from sparkpool.pipeline.gates import Gates
+from pydantic.fields import FieldInfo
 
 if TYPE_CHECKING:
     from sparkpool.sources.files import ReadOptions
@@ -36,6 +35,15 @@ def setting(default: Any, placeholder: str, help: str, **extra: Any) -> Any:
     return Field(default, description=help, json_schema_extra={"placeholder": placeholder, **extra})
 
 
+def extras(field: FieldInfo) -> Any:
+    """The `placeholder` and the other keywords that `setting` was given."""
+    return field.json_schema_extra
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -50,15 +58,11 @@ class Settings(BaseModel):
             or getattr(self, "writer", "") == "spark"
         )
 
-    @classmethod
-    def path_names(cls) -> list[str]:
-        extras: dict[str, Any] = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
-        return [name for name, extra in extras.items() if extra["placeholder"] in _PATH_PLACEHOLDERS]
-
     def with_paths(self, change: Callable[[str], str]) -> Self:
-        paths = {name: value for name in self.path_names() if (value := getattr(self, name))}
         changed = {
-            name: change(v) if isinstance(v, str) else list(map(change, v)) for name, v in paths.items()
+            name: change(value) if isinstance(value, str) else list(map(change, value))
+            for name, field in type(self).model_fields.items()
+            if extras(field)["placeholder"] in _PATH_PLACEHOLDERS and (value := getattr(self, name))
         }
         return self.model_copy(update=changed)
 
@@ -118,9 +122,6 @@ class SinkSettings(CorpusSettings):
         None, "SHARE", "publish nothing if fewer tokens are known (0 to 1)"
     )
     min_rows: int | None = setting(None, "N", "publish nothing if there are fewer rows")
-
-    def gates(self) -> Gates:
-        return Gates(self.max_bad_share, self.min_known_share, self.min_rows)
 
 
 class OutputSettings(SinkSettings):

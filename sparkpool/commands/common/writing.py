@@ -14,12 +14,13 @@ from sparkpool.commands.common.wording import describe_counts
 from sparkpool.destinations.destination import Destination
 from sparkpool.destinations.folder.changes import find_changes
 from sparkpool.destinations.folder.partitioned import PartitionedFolder
-from sparkpool.destinations.folder.removal import reaching
+from sparkpool.destinations.folder.rewriting import reaching
 from sparkpool.destinations.folder.whole import WholeFolder
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.coverage import warn_of_coverage
+from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions
 from sparkpool.pipeline.resume import ResumingWriter
 from sparkpool.progress import log
@@ -35,7 +36,8 @@ def operation_options(settings: Settings) -> OperationOptions:
 
 def make_job(settings: SinkSettings, operation: Operation) -> Job:
     options = settings.model_dump(include=set(OutputOptions.__annotations__))
-    output = OutputOptions(settings.output, settings.gates(), **options)
+    gates = Gates(settings.max_bad_share, settings.min_known_share, settings.min_rows)
+    output = OutputOptions(settings.output, gates, **options)
     columns = operation.columns(settings.text, settings.id, settings.keep)
     return Job(operation, columns, output, settings.corpus_recipe())
 

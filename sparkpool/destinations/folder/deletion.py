@@ -8,13 +8,13 @@ import numpy as np
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.changes import without_values
 from sparkpool.destinations.folder.erased import Erased, redact_bad_row
-from sparkpool.destinations.folder.removal import reaching, with_bad_rows_changed, without_rows
+from sparkpool.destinations.folder.rewriting import reaching, with_bad_rows_changed, without_rows
 from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
 from sparkpool.features.counters import counters_in
-from sparkpool.features.folder import FeatureFolder
+from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.store.formats import FileEntry, OutputManifest, left_out, total_counts, with_version
-from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 
 
@@ -82,7 +82,5 @@ def _staying(files: Sequence[FileEntry], removed: set[str]) -> list[FileEntry]:
 
 def _rewritten(folder: Location, staging: Location, masked: tuple[FileEntry, bytes]) -> FileEntry:
     entry, bits = masked
-    with storage_errors(f"rewrite a file of {folder}"):
-        return without_rows(
-            folder, entry, np.unpackbits(np.frombuffer(bits, np.uint8), count=entry["rows"]) > 0, staging
-        )
+    removed = FeatureFile(folder / entry["name"], entry["rows"]).unpack(bits)
+    return without_rows(folder, entry, removed, staging)

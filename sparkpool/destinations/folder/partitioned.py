@@ -13,8 +13,7 @@ import pyarrow as pa
 from sparkpool.destinations.destination import Exclusion, StagedOutput
 from sparkpool.destinations.folder.changes import Changes, without_values
 from sparkpool.destinations.folder.erased import Erased
-from sparkpool.destinations.folder.merging import merge_groups, small_groups
-from sparkpool.destinations.folder.removal import with_bad_rows_changed
+from sparkpool.destinations.folder.rewriting import merge_groups, small_groups, with_bad_rows_changed
 from sparkpool.destinations.folder.whole import WholeFolder
 from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
