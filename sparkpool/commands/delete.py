@@ -88,7 +88,7 @@ def _choose_partitions(
     files = [file for file in folder.manifest["files"] if "partition" in file]
     values: set[str | None]
     if settings.where:
-        from sparkpool.spark.partition_conditions import matching_values
+        from sparkpool.spark.conditions import matching_values
 
         values = matching_values(
             context.spark_engine, settings.where, field, {file["partition"] for file in files}

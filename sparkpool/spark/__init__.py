@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 from sparkpool.store.storage import Hadoop
 
 if TYPE_CHECKING:
-    from sparkpool.spark.api import encode, encode_udf, fit
+    from sparkpool.spark.api import encode, encode_udf, fit, predict, predict_udf, write_features
     from sparkpool.spark.classifying import evaluate, train
-    from sparkpool.spark.folders import write_features
-    from sparkpool.spark.predicting import predict, predict_udf
     from sparkpool.spark.streaming import write_stream
 
 __all__ = [
@@ -24,20 +22,14 @@ __all__ = [
     "write_stream",
 ]
 
-# Imported on first use: tasks import this package, and need none of these.
-_HOMES = {
-    **dict.fromkeys(("encode", "encode_udf", "fit"), "api"),
-    **dict.fromkeys(("predict", "predict_udf"), "predicting"),
-    **dict.fromkeys(("evaluate", "train"), "classifying"),
-    "write_features": "folders",
-    "write_stream": "streaming",
-}
+_OUTSIDE_API = {"evaluate": "classifying", "train": "classifying", "write_stream": "streaming"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a function on first use: tasks import this package too, and need none of them."""
+    if name not in __all__:
         raise AttributeError(f"module 'sparkpool.spark' has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
 
 
 def _hadoop_filesystem(root: str) -> Any:

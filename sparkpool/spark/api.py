@@ -1,27 +1,30 @@
-"""Fitting and encoding for people who already hold a DataFrame."""
+"""Fitting, encoding and predicting for people who already hold a DataFrame."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkpool.errors import SparkpoolError, did_you_mean
+from sparkpool.learning.prediction_job import predicting_operation
+from sparkpool.learning.predictor import Predictor
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
 from sparkpool.pipeline.computation import Computation
 from sparkpool.pipeline.encoding import encoding_operation
-from sparkpool.pipeline.job import Operation, OperationOptions, as_list
+from sparkpool.pipeline.gates import Gates
+from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions, as_list
 from sparkpool.pipeline.plan import ColumnChoice, plan_columns, text_columns
 from sparkpool.spark.engine import SparkEngine
-from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource, arrow_schema
+from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.jvm_writer import choose_writer
 from sparkpool.spark.udfs import first_field_udf, with_computed
 from sparkpool.store.location import PathLike
-from sparkpool.tokens.texts import TextJoin, check_text_types
+from sparkpool.tokens.texts import TextJoin
 
 # A DataFrame runs lazily, and needs its model's temporary file even if the caller has dropped the Encoder.
 _IN_USE: "WeakKeyDictionary[SparkSession, dict[tuple[str, str], Operation]]" = WeakKeyDictionary()
@@ -71,36 +74,92 @@ def encode(
     return with_columns(df, operation, operation.columns(text, keep=keep))
 
 
+def encode_udf(model: Encoder | PathLike) -> Any:
+    """A pandas UDF, for the active session, from one or more text columns to their features."""
+    return features_udf(SparkSession.active(), as_encoder(model))
+
+
+def predict(
+    df: DataFrame,
+    predictor: Predictor | PathLike,
+    text: str | Sequence[str] = "text",
+    *,
+    pair_text: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    top: int | None = None,
+) -> DataFrame:
+    """The columns of `keep`, or else all but the text ones, and those that `sparkpool predict` adds.
+
+    `df` may be a batch or a stream.
+    """
+    predictor = as_predictor(predictor)
+    predictor.check_pairs(pair_text is not None, "pair_text")
+    operation = predicting_operation(predictor, OperationOptions(pair_text=pair_text, top=top))
+    return with_columns(df, operation, operation.columns(text, keep=keep))
+
+
+def predict_udf(predictor: Predictor | PathLike) -> Any:
+    """A pandas UDF, for the active session, from one or more text columns to their prediction.
+
+    For a predictor of pairs the second text follows, and then any columns that it blends in.
+    """
+    predictor = as_predictor(predictor)
+    # A UDF takes its columns by position, so the name of the second text is never used.
+    options = OperationOptions(pair_text="second text" if predictor.input_options.pairing else None)
+    return first_field_udf(computation_on(SparkSession.active(), predicting_operation(predictor, options)))
+
+
+def write_features(
+    df: DataFrame,
+    model: Encoder | PathLike,
+    output: PathLike,
+    text: str | Sequence[str] = "text",
+    *,
+    id: str | None = None,
+    keep: str | Sequence[str] | None = None,
+    partition_by: str | None = None,
+    overwrite: bool = False,
+    add_columns: bool = False,
+    bits: int = 32,
+    writer: str = "auto",
+    min_known_share: float | None = None,
+    min_rows: int | None = None,
+) -> dict[str, Any]:
+    """Write what `sparkpool encode` would, and return the counts. The keywords are that command's flags.
+
+    Changes to a DataFrame cannot be detected, so existing rows are replaced only with `overwrite`.
+    """
+    if df.isStreaming:
+        raise SparkpoolError("write_features needs a batch DataFrame. For a streaming one, use write_stream.")
+    gates = Gates(min_known_share=min_known_share, min_rows=min_rows)
+    options = OutputOptions(output, gates, writer, add_columns, partition_by, overwrite)
+    operation = encoding_operation(as_encoder(model), OperationOptions(bits))
+    job = Job(operation, operation.columns(text, id, keep), options)
+    source = source_for(df, job.columns, partition_by)
+    inputs = [{"dataframe": df.schema.simpleString(), "read": uuid.uuid4().hex}]
+    with job.open_folder(inputs, source.engine) as destination:
+        destination.is_up_to_date()  # Never true for a DataFrame, but it refuses what needs `overwrite`.
+        chosen_writer = choose_writer(options.writer, destination.publisher.staging, source.engine)
+        result = job.pipeline(source, destination, chosen_writer).run(source)
+    return {"output": str(destination.folder), **result.counts, **result.facts}
+
+
+def features_udf(spark: SparkSession, encoder: Encoder) -> Any:
+    operation = encoding_operation(encoder, OperationOptions(), dense_only=True)
+    return first_field_udf(computation_on(spark, operation))
+
+
 def with_columns(df: DataFrame, operation: Operation, columns: ColumnChoice) -> DataFrame:
     """The kept columns of `df`, and those that the operation adds."""
     source, computation = source_for(df, columns), computation_on(df.sparkSession, operation)
     plan = plan_columns(source, columns, computation)
     frame = source.frame(plan.columns)
-    inputs = frame.columns[len(plan.kept) :]
-    return with_computed(frame, list(map(F.col, inputs)), computation).drop(*inputs).toDF(*plan.schema.names)
+    return with_computed(frame, frame.columns[len(plan.kept) :], computation).toDF(*plan.schema.names)
 
 
 def source_for(df: DataFrame, columns: ColumnChoice, partition_by: str | None = None) -> FrameSource:
     named = [*columns.needed, *(columns.keep or ()), *filter(None, [partition_by])]
     return FrameSource(df, SparkEngine(df.sparkSession), named)
-
-
-def encode_udf(model: Encoder | PathLike) -> Any:
-    """A pandas UDF, for the active session, from one or more text columns to their features."""
-    return _features_udf(SparkSession.active(), as_encoder(model))
-
-
-def features_column(df: DataFrame, model: Encoder, text: Sequence[str]) -> Column:
-    """For the Spark ML stage. Its DataFrame may hold types that Arrow lacks, so only texts are checked."""
-    texts = [F.col(name) for name in text]
-    with user_errors("Check inputCol."):
-        check_text_types(list(arrow_schema(df.select(*texts).schema)))
-    return _features_udf(df.sparkSession, model)(*texts)
-
-
-def _features_udf(spark: SparkSession, encoder: Encoder) -> Any:
-    operation = encoding_operation(encoder, OperationOptions(), dense_only=True)
-    return first_field_udf(computation_on(spark, operation))
 
 
 def computation_on(spark: SparkSession, operation: Operation) -> Computation:
@@ -114,3 +173,7 @@ def keep_alive(spark: SparkSession, operation: Operation) -> None:
 
 def as_encoder(model: Encoder | PathLike) -> Encoder:
     return model if isinstance(model, Encoder) else Encoder.load(model)
+
+
+def as_predictor(predictor: Predictor | PathLike) -> Predictor:
+    return predictor if isinstance(predictor, Predictor) else Predictor.open(predictor)

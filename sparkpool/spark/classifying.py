@@ -18,9 +18,9 @@ from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.job import as_list
+from sparkpool.spark.api import as_predictor
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource
-from sparkpool.spark.predicting import opened
 from sparkpool.store.location import PathLike
 
 
@@ -80,7 +80,7 @@ def evaluate(
     pair_text: str | None = None,
 ) -> Figures:
     """Score a predictor on labelled rows. `label` is by default the column that it was trained on."""
-    predictor = opened(predictor)
+    predictor = as_predictor(predictor)
     predictor.check_pairs(pair_text is not None, "pair_text")
     label, options = label or predictor.label, predictor.input_options
     data = LabelledTexts(_opener(df), as_list(text), label, options, id=id, pair_text=pair_text)

@@ -1,6 +1,6 @@
 """Finding the rows or the partitions of a feature folder that meet a Spark SQL condition."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from urllib.parse import quote, unquote
 
@@ -15,11 +15,20 @@ from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.features.portable import as_batch, portable_type
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import with_file_columns
-from sparkpool.spark.quoting import escape_glob, quoted
+from sparkpool.spark.frames import quoted, spark_paths, text_frame, with_file_columns
 
 # A row's file and position in it, under the names that Spark's own Parquet reader uses.
 _POSITION = ("_metadata", pa.struct([("file_path", pa.string()), ("row_index", pa.int64())]))
+
+
+def matching_values(
+    engine: SparkEngine, condition: str, column: pa.Field, values: Collection[str | None]
+) -> set[str | None]:
+    """The partition values that meet `condition`. A manifest stores them as text, so each is cast first."""
+    with user_errors("Check --where."):
+        frame = text_frame(engine.spark, ["__sparkpool_text"], [(value,) for value in values])
+        typed = frame.withColumn(column.name, frame[0].cast(from_arrow_type(column.type)))
+        return {row[0] for row in typed.where(condition).collect()}
 
 
 def choose_rows(engine: SparkEngine, condition: str, folder: FeatureFolder) -> list[bytes]:
@@ -48,7 +57,7 @@ def _spark_can_read(folder: FeatureFolder) -> bool:
 def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
     """Read with Spark, taking the files and partition values from the manifest, not from folder names."""
     files = [file for file in folder.files if file.rows] or folder.files
-    paths = [escape_glob(file.location.spark_uri) for file in files]
+    paths = spark_paths(file.location for file in files)
     frame = spark.read.parquet(*paths, recursiveFileLookup=True, mergeSchema=bool(folder.added))
     if not (partition := files[0].partition):
         return frame

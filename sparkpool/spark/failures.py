@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 from pyspark import errors
 
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.store.redaction import scrubbed
 
-_RAISED_IN_TASK = re.compile(r"^sparkpool\.[\w.]+\.(?:SparkpoolError|Unreachable): (.+)", re.M)
+_RAISED_IN_TASK = re.compile(r"^sparkpool\.[\w.]+\.(SparkpoolError|Unreachable|GateError): (.+)", re.M)
 _MISSING_IN_TASK = re.compile(r"^ModuleNotFoundError: No module named '([\w.]+)'", re.M)
 EXECUTOR_ADVICE = (
     "Set PYSPARK_PYTHON to a Python that has sparkpool's dependencies, or ship one with --archives."
@@ -49,7 +49,8 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
     except Exception as error:
         text = scrubbed(str(error))
         if raised := _RAISED_IN_TASK.findall(text):
-            raise SparkpoolError(raised[-1]) from error
+            kind, message = raised[-1]
+            raise (GateError if kind == "GateError" else SparkpoolError)(message) from error
         if missing := _MISSING_IN_TASK.search(text):
             raise SparkpoolError(
                 f"The executors' Python cannot import {missing[1]}. {EXECUTOR_ADVICE}"
@@ -60,10 +61,6 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
         if "No space left on device" in text:
             raise SparkpoolError("A disk is full. Free some space, and run the command again.") from error
         if isinstance(error, _FROM_USERS_SQL):
-            raise SparkpoolError(f"Spark says: {first_line(error)} {advice}") from error
+            first_line = text.strip().partition("\n")[0]  # The query plan and the stack follow it.
+            raise SparkpoolError(f"Spark says: {first_line.partition(' SQLSTATE: ')[0]} {advice}") from error
         raise
-
-
-def first_line(error: BaseException) -> str:
-    """The first line of an error, without credentials, and without the query plan and stack that follow."""
-    return re.sub(r" SQLSTATE: .*", "", scrubbed(str(error)).strip().partition("\n")[0])

@@ -1,8 +1,9 @@
 """A DataFrame as a source, and files as a DataFrame."""
 
 import json
+import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
@@ -23,7 +24,7 @@ from sparkpool.sources.files.schema import find_path, type_at
 from sparkpool.sources.source import RowTask, Tally, without_trace
 from sparkpool.spark.engine import SparkEngine, task_number
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.quoting import quoted
+from sparkpool.store.location import Location
 
 
 class FrameSource:
@@ -36,9 +37,8 @@ class FrameSource:
         self.engine, self._frame = engine, frame.toDF(*_numbered(frame.columns))
         self.schema, self.tally = arrow_schema(frame.schema), Tally()
         self.own_columns = without_trace(self.schema).names
-        self._paths: dict[str, tuple[str, ...]] = dict(
-            zip(frame.columns, zip(self._frame.columns), strict=True)
-        )
+        renamed = zip(frame.columns, self._frame.columns, strict=True)
+        self._paths: dict[str, tuple[str, ...]] = {name: (number,) for name, number in renamed}
         self._files: FileSource | None = None
         if len(self._paths) < len(self.schema):
             raise SparkpoolError(f"Two columns have one name among {', '.join(frame.columns)}. Rename one.")
@@ -58,18 +58,14 @@ class FrameSource:
         columns = list(dict.fromkeys(columns))
 
         def frame() -> DataFrame:
-            schema = for_jvm(pa.schema(map(files.schema.field, columns)))
-            read = partial(_read_for_jvm, files.reader, columns, schema)
-            known_as = from_arrow_schema(schema, prefer_timestamp_ntz=True)
-            return (
-                engine.spread(files.splits, read, known_as, len(files.splits))
-                .toDF(*columns)
-                .where(where or "true")
-            )
+            schema = pa.schema(map(files.schema.field, columns))
+            read = partial(read_for_jvm, files.reader, schema)
+            parsed = engine.spread(files.splits, read, spark_schema(schema), len(files.splits))
+            return parsed.toDF(*columns).where(where or "true")
 
         with user_errors():
             frame().schema  # noqa: B018  (Report a mistake in the condition before the pass.)
-            files.map(columns, _read_through, "Checking the input")
+            files.map(columns, read_through, "Checking the input")
             return cls(frame(), engine).standing_for(files)
 
     def standing_for(self, files: FileSource) -> Self:
@@ -115,7 +111,7 @@ def _counted(task: RowTask[Result], batches: Iterator[pa.RecordBatch]) -> tuple[
     return task(task_number(), tally.counting(batches)), tally.rows
 
 
-def _read_through(_: int, rows: Iterator[Any]) -> None:
+def read_through(_: int, rows: Iterator[Any]) -> None:
     deque(rows, maxlen=0)
 
 
@@ -123,14 +119,18 @@ def _on_bad_rows(task: RowTask[Result], number: int, rows: Iterator[Any]) -> Res
     return task(number, (item for item in rows if isinstance(item, BadRow)))
 
 
-def _read_for_jvm(
-    reader: SplitReader, columns: Sequence[str], schema: pa.Schema, splits: Iterator[Split]
-) -> Iterator[pa.RecordBatch]:
-    batches = (batch for split in splits for batch in good_rows(read_split(reader, columns, split)))
-    return (as_batch(batch.columns, schema) for batch in batches)
+def read_for_jvm(reader: SplitReader, schema: pa.Schema, splits: Iterable[Split]) -> Iterator[pa.RecordBatch]:
+    """The good rows of the splits, as batches that fit `spark_schema(schema)`."""
+    batches = (batch for split in splits for batch in good_rows(read_split(reader, schema.names, split)))
+    target = _for_jvm(schema)
+    return (as_batch(batch.columns, target) for batch in batches)
 
 
-def for_jvm(schema: pa.Schema) -> pa.Schema:
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(_for_jvm(schema), prefer_timestamp_ntz=True)
+
+
+def _for_jvm(schema: pa.Schema) -> pa.Schema:
     kinds = (portable_type(kind, for_jvm=True) for kind in schema.types)
     return pa.schema(zip(_numbered(schema.names), kinds, strict=True))
 
@@ -140,6 +140,16 @@ def text_frame(spark: SparkSession, names: Sequence[str], rows: Sequence[tuple])
     # The rows go in as one JSON literal, since createDataFrame would start Python workers.
     listed = F.lit(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
     return spark.range(0, 1, 1, 1).select(F.inline(F.from_json(listed, ArrayType(schema))))
+
+
+def quoted(*path: str) -> str:
+    """Quote a column, or the path to a nested field, so that dots and backticks are part of the names."""
+    return ".".join("`" + name.replace("`", "``") + "`" for name in path)
+
+
+def spark_paths(files: Iterable[Location]) -> list[str]:
+    """The files' URIs with glob characters escaped, since Spark's readers treat every path as a pattern."""
+    return [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", file.spark_uri) for file in files]
 
 
 def file_path() -> Column:

@@ -1,8 +1,8 @@
 """A pyarrow file system for Hadoop's schemes (hdfs://, abfs://, viewfs://...), through the driver's JVM."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -164,15 +164,14 @@ class _Handler(arrow_fs.FileSystemHandler):
     @_os_errors()
     def open_input_file(self, path: str) -> pa.NativeFile:
         size = self._fs.getFileStatus(self._path(path)).getLen()
-        raw = _JvmInput(self._fs.open(self._path(path)), size, self._read_exactly)
-        return pa.PythonFile(io.BufferedReader(raw, 1 << 16), mode="r")
+        return pa.PythonFile(_JvmFile(self._fs.open(self._path(path)), size, self._read_exactly), mode="r")
 
     open_input_stream = open_input_file
 
     @_os_errors()
     def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
-        raw = _JvmOutput(self._fs.create(self._path(path), True))
-        return pa.PythonFile(io.BufferedWriter(raw, 1 << 16), mode="w")
+        file = pa.PythonFile(_JvmFile(self._fs.create(self._path(path), True)), mode="w")
+        return pa.BufferedOutputStream(file, 1 << 16)
 
     def _unused(self, *_: Any, **__: Any) -> None:
         raise NotImplementedError("Location never asks for this")
@@ -187,51 +186,39 @@ def _file_info(path: str, status: Any) -> arrow_fs.FileInfo:
     return arrow_fs.FileInfo(path, arrow_fs.FileType.File, size=status.getLen(), mtime_ns=modified)
 
 
-class _JvmStream(io.RawIOBase):
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._position = stream, 0
+@dataclass
+class _JvmFile:
+    """Hadoop's input or output stream, with the methods that `pyarrow.PythonFile` calls."""
+
+    stream: Any
+    size: int = 0
+    read_exactly: Any = None
+    position: int = 0
+    closed: bool = False
 
     def tell(self) -> int:
-        return self._position
+        return self.position
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        self.position = offset + (0, self.position, self.size)[whence]
+
+    @_os_errors()
+    def read(self, count: int) -> bytes:
+        start, end = self.position, min(self.position + count, self.size)
+        if start >= end:
+            return b""
+        self.stream.seek(start)
+        self.position = end
+        counts = (min(_CHUNK_BYTES, end - first) for first in range(start, end, _CHUNK_BYTES))
+        return b"".join(self.read_exactly(self.stream, count) for count in counts)
+
+    @_os_errors()
+    def write(self, content: bytes) -> None:
+        for first in range(0, len(content), _CHUNK_BYTES):
+            self.stream.write(bytes(content[first : first + _CHUNK_BYTES]))
+        self.position += len(content)
 
     @_os_errors()
     def close(self) -> None:
-        if not self.closed:
-            super().close()
-            self._stream.close()
-
-
-class _JvmInput(_JvmStream):
-    def __init__(self, stream: Any, size: int, read_exactly: Any) -> None:
-        super().__init__(stream)
-        self._size, self._read_exactly = size, read_exactly
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    @_os_errors()
-    def readinto(self, buffer: Any) -> int:
-        count = max(0, min(len(buffer), self._size - self._position, _CHUNK_BYTES))
-        if count:
-            self._stream.seek(self._position)
-            buffer[:count] = self._read_exactly(self._stream, count)
-            self._position += count
-        return count
-
-
-class _JvmOutput(_JvmStream):
-    def writable(self) -> bool:
-        return True
-
-    @_os_errors()
-    def write(self, content: Any) -> int:
-        chunk = bytes(content[:_CHUNK_BYTES])
-        self._stream.write(chunk)
-        self._position += len(chunk)
-        return len(chunk)
+        self.closed = True
+        self.stream.close()

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Observation
+from pyspark.sql import DataFrame, DataFrameWriter, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import LongType, StructField, StructType
@@ -21,12 +21,12 @@ from sparkpool.features.counters import ColumnCounter
 from sparkpool.features.partition_names import MAX_PARTITIONS, check_count, folder_name
 from sparkpool.pipeline.plan import Plan
 from sparkpool.pipeline.writer import DRIVER_MARK, ArrowWriter, Writer, Written, check_shared, write_rows
+from sparkpool.sources.files import is_temporary
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.source import Source
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource
-from sparkpool.spark.quoting import escape_glob, quoted
+from sparkpool.spark.frames import FrameSource, quoted, spark_paths
 from sparkpool.spark.session import session_setting
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
@@ -78,8 +78,14 @@ class JvmWriter:
         with storage_errors(f"write to {staging.parent}"):
             keep_only(staging, [{"name": DRIVER_MARK}])  # Files of a killed run would be counted too.
         frame, observation = rows.frame(plan.columns), Observation()
-        written = _write_frame(rows.engine, frame, observation, plan, staging, label)
-        with user_errors():
+        result = _apply_plan(frame, plan, staging, observation)
+        timestamps = "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"
+        with user_errors(), session_setting(rows.engine.spark, *timestamps), rows.engine.watch(label):
+            if plan.partition_by is None:
+                _parquet_writer(result, plan).save(staging.spark_uri)
+                written = Written(_count_files(rows.engine, staging, plan.counters))
+            else:
+                written = _write_partitions(rows.engine, frame, result, plan, staging)
             # Spark skips a query that it knows to be empty, and its observation would never arrive.
             if written.files or not frame.isEmpty():
                 written.row_counts += Counter({name: count or 0 for name, count in observation.get.items()})
@@ -123,27 +129,19 @@ def _computed_batches(
         yield pa.RecordBatch.from_arrays([*(pa.nulls(1, column.type) for column in columns), *counts], names)
 
 
-def _write_frame(
-    engine: SparkEngine, frame: DataFrame, observation: Observation, plan: Plan, staging: Location, label: str
-) -> Written:
-    result = _apply_plan(frame, plan, staging, observation)
+def _parquet_writer(result: DataFrame, plan: Plan) -> DataFrameWriter:
     is_rounded = any(field.metadata == FEW_VALUES for field in plan.schema)
     options = {
         "compression": "uncompressed",
         "parquet.enable.dictionary": str(is_rounded).lower(),
         "maxRecordsPerFile": str(MAX_FILE_BYTES // plan.row_bytes),
     }
-    micros = session_setting(engine.spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
-    with user_errors(), micros, engine.watch(label):
-        if plan.partition_by is not None:
-            return _write_partitions(engine, frame, result, plan, staging, options)
-        # The mode is append only because the folder already holds the driver's mark.
-        result.write.mode("append").options(**options).parquet(staging.spark_uri)
-        return Written(_count_files(engine, staging, plan.counters))
+    # The mode is append only because the folder already holds the driver's mark.
+    return result.write.format("parquet").mode("append").options(**options)
 
 
 def _write_partitions(
-    engine: SparkEngine, frame: DataFrame, result: DataFrame, plan: Plan, staging: Location, options: dict
+    engine: SparkEngine, frame: DataFrame, result: DataFrame, plan: Plan, staging: Location
 ) -> Written:
     """Spark writes folders named by a hash, since its own names would turn an empty text into a null."""
     column = str(plan.partition_by)
@@ -156,7 +154,7 @@ def _write_partitions(
     }
     tag = F.coalesce(F.sha2(F.col(quoted(column)).cast("string"), 256), F.lit("null"))
     tagged = result.select(*(quoted(name) for name in result.columns if name != column), tag.alias(_TAG))
-    tagged.write.mode("append").options(**options).partitionBy(_TAG).parquet(staging.spark_uri)
+    _parquet_writer(tagged, plan).partitionBy(_TAG).save(staging.spark_uri)
     entries = _count_files(engine, staging, plan.counters)
     with storage_errors(f"write to {staging.parent}"):
         for entry in entries:
@@ -174,7 +172,8 @@ def _count_files(
     engine: SparkEngine, staging: Location, counters: Sequence[ColumnCounter]
 ) -> list[FileEntry]:
     """Counted from the files themselves, so that a retried task cannot count twice."""
-    paths = [file.location.spark_uri for file in staging.files() if _is_committed(file.location, staging)]
+    found = [file.location for file in staging.files() if file.location.name.endswith(".parquet")]
+    paths = spark_paths(file for file in found if not is_temporary(file.relative_to(staging)))
     if not paths:
         return []
     totals = [F.count("*").alias("rows")]
@@ -183,15 +182,10 @@ def _count_files(
         totals.append(
             (F.sum(values) if counter.aggregate == "sum" else F.count_if(values == 0)).alias(counter.name)
         )
-    files = engine.spark.read.parquet(*map(escape_glob, paths))
+    files = engine.spark.read.parquet(*paths)
     counted = files.groupBy(F.input_file_name().alias("name")).agg(*totals)
     entries = [
         {**row.asDict(), "name": row.name.rpartition(f"{staging.name[-32:]}/")[2]}
         for row in counted.collect()
     ]
     return cast(list[FileEntry], sorted(entries, key=lambda entry: entry["name"]))
-
-
-def _is_committed(file: Location, staging: Location) -> bool:
-    parts = file.relative_to(staging).split("/")
-    return parts[-1].endswith(".parquet") and not any(part.startswith(("_", ".")) for part in parts)

@@ -20,11 +20,13 @@ from sparkpool.columns import FEATURES, loose_name
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.options import DENSE_OPTIONS
-from sparkpool.spark.api import features_column, fit
+from sparkpool.spark.api import as_encoder, features_udf, fit
 from sparkpool.spark.failures import user_errors
+from sparkpool.spark.frames import arrow_schema
 from sparkpool.spark.hadoop import as_spark_reads
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.manifest import damaged, write_json
+from sparkpool.tokens.texts import check_text_types
 
 __all__ = ["TextPooler", "TextPoolerModel"]
 
@@ -49,12 +51,8 @@ def _camel(name: str) -> str:
 
 def _option_param(option: Field) -> Param:
     kind = (get_args(option.type) or [option.type])[0]
-    converter = _path if option.name in _PATHS else _CONVERTERS[kind]
+    converter = str if option.name in _PATHS else _CONVERTERS[kind]
     return _param(_camel(option.name), option.metadata["help"], converter)
-
-
-def _path(value: PathLike) -> str:
-    return str(value)
 
 
 class _Stage(HasInputCol, HasInputCols, HasOutputCol, MLReadable, MLWritable):
@@ -101,8 +99,8 @@ class TextPooler(_Stage, Estimator["TextPoolerModel"]):
     The other parameters are the flags of `sparkpool fit`, in camel case.
     """
 
-    vectors = _param("vectors", "word vectors: a path, a URI or hf:ORG/NAME", _path)
-    counts = _param("counts", "a file of word counts to use in place of the corpus's", _path)
+    vectors = _param("vectors", "word vectors: a path, a URI or hf:ORG/NAME", str)
+    counts = _param("counts", "a file of word counts to use in place of the corpus's", str)
     vars().update({_camel(option.name): _option_param(option) for option in DENSE_OPTIONS})
 
     def __init__(self, **params: Any) -> None:
@@ -128,13 +126,16 @@ class TextPoolerModel(_Stage, Model):
     def __init__(self, model: Encoder | PathLike, **params: Any) -> None:
         super().__init__(**params)
         # Keep a private copy, because Spark deletes a pipeline's folder before saving over it.
-        self.encoder = (model if isinstance(model, Encoder) else Encoder.load(model)).detached()
+        self.encoder = as_encoder(model).detached()
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         name = self.getOutputCol()
         if loose_name(name) in map(loose_name, dataset.columns):
             raise SparkpoolError(f"There is already a column {name!r}. Choose another outputCol.")
-        vectors = array_to_vector(features_column(dataset, self.encoder, self._text_columns()))
+        texts = self._text_columns()
+        with user_errors("Check inputCol."):  # Only the texts are checked: Arrow lacks MLlib's vectors.
+            check_text_types(list(arrow_schema(dataset.select(*texts).schema)))
+        vectors = array_to_vector(features_udf(dataset.sparkSession, self.encoder)(*texts))
         # With the width in the metadata, later stages need no pass over the data to learn it.
         return dataset.select(
             "*", vectors.alias(name, metadata={"ml_attr": {"num_attrs": self.encoder.width}})

@@ -19,22 +19,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparkpool.columns import SOURCE_FILE, SOURCE_ROW, loose_name
 from sparkpool.engine.interface import InlineEngine, merge_all
 from sparkpool.errors import SparkpoolError
-from sparkpool.features.portable import as_batch
 from sparkpool.sources.files import CorpusFile, ReadOptions, open_corpus
-from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
+from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.listing import with_formats
 from sparkpool.sources.files.schema import Columns
 from sparkpool.sources.files.survey import Survey, survey_files
 from sparkpool.sources.source import TRACE_COLUMNS, Tally
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource, file_path, for_jvm, with_file_columns
-from sparkpool.spark.quoting import escape_glob, quoted
+from sparkpool.spark.frames import (
+    FrameSource,
+    file_path,
+    quoted,
+    read_for_jvm,
+    read_through,
+    spark_paths,
+    spark_schema,
+    with_file_columns,
+)
 from sparkpool.store.location import Location, storage_errors
 
 WHOLE_BYTES = 16 << 20  # A larger file is fetched line by line, so the JVM never holds all of it.
@@ -78,8 +84,8 @@ def read_with_spark(
         described = FileSource(open_corpus([], options, wanted, engine, pinned), engine)
         described.tally = merge_all(chain([Tally()], (tally for _, tally in found.values())))
         rows = partial(_rows, copies, options, wanted, described.file_schema, described.schema)
-        spark_schema = from_arrow_schema(for_jvm(described.schema), prefer_timestamp_ntz=True)
-        frame = fetched.mapInArrow(rows, spark_schema).toDF(*described.schema.names).where(where or "true")
+        parsed = fetched.mapInArrow(rows, spark_schema(described.schema))
+        frame = parsed.toDF(*described.schema.names).where(where or "true")
         # A large file arrives in one partition, so spread its rows out before they are encoded.
         if any(head for *_, head in copies.files.values()):
             size = sum(file.stored.size for file, _ in known)
@@ -94,7 +100,7 @@ def _has_range_index(first: tuple[CorpusFile, str], options: ReadOptions) -> boo
 
 
 def _paths(files: Sequence[CorpusFile]) -> list[str]:
-    return [escape_glob(file.stored.location.spark_uri) for file in files]
+    return spark_paths(file.stored.location for file in files)
 
 
 def _parquet(engine: SparkEngine, known: Sequence[tuple[CorpusFile, str]]) -> DataFrame:
@@ -194,7 +200,7 @@ def _survey_copies(
     found, engine = [], InlineEngine()
     for file, format in copies.of(batches):
         source = FileSource(open_corpus([file], options, wanted, engine), engine)
-        source.map([], lambda _, rows: deque(rows, maxlen=0))
+        source.map([], read_through)
         (survey,) = survey_files([(file, format)], options, wanted, engine)
         found.append(
             (file.name, (survey.schema if isinstance(survey, Survey) else pa.schema([]), source.tally))
@@ -211,9 +217,6 @@ def _rows(
     batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     """The second pass: parse each file, and yield its rows with the types that all files agree on."""
-    target = for_jvm(schema)
     for file, _ in copies.of(batches):
         corpus = open_corpus([file], options, wanted, InlineEngine(), pinned)
-        for split in corpus.splits:
-            for batch in good_rows(read_split(corpus.reader, schema.names, split)):
-                yield as_batch(batch.columns, target)
+        yield from read_for_jvm(corpus.reader, schema, corpus.splits)

@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from sparkpool import __version__
-from sparkpool.engine.interface import LocalFile, SharedFile
+from sparkpool.engine.interface import SharedFile
 from sparkpool.errors import SparkpoolError
 from sparkpool.spark.failures import EXECUTOR_ADVICE, user_errors
 from sparkpool.spark.session import is_one_process, spark_context
@@ -47,10 +47,7 @@ class ShippedFile:
 
 
 def ship(spark: SparkSession, file: Path) -> SharedFile:
-    """Make `file` available to tasks. The same content is sent only once."""
-    if is_one_process(spark_context(spark)):
-        return LocalFile(file.absolute())
-    ensure_package(spark)
+    """Make `file` available to tasks on other machines. The same content is sent only once."""
     status = file.stat()
     # Spark identifies an added file by its base name, so the name must depend on the content.
     name = f"sparkpool-{_digest(file.absolute(), status.st_size, status.st_mtime_ns)}{file.suffix}"

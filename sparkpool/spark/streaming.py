@@ -1,18 +1,18 @@
 """Writing any streaming DataFrame to a stream's folder."""
 
-import re
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.folder.batches import StreamBatches
-from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.errors import SparkpoolError
 from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
 from sparkpool.model.encoder import Encoder
@@ -21,12 +21,11 @@ from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions
 from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.sources.taken.ledger import lost_checkpoint
-from sparkpool.spark.api import as_encoder, keep_alive, source_for
+from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, source_for
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import choose_writer
-from sparkpool.spark.predicting import opened
 from sparkpool.spark.shipping import with_package
 from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, PathLike, storage_errors
@@ -35,7 +34,6 @@ from sparkpool.store.publish import Publisher
 from sparkpool.store.stream_folder import CHECKPOINT, OWNER, first_manifest
 
 _SPARK_CHECKPOINT = f"{CHECKPOINT}/spark"
-_GATE_IN_BATCH = re.compile(r"^sparkpool\.errors\.GateError: (.+)", re.M)
 
 
 def write_stream(
@@ -80,7 +78,7 @@ def write_stream(
             publisher.staging, pipeline.plan.schema, [], set(), total_counts([]), pipeline.metadata
         )
         owner.take_over(publisher, destination.manifest_for(no_rows))
-        each_batch = _EachBatch(owner, pipeline)
+        each_batch = partial(_write_batch, owner, pipeline)
         trigger: Any = (
             {"availableNow": True} if once else {"processingTime": f"{round(every * 1000)} milliseconds"}
         )
@@ -94,7 +92,7 @@ def _operation(model: Any, options: OperationOptions) -> Operation:
     """`model` is an encoder, a predictor, or the folder of either."""
     is_path = not isinstance(model, Encoder | Predictor)
     if isinstance(model, Predictor) or (is_path and read_manifest(Location.of(model))["kind"] == "predictor"):
-        return predicting_operation(opened(model), options)
+        return predicting_operation(as_predictor(model), options)
     return encoding_operation(as_encoder(model), options)
 
 
@@ -131,21 +129,16 @@ class _Owner:
         """There is nothing to record: Spark has already stored the batch's offsets."""
 
 
-@dataclass(frozen=True)
-class _EachBatch:
-    owner: _Owner
-    pipeline: Pipeline
-
-    def __call__(self, frame: DataFrame, number: int) -> None:
-        self.owner.check()
-        published = read_manifest(self.owner.folder, with_batches=False)["stream"]["batches"]
-        if number == published:
-            source = FrameSource(frame, SparkEngine(frame.sparkSession), self.pipeline.plan.columns)
-            self.pipeline.run(source, subject="The batch")
-        elif number == published - 1:  # A replay. It must still run, or a stateful query loses its state.
-            frame.write.format("noop").mode("append").save()
-        else:
-            raise lost_checkpoint(self.owner.folder)
+def _write_batch(owner: _Owner, pipeline: Pipeline, frame: DataFrame, number: int) -> None:
+    owner.check()
+    published = read_manifest(owner.folder, with_batches=False)["stream"]["batches"]
+    if number == published:
+        source = FrameSource(frame, SparkEngine(frame.sparkSession), pipeline.plan.columns)
+        pipeline.run(source, subject="The batch")
+    elif number == published - 1:  # A replay. It must still run, or a stateful query loses its state.
+        frame.write.format("noop").mode("append").save()
+    else:
+        raise lost_checkpoint(owner.folder)
 
 
 class FeatureQuery:
@@ -178,10 +171,6 @@ class FeatureQuery:
         try:
             with user_errors("Check the streaming DataFrame."):
                 yield
-        except Exception as error:
-            if failed := _GATE_IN_BATCH.search(str(error)):
-                raise GateError(failed[1]) from error
-            raise
         finally:
             if not self._query.isActive:
                 self._lock_holder.join()
