@@ -65,7 +65,7 @@ def ours(path: Path) -> None:
     with suppress(*[SparkpoolError] * ("too-many" in path.name)):
         corpus = open_corpus(list_files(str(path)), ReadOptions(), ["text"], InlineEngine())
         for split in corpus.splits:
-            deque(corpus.reader.read(split, corpus.schema.names), maxlen=0)
+            deque(corpus.reader.read(split, corpus.reader.schema.names), maxlen=0)
 
 
 def arrows(path: Path) -> None:

@@ -15,7 +15,7 @@ from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
-from sparkpool.sources.parts import memory_source
+from sparkpool.sources.feature_source import memory_source
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import as_texts
 

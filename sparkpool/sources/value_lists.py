@@ -6,7 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.columns import loose_name
+from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
+from sparkpool.sources.files import ReadOptions, list_files, open_corpus
+from sparkpool.sources.source import column_named
 from sparkpool.store.location import Location, storage_errors
 
 _TABLES = (".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".arrow", ".feather", ".gz", ".zst", ".zip")
@@ -62,13 +65,8 @@ def _lines(file: Location, column: str) -> pa.Array | None:
 
 
 def _column(path: str, column: str, is_named: bool) -> pa.Array:
-    from sparkpool.engine.interface import InlineEngine
-    from sparkpool.sources.files import ReadOptions, list_files, open_corpus
-    from sparkpool.sources.files.file_source import FileSource
-    from sparkpool.sources.source import column_named
-
     options = ReadOptions(None if is_named else "csv")
-    source = FileSource(open_corpus(list_files(path), options, [column], InlineEngine()), InlineEngine())
+    source = open_corpus(list_files(path), options, [column], InlineEngine())
     name = column_named(column, source, "--column")
     found = source.map([name], lambda _, batches: [batch[0] for batch in batches])  # type: ignore[index]
     return pa.chunked_array(

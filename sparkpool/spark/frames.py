@@ -18,9 +18,11 @@ from pyspark.sql.types import ArrayType, StringType, StructField, StructType
 from sparkpool.engine.interface import BatchTask, Result, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.portable import as_batch, portable_type
-from sparkpool.sources.files import BadRow, Split, SplitReader
+from sparkpool.sources.files import BadRow
 from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
+from sparkpool.sources.files.reader import SplitReader
 from sparkpool.sources.files.schema import find_path, type_at
+from sparkpool.sources.files.splits import Split
 from sparkpool.sources.source import RowTask, Tally, without_trace
 from sparkpool.spark.engine import SparkEngine, task_number
 from sparkpool.spark.failures import user_errors

@@ -24,7 +24,6 @@ from sparkpool.columns import SOURCE_FILE, SOURCE_ROW, loose_name
 from sparkpool.engine.interface import InlineEngine, merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files import CorpusFile, ReadOptions, open_corpus
-from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.listing import with_formats
 from sparkpool.sources.files.schema import Columns
 from sparkpool.sources.files.survey import Survey, survey_files
@@ -81,7 +80,7 @@ def read_with_spark(
                 raise SparkpoolError(f"Spark skips {file.stored.location}. Rename it.")
             columns.add(file.name, found[file.name][0])
         pinned = pa.schema(columns.types().items()) or None
-        described = FileSource(open_corpus([], options, wanted, engine, pinned), engine)
+        described = open_corpus([], options, wanted, engine, pinned)
         described.tally = merge_all(chain([Tally()], (tally for _, tally in found.values())))
         rows = partial(_rows, copies, options, wanted, described.file_schema, described.schema)
         parsed = fetched.mapInArrow(rows, spark_schema(described.schema))
@@ -199,7 +198,7 @@ def _survey_copies(
     """The first pass: each file's own schema, and its counts of rows."""
     found, engine = [], InlineEngine()
     for file, format in copies.of(batches):
-        source = FileSource(open_corpus([file], options, wanted, engine), engine)
+        source = open_corpus([file], options, wanted, engine)
         source.map([], read_through)
         (survey,) = survey_files([(file, format)], options, wanted, engine)
         found.append(

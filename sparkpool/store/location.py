@@ -218,11 +218,11 @@ class StoredFile:
 
 
 @contextmanager
-def storage_errors(action: str) -> Iterator[None]:
+def storage_errors(action: str, kind: type[SparkpoolError] = SparkpoolError) -> Iterator[None]:
     """Turn a storage failure into a SparkpoolError; `action` completes "Cannot ..."."""
     try:
         yield
     except OSError as error:
-        raise SparkpoolError(
+        raise kind(
             scrubbed(f"Cannot {action}: {error}. Check the path, its permissions and free space.")
         ) from error

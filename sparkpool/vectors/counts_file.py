@@ -17,19 +17,17 @@ import pyarrow as pa
 from sparkpool.columns import loose_name
 from sparkpool.store.location import Location, PathLike
 from sparkpool.vectors.file_bytes import MAX_LINE_BYTES, Unreadable, decompressed, excerpt, reading
-from sparkpool.vectors.table import MAX_WORDS
+from sparkpool.vectors.table import check_size
 
 _SEPARATORS = "\t;, "  # If several fit equally well, the first is used.
 _COUNT = re.compile(r"\+?([0-9]{1,30}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[0-9]{1,2}))?")
 # If all counts look like 987 (group 1) or 1.234 (group 2), the point may be a thousands separator.
 _MAYBE_GROUPED = re.compile(r"([0-9]{1,3})|([1-9][0-9]{0,2}\.[0-9]{3})")
 _HEADING = re.compile(r"(?!(nan|n/?a|inf|infinity|null|none)$)[^\W\d].*", re.I)
-_COMMA_IN_COUNT = re.compile(
-    r"[ \t;][0-9]+,[0-9]+\s*$"
-)  # "the 1,234" must not be read as "the 1" with the count 234.
-_EXTRA_COLUMN = re.compile(
-    r"^[0-9.]+$|.[,;]$|\t"
-)  # a field that looks like a further column, not like a word of a phrase
+# "the 1,234" must not be read as "the 1" with the count 234.
+_COMMA_IN_COUNT = re.compile(r"[ \t;][0-9]+,[0-9]+\s*$")
+# A field that looks like a further column, not like a word of a phrase.
+_EXTRA_COLUMN = re.compile(r"^[0-9.]+$|.[,;]$|\t")
 _TOTALS = {"", "total", "totals", "grand total", "sum", "all"}
 
 
@@ -46,10 +44,7 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
                 words.append(pa.array([word for word, _ in batch], pa.large_string()))
                 counts.extend(float(count) for _, count in batch)
                 forms |= {(form := _MAYBE_GROUPED.fullmatch(count)) and form.lastindex for _, count in batch}
-                if len(counts) > MAX_WORDS:
-                    raise Unreadable(
-                        f"It has more than the limit of {MAX_WORDS:,} words. Keep the commonest."
-                    )
+                check_size(len(counts))
         if not any(counts):
             raise Unreadable("It counts no word. Give a word and its count on each line.")
         if forms == {1, 2}:
@@ -59,9 +54,8 @@ def read_counts(path: PathLike) -> tuple[pa.LargeStringArray, np.ndarray]:
             )
         for word, count in ((words[0][0].as_py(), counts[0]), (words[-1][-1].as_py(), counts[-1])):
             is_label = len(counts) > 2 and loose_name(word).rstrip(":") in _TOTALS
-            if is_label and math.isclose(
-                2 * count, sum(counts), rel_tol=1e-4
-            ):  # Counts may be rounded fractions.
+            # Counts may be rounded fractions.
+            if is_label and math.isclose(2 * count, sum(counts), rel_tol=1e-4):
                 raise Unreadable(
                     f"The count of {word!r} is the sum of the others, so it is a total. Remove that line."
                 )

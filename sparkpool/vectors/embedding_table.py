@@ -151,7 +151,7 @@ def _model2vec_parts(tensors: dict[str, _Tensor], table_rows: int) -> tuple[np.n
     mapping, weights = tensors.get("mapping"), tensors.get("weights")
     shape = mapping.shape if mapping else (table_rows,)
     if len(shape) == 1 and (weights is None or weights.shape == shape):
-        check_size(shape[0], 1)
+        check_size(shape[0])
         rows = mapping.read() if mapping else np.arange(table_rows)
         if rows.dtype.kind in "iu" and ((rows >= 0) & (rows < table_rows)).all():
             return rows.astype(np.int64), weights.read().astype(np.float64) if weights else None

@@ -14,13 +14,16 @@ from sparkpool.store.location import Location, PathLike
 from sparkpool.vectors import hub
 from sparkpool.vectors.embedding_table import read_subwords, table_name
 from sparkpool.vectors.file_bytes import Unreadable, decompressed, reading
-from sparkpool.vectors.foreign import FORMATS, PYTORCH
 from sparkpool.vectors.parquet_table import read_parquet
 from sparkpool.vectors.table import WordVectors
-from sparkpool.vectors.word2vec import read_word2vec
+from sparkpool.vectors.word2vec import FORMATS, read_word2vec
 
 _STATIC_FOLDER = "0_StaticEmbedding"  # where sentence-transformers keeps a static model
 _NOT_VECTORS = re.compile(r"__MACOSX/.*|(.*/)?(\.[^/]*|(readme|licen[cs]e)[^/]*|[^/]*\.json|)", re.I | re.S)
+PYTORCH = (
+    "It holds PyTorch weights, which are pickles, and loading a pickle can run any code. If you trust it, "
+    "load it with transformers, and call save_pretrained(FOLDER) on the model and on its tokenizer."
+)
 
 
 @dataclass(frozen=True)

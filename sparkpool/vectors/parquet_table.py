@@ -20,7 +20,7 @@ def read_parquet(files: list[Location], scratch: Path) -> WordVectors:
     for location in files:
         with location.open() as file:
             count += pq.read_metadata(file).num_rows
-    check_size(count, 1)
+    check_size(count)
     return gather_words(_rows(files), scratch, "parquet", count)
 
 

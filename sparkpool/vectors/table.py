@@ -31,11 +31,9 @@ class WordVectors:
     facts: dict[str, Any]  # for the manifest
 
 
-def check_size(words: int, dimensions: int) -> None:
+def check_size(words: int, dimensions: int = 1) -> None:
     if words > MAX_WORDS:
-        raise Unreadable(
-            f"It claims {words:,} words, and the limit is {MAX_WORDS:,}. Keep the commonest words."
-        )
+        raise Unreadable(f"It has {words:,} words, and the limit is {MAX_WORDS:,}. Keep the commonest words.")
     if not 0 < dimensions <= MAX_DIMENSIONS:
         raise Unreadable(f"Its vectors have {dimensions:,} dimensions. Use 1 to {MAX_DIMENSIONS:,}.")
 

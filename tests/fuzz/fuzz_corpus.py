@@ -93,7 +93,9 @@ def read(path, options, wanted, pinned, size):
     records.BLOCK_BYTES, splits.MIN_SPLIT_BYTES, splits.MAX_SPLIT_BYTES = size, size, 4 * size
     options = ReadOptions(**options, bad_rows="quarantine", texts=(wanted,))
     corpus = open_corpus(list_files(str(path)), options, [wanted], InlineEngine(), pinned)
-    items = [item for split in corpus.splits for item in corpus.reader.read(split, corpus.schema.names)]
+    items = [
+        item for split in corpus.splits for item in corpus.reader.read(split, corpus.reader.schema.names)
+    ]
     bad, rows = [item.row for item in items if isinstance(item, BadRow)], {}
     if None in bad:
         return None

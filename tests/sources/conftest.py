@@ -7,13 +7,13 @@ import pytest
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.sources.files import (
     BadRow,
-    FileCorpus,
     ReadOptions,
     list_files,
     open_corpus,
     splits,
     survey,
 )
+from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.formats import records
 
 
@@ -34,7 +34,7 @@ class ShippingEngine(InlineEngine):
 
 @dataclass
 class Result:
-    corpus: FileCorpus
+    corpus: FileSource
     batches: list[list[pa.RecordBatch]]  # of each split
     bad: list
     passes: int
@@ -55,7 +55,7 @@ class Result:
         return [row[-1] for row in self.rows]
 
     def __getitem__(self, name):
-        return [row[self.corpus.schema.names.index(name)] for row in self.rows]
+        return [row[self.corpus.reader.schema.names.index(name)] for row in self.rows]
 
 
 @pytest.fixture(scope="session")
@@ -63,12 +63,12 @@ def read():
     def read(path, wanted=("text",), *, parallelism=1, schema=None, select=None, **options):
         engine = ShippingEngine(parallelism)
         corpus = open_corpus(list_files(str(path)), ReadOptions(**options), wanted, engine, schema)
-        names = corpus.schema.names if select is None else select
+        names = corpus.reader.schema.names if select is None else select
         reader = shipped(corpus.reader)
         read = [list(reader.read(shipped(split), names)) for split in corpus.splits]
         bad = [item for split in read for item in split if isinstance(item, BadRow)]
         batches = [[item for item in split if not isinstance(item, BadRow)] for split in read]
-        types = [*(corpus.schema.field(name).type for name in names), pa.string(), pa.int64()]
+        types = [*(corpus.reader.schema.field(name).type for name in names), pa.string(), pa.int64()]
         for batch in (batch for split in batches for batch in split):
             batch.validate(full=True)
             assert batch.schema.names == [*names, "source_file", "source_row"]

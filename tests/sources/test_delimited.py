@@ -56,11 +56,16 @@ def test_fields_are_taken_as_written(read, save):
 def test_names_may_hold_spaces_and_dots_or_clash_with_ours(read, save):
     result = read(save("a.csv", "Post Body,a.b,features,source_row\nw,x,y,z\n"), ["post body", "a.b"])
     assert result.rows == [("w", "x", "y", "z", "a.csv", 1)]
-    assert result.corpus.nested == ()
+    assert result.corpus.own_columns == result.corpus.reader.schema.names
 
 
 def test_unnamed_and_repeated_columns_are_kept(read, save):
-    assert read(save("a.csv", ",text,n,n\n0,a,b,c\n")).corpus.schema.names == ["column_1", "text", "n", "n_4"]
+    assert read(save("a.csv", ",text,n,n\n0,a,b,c\n")).corpus.reader.schema.names == [
+        "column_1",
+        "text",
+        "n",
+        "n_4",
+    ]
     with pytest.raises(SparkpoolError, match="two columns called 'text'"):
         read(save("a.csv", "text,text\na,b\n"))
 
@@ -330,14 +335,14 @@ def test_an_open_quote_in_the_header_is_refused(read, save, content):
 @pytest.mark.parametrize("note", ['5"', "5", '"5" x'])
 def test_a_stray_quote_in_a_tsv_header_is_an_ordinary_character(read, save, note):
     result = read(save("a.tsv", f'text\t"note\na\t1\nb\t{note}\nc\t3\n'))
-    assert result.corpus.schema.names == ["text", '"note']
+    assert result.corpus.reader.schema.names == ["text", '"note']
     assert result.values == [("a", "1"), ("b", note), ("c", "3")]
 
 
 @pytest.mark.parametrize("mark", ",\t")
 def test_a_quoted_name_may_span_lines(read, save, mark):
     result = read(save("a.csv", f'text{mark}"long\nnote"\na{mark}1\n'))
-    assert (result.corpus.schema.names, result.values) == (["text", "long\nnote"], [("a", "1")])
+    assert (result.corpus.reader.schema.names, result.values) == (["text", "long\nnote"], [("a", "1")])
 
 
 @pytest.mark.parametrize("again", ["text,id", '\ufeff"Text","id"'])

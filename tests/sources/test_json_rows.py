@@ -37,9 +37,12 @@ def test_a_dotted_name_reaches_a_nested_field(read, save, tmp_path):
     save("a.jsonl", lines({"post": {"Body": "one", "n": 1}}, {"post": None}, {"post": {}}))
     save("b.jsonl", lines({"post": {"extra": True, "Body": "two"}}))
     result = read(tmp_path, ["post.body"])
-    assert (result.corpus.schema.names, result.corpus.nested) == (["post", "post.body"], ("post.body",))
+    assert (result.corpus.reader.schema.names, result.corpus.own_columns) == (
+        ["post", "post.body"],
+        ["post"],
+    )
     assert result["post.body"] == ["one", None, None, "two"]
-    assert read(tmp_path, ["post.body"], schema=result.corpus.schema).rows == result.rows
+    assert read(tmp_path, ["post.body"], schema=result.corpus.reader.schema).rows == result.rows
     assert read(tmp_path, ["post.body"], select=["post.body"]).values == [
         ("one",),
         (None,),
@@ -88,7 +91,7 @@ def test_a_key_first_seen_late_is_kept(read, save, shrink):
 )
 def test_a_columns_type_holds_all_its_values(read, save, values, kind, expected):
     result = read(save("a.jsonl", lines(*({"text": "a", "x": value} for value in values))))
-    assert (result.corpus.schema.field("x").type, result["x"]) == (kind, expected)
+    assert (result.corpus.reader.schema.field("x").type, result["x"]) == (kind, expected)
 
 
 BROKEN = [
@@ -152,7 +155,7 @@ def test_reads_what_the_json_module_writes(read, save, shrink, rows, shape, esca
     else:
         content = json.dumps(rows, ensure_ascii=escaped, indent=1 if shape == "indented" else None)
     result = read(save("a.json", content), parallelism=cores)
-    names = result.corpus.schema.names
+    names = result.corpus.reader.schema.names
     assert set(names) == {"text"}.union(*rows)
     assert result.rows == [(*map(row.get, names), "a.json", number) for number, row in enumerate(rows, 1)]
 
@@ -192,7 +195,7 @@ def test_two_spellings_of_a_named_key_in_one_file_are_refused(read, save, name, 
 def test_a_nested_field_may_be_spelt_otherwise_in_another_file(read, save, tmp_path):
     save("a.jsonl", lines({"post": {"body": "a"}}))
     save("b.jsonl", lines({"Post": {"body": "b"}}))
-    pinned = pa.schema([read(tmp_path, ["post.body"]).corpus.schema.field("post")])
+    pinned = pa.schema([read(tmp_path, ["post.body"]).corpus.reader.schema.field("post")])
     save("c.jsonl", lines({"Post": {"Body": "c"}}))
     save("d.csv", "post.body\nd\n")
     for schema in None, pinned:

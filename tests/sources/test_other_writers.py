@@ -68,7 +68,7 @@ def readings(read, path, options):
     except SparkpoolError as error:
         advised = (options | more for flag, more in ADVICE.items() if flag in str(error))
         return [rows for each in advised if each != options for rows in readings(read, path, each)]
-    found = [dict(zip(result.corpus.schema.names, row, strict=True)) for row in result.values]
+    found = [dict(zip(result.corpus.reader.schema.names, row, strict=True)) for row in result.values]
     return [[tuple(map(row.get, SCHEMA.names)) for row in found]]
 
 

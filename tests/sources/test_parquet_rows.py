@@ -12,7 +12,7 @@ def test_pandas_files_lose_only_an_unnamed_index(read, tmp_path):
     frame = pd.DataFrame({"text": pd.Categorical(["a", None, "b"]), "at": moments}, index=[7, 3, 4])
     frame.to_parquet(tmp_path / "a.parquet.gz", compression="gzip")
     result = read(tmp_path)
-    assert result.corpus.schema == pa.schema({"text": pa.string(), "at": pa.timestamp("ns", "UTC")})
+    assert result.corpus.reader.schema == pa.schema({"text": pa.string(), "at": pa.timestamp("ns", "UTC")})
     assert result.values == list(zip(["a", None, "b"], moments, strict=True))
     frame.rename_axis("id").to_parquet(tmp_path / "b.parquet")
     assert read(tmp_path / "b.parquet")["id"] == [7, 3, 4]
@@ -23,7 +23,7 @@ def test_polars_files_have_plain_strings(read, tmp_path):
     frame.cast({"kind": pl.Categorical}).write_parquet(tmp_path / "a.parquet")
     result = read(tmp_path, ["text", "post.body"])
     assert result.values == [("a", ["b"], {"body": "c"}, "d", "c")]
-    assert result.corpus.schema.types[:2] == [pa.string(), pa.list_(pa.string())]
+    assert result.corpus.reader.schema.types[:2] == [pa.string(), pa.list_(pa.string())]
 
 
 def test_hub_shards_are_read_beside_their_card(read, save, tmp_path, caplog):
@@ -34,7 +34,7 @@ def test_hub_shards_are_read_beside_their_card(read, save, tmp_path, caplog):
         table = pa.table({"text": pa.array([f"t{shard}"], kind)}, metadata={"huggingface": "{}"})
         pq.write_table(table, tmp_path / f"data/train-0000{shard}-of-00002.parquet")
     result = read(tmp_path)
-    assert (result["text"], result.corpus.schema.metadata) == (["t0", "t1"], None)
+    assert (result["text"], result.corpus.reader.schema.metadata) == (["t0", "t1"], None)
     assert "README.md" in caplog.text
 
 
@@ -77,7 +77,7 @@ def test_a_file_without_rows_keeps_its_schema(read, tmp_path):
     schema = pa.schema({"text": pa.string(), "n": pa.int8()})
     pq.write_table(schema.empty_table(), tmp_path / "a.parquet")
     result = read(tmp_path)
-    assert (result.corpus.schema, result.batches) == (schema, [[]])
+    assert (result.corpus.reader.schema, result.batches) == (schema, [[]])
 
 
 def test_a_named_range_index_is_a_column(read, shrink, tmp_path):
@@ -90,7 +90,7 @@ def test_a_named_range_index_is_a_column(read, shrink, tmp_path):
     pq.write_table(pa.Table.from_pandas(frame).slice(2), tmp_path / "a.parquet")  # the note is stale
     assert read(tmp_path).values == [("c",), ("d",)]
     frame.rename_axis(None).to_parquet(tmp_path / "a.parquet")
-    assert read(tmp_path).corpus.schema.names == ["text"]
+    assert read(tmp_path).corpus.reader.schema.names == ["text"]
 
 
 def test_no_damage_to_a_footer_ends_the_process(read, save, tmp_path):

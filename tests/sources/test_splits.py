@@ -61,7 +61,7 @@ def test_batches_are_bounded_in_rows(read, save):
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.txt", "a.parquet", "a.csv.gz"])
 def test_no_rows_is_still_one_split(read, save, name):
     result = read(save(name, ""))
-    assert (result.corpus.schema.names, result.batches) == (["text"], [[]])
+    assert (result.corpus.reader.schema.names, result.batches) == (["text"], [[]])
 
 
 @pytest.mark.parametrize("suffix", [".gz", ".bz2", ".zst"])
@@ -83,7 +83,7 @@ def test_a_file_without_the_column_is_set_aside_but_a_wrong_name_is_an_error(rea
         read(tmp_path)
     result = read(tmp_path, bad_rows="quarantine")
     assert (result.values, [(bad.file, bad.row) for bad in result.bad]) == ([("a",)], [("b.csv", None)])
-    assert len(read(lacking, bad_rows="quarantine", schema=result.corpus.schema).bad) == 1
+    assert len(read(lacking, bad_rows="quarantine", schema=result.corpus.reader.schema).bad) == 1
     with pytest.raises(SparkpoolError, match="Did you mean 'text'"):
         read(tmp_path, ["txet"], bad_rows="quarantine")
 
@@ -102,7 +102,7 @@ def test_losing_part_of_a_file_to_the_storage_fails_even_in_quarantine(read, sav
     path = save("a.csv", CONTENT)
     corpus = read(path, bad_rows="quarantine").corpus
     path.unlink()
-    with pytest.raises(SparkpoolError, match=r"a\.csv.*storage"):
+    with pytest.raises(SparkpoolError, match=r"a\.csv.*Check the path"):
         list(corpus.reader.read(corpus.splits[1], ["text"]))
 
 
@@ -115,7 +115,7 @@ def test_reading_imports_neither_pandas_nor_spark(save, tmp_path):
         from sparkpool.engine.interface import InlineEngine
         from sparkpool.sources.files import ReadOptions, list_files, open_corpus
         corpus = open_corpus(list_files(sys.argv[1]), ReadOptions(), ["text"], InlineEngine())
-        rows = sum(map(len, corpus.reader.read(corpus.splits[0], corpus.schema.names)))
+        rows = sum(map(len, corpus.reader.read(corpus.splits[0], corpus.reader.schema.names)))
         print(rows, "pandas" in sys.modules, "pyspark" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "3 False False\n"
@@ -142,7 +142,7 @@ def test_a_huge_text_takes_a_few_times_its_size(read, save, name, row):
 def test_a_storage_fault_while_surveying_is_no_bad_file(save, name):
     files = list_files(str(path := save(name, "text")))
     path.unlink()
-    with pytest.raises(SparkpoolError, match=f"Cannot read {name}. The storage says"):
+    with pytest.raises(SparkpoolError, match=f"Cannot read {name}: .*Check the path"):
         open_corpus(files, ReadOptions(bad_rows="quarantine"), ["text"], InlineEngine())
 
 

@@ -107,7 +107,7 @@ class FileStream:
     def _on_driver(self, file: CorpusFile) -> FileSource:
         options, engine = replace(self._corpus.options, bad_rows="quarantine"), InlineEngine()
         pinned = self._destination.pinned_columns()
-        return FileSource(open_corpus([file], options, self._columns.needed, engine, pinned), engine)
+        return open_corpus([file], options, self._columns.needed, engine, pinned)
 
     def _plan(self, source: Source, engine: Engine) -> Plan:
         return self.job.plan(source, self._destination, engine)

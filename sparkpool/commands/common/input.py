@@ -79,7 +79,7 @@ class Input:
         pinned: pa.Schema | None = None,
     ) -> FileSource:
         """Some of the input's files, without --where."""
-        return FileSource(open_corpus(files, self.options, wanted, engine, pinned), engine)
+        return open_corpus(files, self.options, wanted, engine, pinned)
 
     def open(self, wanted: Sequence[str], pinned: pa.Schema | None = None) -> Source:
         """`wanted` are the columns that the user named, which every file must have."""

@@ -5,19 +5,7 @@ into splits (`splits`); `opening` runs these steps. A task then reads each split
 """
 
 from sparkpool.sources.files.listing import CorpusFile, is_temporary, list_files
-from sparkpool.sources.files.opening import FileCorpus, open_corpus
-from sparkpool.sources.files.reader import SplitReader
-from sparkpool.sources.files.splits import Split
+from sparkpool.sources.files.opening import open_corpus
 from sparkpool.sources.read_options import BadRow, ReadOptions
 
-__all__ = [
-    "BadRow",
-    "CorpusFile",
-    "FileCorpus",
-    "ReadOptions",
-    "Split",
-    "SplitReader",
-    "is_temporary",
-    "list_files",
-    "open_corpus",
-]
+__all__ = ["BadRow", "CorpusFile", "ReadOptions", "is_temporary", "list_files", "open_corpus"]

@@ -16,6 +16,7 @@ from isal import igzip, isal_zlib
 from sparkpool.sources.files.formats.conversions import json_as_lines, sheet_as_csv
 from sparkpool.sources.files.listing import CorpusFile, is_temporary
 from sparkpool.sources.read_options import ENCODING_ADVICE, BadFile, ReadOptions, Unreachable
+from sparkpool.store.location import storage_errors
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -27,19 +28,9 @@ _DECODER_ERRORS: tuple[Any, ...] = (OSError, EOFError, pa.ArrowException, zipfil
 _DECODER_ERRORS += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
-@contextmanager
-def _storage_errors(file: CorpusFile) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise Unreachable(
-            f"Cannot read {file.name}. The storage says: {error}. Check it, and run the command again."
-        ) from error
-
-
 def check_unchanged(file: CorpusFile, size: int | None = None) -> None:
     """Raise if the file's current `size` is not the listed one. A file that was since deleted passes."""
-    with _storage_errors(file):
+    with storage_errors(f"read {file.name}", Unreachable):
         size = file.stored.location.info().size if size is None else size
     if size is not None and size != file.stored.size and not (file.may_grow and size > file.stored.size):
         raise Unreachable(
@@ -56,7 +47,7 @@ class _StoredBytes(io.RawIOBase):
 
     def __init__(self, file: CorpusFile) -> None:
         self._file, self._position = file, 0
-        with _storage_errors(file):
+        with storage_errors(f"read {file.name}", Unreachable):
             self.stream = file.stored.location.open()
             check_unchanged(file, self.stream.size())
 
@@ -73,7 +64,7 @@ class _StoredBytes(io.RawIOBase):
         """Call `read`, which returns either bytes or their count, for at most `limit` bytes."""
         remaining = max(0, self._file.stored.size - self._position)
         count = remaining if limit < 0 else min(limit, remaining)
-        with _storage_errors(self._file):
+        with storage_errors(f"read {self._file.name}", Unreachable):
             self.stream.seek(min(self._position, self._file.stored.size))
             result = read(count) if count else b""
         self._position += count

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from sparkpool.engine.interface import BatchTask, Engine, Result, State, merge_all
 from sparkpool.engine.pools import stop_if_cancelled
-from sparkpool.sources.files.opening import FileCorpus
 from sparkpool.sources.files.reader import Rows, SplitReader
 from sparkpool.sources.files.splits import Split, text_size
 from sparkpool.sources.read_options import BadRow
@@ -25,10 +24,9 @@ class FileSource:
     tasks that had read from it are run again.
     """
 
-    def __init__(self, corpus: FileCorpus, engine: Engine) -> None:
-        self.splits, self.reader, self.engine = list(corpus.splits), corpus.reader, engine
-        self.schema = pa.schema([*corpus.schema, *TRACE_SCHEMA])
-        self.own_columns = [name for name in corpus.schema.names if name not in corpus.nested]
+    def __init__(self, splits: list[Split], reader: SplitReader, columns: list[str], engine: Engine) -> None:
+        self.splits, self.reader, self.own_columns, self.engine = splits, reader, columns, engine
+        self.schema = pa.schema([*reader.schema, *TRACE_SCHEMA])
         self.file_schema = pa.schema(map(self.schema.field, self.own_columns))
         self.tally = Tally()
         files = {span.source.file for split in self.splits for span in split.file_spans}

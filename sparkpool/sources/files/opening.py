@@ -1,7 +1,6 @@
 """Plans the reading of a list of files on the driver: one schema for all of them, and a split per task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -9,20 +8,13 @@ from sparkpool.columns import find_column, loose_name
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files.column_types import TEXT, plain_type
+from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.listing import CorpusFile, with_formats
 from sparkpool.sources.files.reader import SplitReader
 from sparkpool.sources.files.schema import Columns, find_path, type_at
-from sparkpool.sources.files.splits import FileColumns, Split, plan_splits
+from sparkpool.sources.files.splits import FileColumns, plan_splits
 from sparkpool.sources.files.survey import Survey, survey_files
 from sparkpool.sources.read_options import BadRow, MissingColumn, ReadOptions
-
-
-@dataclass(frozen=True)
-class FileCorpus:
-    splits: list[Split]  # at least one
-    reader: SplitReader
-    schema: pa.Schema  # the columns of all the files, matched by name, followed by the `nested` ones
-    nested: tuple[str, ...]  # nested fields that the user named, such as post.body
 
 
 def open_corpus(
@@ -31,7 +23,7 @@ def open_corpus(
     wanted: Sequence[str],
     engine: Engine,
     schema: pa.Schema | None = None,
-) -> FileCorpus:
+) -> FileSource:
     """Plan the reading of `files`, each of which must have the `wanted` columns.
 
     `schema` pins the columns and their types, as a stream needs. Without it they are taken from the files.
@@ -42,7 +34,7 @@ def open_corpus(
     if not surveys and schema is None:  # an input with no rows still offers the columns that were named
         columns.add("", pa.schema([(name, TEXT) for name in options.columns or dict.fromkeys(wanted)]))
     types = columns.types()
-    top_level_count = len(types)
+    own_columns = list(types)
     resolved = {name: _resolve_column(name, types) for name in wanted}
     for name in {resolved[name] for name in options.texts if name in resolved}:
         # Impala stores text as binary, so a binary text column is decoded.
@@ -54,7 +46,7 @@ def open_corpus(
         sources.append((FileColumns(file, survey.layout, paths, parents, survey.constants), survey.segments))
     reader = SplitReader(pa.schema(types.items()), options)
     splits = plan_splits(sources, bad_files, engine.parallelism)
-    return FileCorpus(splits, reader, reader.schema, tuple(types)[top_level_count:])
+    return FileSource(splits, reader, own_columns, engine)
 
 
 def _resolve_column(name: str, types: dict[str, pa.DataType]) -> str:

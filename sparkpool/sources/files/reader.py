@@ -32,7 +32,7 @@ Types = dict[str, pa.DataType]
 
 @dataclass(frozen=True)
 class SplitReader:
-    schema: pa.Schema
+    schema: pa.Schema  # the columns of all the files, and then the nested fields that the user named
     options: ReadOptions
 
     def read(self, split: Split, columns: Sequence[str], tally: Tally | None = None) -> Rows:
