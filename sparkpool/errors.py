@@ -30,6 +30,13 @@ class GateError(SparkpoolError):
         self.facts = facts or {}
 
 
+class WaitingError(GateError):
+    """Some rows wait for a person's decision, and all others were published. Commands exit with 3."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, {"status": "waiting"})
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """A sentence such as " Did you mean 'text'?" if `name` looks like a typo of a choice, or else ""."""
     plain = {_plain(choice): choice for choice in choices}

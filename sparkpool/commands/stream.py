@@ -5,14 +5,14 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from sparkpool.commands.common.context import Context, Summary
-from sparkpool.commands.common.file_stream import FileStream
-from sparkpool.commands.common.settings import AnyCase, SinkSettings, setting
+from sparkpool.commands.common.file_stream import Decisions, FileStream
+from sparkpool.commands.common.settings import AnyCase, Names, SinkSettings, setting
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.commands.common.writing import make_job, operation_options
 from sparkpool.commands.encode import FeatureSettings
@@ -21,6 +21,7 @@ from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.job import Operation
 from sparkpool.progress import log
+from sparkpool.sources.read_options import Unreachable
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 
@@ -36,6 +37,9 @@ class StreamSettings(FeatureSettings, SinkSettings):
     once: bool = setting(False, "", "encode what is new, and exit")
     every: Annotated[float, Field(ge=0.01, le=86400)] = setting(1.0, "SECONDS", "how often to look for files")
     max_files: Annotated[int, Field(ge=1)] = setting(1000, "N", "the most files in one batch")
+    take: Names = setting([], "NAME", "a waiting file, or a glob of them: take all its rows")
+    take_rest: Names = setting([], "NAME", "likewise: take the rows after those that were taken before")
+    skip: Names = setting([], "NAME", "likewise: take none of its rows")
     bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
         "quarantine", "", "stop at a malformed row or file, or set it aside and go on"
     )
@@ -48,21 +52,39 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
             "For a table, pass spark.readStream.table(NAME) to sparkpool.spark.write_stream."
         )
     started, stop = time.monotonic(), threading.Event()
-    job = FileStream(settings, make_job(settings, _operation(settings)), context)
-    with job.publisher, _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
-        job.resume()
-        if not settings.once:
-            log.info("Watching %s.", Location.of(settings.input))
-        while True:
-            for _ in job.look(settings.max_files):
+    job = make_job(settings, _operation(settings))
+    files = FileStream(settings, job, context)
+    decisions = {"--take": settings.take, "--take-rest": settings.take_rest, "--skip": settings.skip}
+    with files.publisher, _each_warning_once():
+        files.start()
+        if settings.once:
+            for _ in files.look(settings.max_files, decisions):
+                pass
+            files.check_none_waits()
+        else:
+            with _stopping_on_sigterm(stop):
+                _watch(files, settings, decisions, stop)
+    if settings.once and not files.summary["batches"]:
+        job.output.gates.check(total_counts([]), subject="No file is new, so a batch")
+    status = "stopped" if stop.is_set() else "written" if files.summary["batches"] else "up to date"
+    return {"status": status, **files.summary, "seconds": round(time.monotonic() - started, 2)}
+
+
+def _watch(files: FileStream, settings: StreamSettings, decisions: Decisions, stop: threading.Event) -> None:
+    log.info("Watching %s.", Location.of(str(settings.input)))
+    while not stop.is_set():
+        try:
+            for _ in files.look(settings.max_files, decisions):
                 if stop.is_set():
                     break
-            if settings.once or stop.wait(settings.every):
-                break
-    if settings.once and not job.summary["batches"]:
-        job.gates.check(total_counts([]), subject="No file is new, so a batch")
-    status = "stopped" if stop.is_set() else "written" if job.summary["batches"] else "up to date"
-    return {"status": status, **job.summary, "seconds": round(time.monotonic() - started, 2)}
+            decisions = {}  # A decision is about the files as they were at the start.
+        except Unreachable:
+            if not files.batch_has_changed():
+                raise
+            log.info("A file was rotated or removed while it was being read. The next look sorts that out.")
+        for question in files.questions():
+            log.warning("%s", question)
+        stop.wait(settings.every)
 
 
 def _operation(settings: StreamSettings) -> Operation:
@@ -127,5 +149,5 @@ def describe(summary: Summary) -> list[str]:
             *describe_counts(summary),
         ]
     if changed := summary["changed_files"]:
-        lines.append(f"Files that changed after they were encoded: {len(changed):,}, such as {changed[0]}.")
+        lines.append(f"Files that wait for a decision: {len(changed):,}, such as {changed[0]}.")
     return lines

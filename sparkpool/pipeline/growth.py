@@ -1,16 +1,16 @@
-"""A file that has grown since a stream took it: where to go on, and which rows were cut short.
+"""A file that has grown since a stream took it: where to go on, and which published rows were cut short.
 
-The file as it was, and as it is, are read side by side. From the first row in which they differ, the old
-rows are withdrawn from the output and the new ones are taken.
+The end of the file as it was, and the same part as it is now, are read side by side. From the first row in
+which they differ, the old rows are withdrawn from the output, and the next batch takes the new ones.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.rewriting import with_bad_rows_changed, without_rows
@@ -19,144 +19,155 @@ from sparkpool.pipeline.plan import Plan
 from sparkpool.sources.files import BadRow, CorpusFile
 from sparkpool.sources.files.content import open_content
 from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
-from sparkpool.sources.taken.arrivals import Arrival
-from sparkpool.sources.taken.ledger import Ledger, Taken
+from sparkpool.sources.source import TRACE_SCHEMA
+from sparkpool.sources.taken.log_names import uncompressed
+from sparkpool.sources.taken.record import Taken, WorkRecord
 from sparkpool.store.formats import FileEntry, OutputManifest
 from sparkpool.store.location import Location, StoredFile
 from sparkpool.store.manifest import batch_name, read_manifest
 from sparkpool.store.publish import Publisher
 from sparkpool.store.scratch import Scratch
 
+_ROUNDING = 1e-3  # Another processor may have rounded the published features differently.
+
 
 @dataclass(frozen=True)
 class Growth:
     publisher: Publisher[OutputManifest]
-    open: Callable[[CorpusFile], FileSource]  # on the driver, setting bad rows aside
+    record: WorkRecord
+    open_file: Callable[[CorpusFile], FileSource]  # It reads on the driver, and sets bad rows aside.
     plan: Callable[[FileSource], Plan]
 
-    def resumed(self, arrival: Arrival, ledger: Ledger) -> CorpusFile | None:
-        """The file with `rows_taken` set, once no row above that number is in the output. None if it can
-        no longer be read."""
-        earlier, scratch = arrival.earlier, Scratch()
-        assert earlier is not None
-        name = earlier.read_as or arrival.earlier_name
-        key = f"{earlier.batch}/{name}"
-        stream = read_manifest(self.publisher.folder, with_batches=False)["stream"]
-        if key in stream.get("withdrawn", {}):  # by a run that did not get to its batch
-            return replace(arrival.file, rows_taken=stream["withdrawn"][key])
-        before = _as_it_was(arrival.file, earlier, scratch)
-        if (found := _rows_in_common(self.open(before), self.open(arrival.file))) is None:
-            return None
-        common, had = found
-        if common < had:
-            unsettled = {f"{t.batch}/{t.read_as or n}" for n, t in ledger.files.items() if not t.moved}
-            record = {k: rows for k, rows in stream.get("withdrawn", {}).items() if k in unsettled} | {
-                key: common
-            }
-            self._withdraw(self.open(replace(before, rows_taken=common)), name, earlier.batch, record)
-        return replace(arrival.file, rows_taken=common)
+    def resume(self, file: CorpusFile, earlier: Taken) -> CorpusFile:
+        """`file`, set to skip the rows that stay published. It begins with the content of `earlier`."""
+        if not file.codec:
+            file = replace(file, resume_byte=earlier.resume_byte, resume_row=earlier.resume_row)
+        withdrawn = read_manifest(self.publisher.folder, with_batches=False)["stream"].get("withdrawn", {})
+        if (key := _withdrawal_key(earlier)) in withdrawn:  # A run withdrew them, and died before its batch.
+            return replace(file, rows_taken=withdrawn[key])
+        scratch = Scratch()  # Its folder lasts as long as this variable does.
+        before = _as_it_was(file, earlier, scratch)
+        staying, taken = _rows_in_common(self.open_file(before), self.open_file(file), before.resume_row)
+        if staying < taken:
+            open_keys = set(map(_withdrawal_key, self.record))
+            withdrawn = {each: rows for each, rows in withdrawn.items() if each in open_keys} | {key: staying}
+            self._withdraw(self.open_file(replace(before, rows_taken=staying)), earlier, withdrawn)
+        return replace(file, rows_taken=staying)
 
-    def _withdraw(self, source: FileSource, name: str, batch: int, record: dict[str, int]) -> None:
-        folder, staging, plan = self.publisher.folder, self.publisher.staging, self.plan(source)
-        items = [item for split in source.splits for item in read_split(source.reader, plan.columns, split)]
+    def _withdraw(self, cut_rows: FileSource, earlier: Taken, withdrawn: dict[str, int]) -> None:
+        """Remove these rows from the output and its quarantine, and record that in the same step."""
+        folder, staging, plan = self.publisher.folder, self.publisher.staging, self.plan(cut_rows)
+        name = earlier.read_as or earlier.name
+        items = [
+            item for split in cut_rows.splits for item in read_split(cut_rows.reader, plan.columns, split)
+        ]
         rows = [row for batch in good_rows(iter(items)) for row in plan.apply(batch).to_pylist()]
-        if len(plan.key_columns) > 1:  # the file may have had another name
+        if len(plan.key_columns) > 1:  # The key is source_file and source_row, and the name may have changed.
             rows = [row | {plan.key_columns[0]: name} for row in rows]
-        bad = {(name, item.row) for item in items if isinstance(item, BadRow)}
+        bad_rows = {(name, item.row) for item in items if isinstance(item, BadRow)}
+
+        def unless_cut(bad: dict[str, Any]) -> dict[str, Any] | None:
+            if (bad["file"], bad["row"]) not in bad_rows:
+                return bad
+            bad_rows.remove((bad["file"], bad["row"]))  # An older file may have had the same name.
+            return None
+
         manifest: OutputManifest = read_manifest(folder)
         staging.make_folder()
-        changed: dict[str, FileEntry] = {}
-        for entry in sorted(
-            manifest["files"], key=lambda entry: not entry["name"].startswith(f"{batch_name(batch)}/")
-        ):
-            new = None
-            if (
-                rows
-                and entry.get("rows")
-                and (gone := _take_out(rows, folder, entry, plan.key_columns)).any()
-            ):
-                new = without_rows(folder, entry, gone, staging)
-            elif bad and entry.get("quarantined_rows"):
-                new = with_bad_rows_changed(
-                    folder, entry, lambda row: None if (row["file"], row["row"]) in bad else row, staging
-                )
-            changed |= {entry["name"]: new} if new else {}
-        manifest["stream"]["withdrawn"] = record
-        self.publisher.existing = manifest  # batches have joined since it took the lock
+        own_batch, changed = f"{batch_name(earlier.batch)}/", dict[str, FileEntry]()
+        newest_first = manifest["files"][::-1]
+        for entry in sorted(newest_first, key=lambda entry: not entry["name"].startswith(own_batch)):
+            copy = None
+            if rows and entry.get("rows"):
+                found = _find_and_pop(rows, folder, entry, plan.key_columns[-1])
+                copy = without_rows(folder, entry, found, staging) if found.any() else None
+            elif bad_rows and entry.get("quarantined_rows"):
+                copy = with_bad_rows_changed(folder, entry, unless_cut, staging)
+            if copy:
+                changed[entry["name"]] = copy
+        manifest["stream"]["withdrawn"] = withdrawn
+        self.publisher.existing = manifest  # Batches have joined since the publisher took the lock.
         replace_files(self.publisher, manifest, set(changed), list(changed.values()))
 
 
+def _withdrawal_key(entry: Taken) -> str:
+    """It changes once the file's next batch is published. Entries of version 1 keep that version's key."""
+    if entry.row_sample is None:
+        return f"{entry.batch}/{entry.read_as or entry.name}"
+    return f"{entry.key}/{entry.length}"
+
+
 def _as_it_was(file: CorpusFile, earlier: Taken, scratch: Scratch) -> CorpusFile:
-    if not file.codec:
-        return replace(file, stored=replace(file.stored, size=earlier.length))
-    with open_content(file) as content, (scratch.path / "copy").open("wb") as copy:
-        while block := content.read(min(1 << 24, earlier.length - copy.tell())):
-            copy.write(block)
-    stored = StoredFile(Location.of(scratch.path / "copy"), earlier.length, 0)
-    return replace(file, stored=stored, name=file.name.rpartition(".")[0])
+    """The part of `file` that was taken. A compressed file cannot be cut, so that part is unpacked."""
+    stored = replace(file.stored, size=earlier.length)
+    if file.codec:
+        with open_content(file) as content, (scratch.path / "copy").open("wb") as copy:
+            while block := content.read(min(1 << 24, earlier.length - copy.tell())):
+                copy.write(block)
+        stored = StoredFile(Location.of(scratch.path / "copy"), earlier.length, 0)
+    return replace(
+        file,
+        stored=stored,
+        name=uncompressed(file.name),
+        resume_byte=earlier.resume_byte,
+        resume_row=earlier.resume_row,
+    )
 
 
-def _rows_in_common(before: FileSource, now: FileSource) -> tuple[int, int] | None:
-    """How many of its first rows `now` shares with `before`, and how many that had."""
-    bad: tuple[dict, dict] = {}, {}
-    (old, new), last, differing = map(_numbered, (before, now), bad), 0, math.inf
-    theirs = None
-    for ours in old:
-        last = ours[-1][-1].as_py()
-        while len(ours) and differing == math.inf:
-            theirs = theirs if theirs is not None and len(theirs) else next(new, None)
-            if theirs is None:
-                differing = ours[-1][0].as_py()
-                break
-            count = min(len(ours), len(theirs))
-            if not ours[:count].equals(theirs[:count]):
-                pairs = zip(ours[:count].to_pylist(), theirs[:count].to_pylist(), strict=True)
-                numbers = (min([*a.values()][-1], [*b.values()][-1]) for a, b in pairs if not _is_alike(a, b))
-                differing = next(numbers, math.inf)
-            ours, theirs = ours[count:], theirs[count:]
-    for _ in new:  # to its end, which may be damaged
+def _rows_in_common(before: FileSource, now: FileSource, above: int) -> tuple[int, int]:
+    """How many first rows of `before` are unchanged in `now`, and how many rows it has.
+
+    The rows up to the number `above` are known to be unchanged.
+    """
+    old_bad, new_bad = dict[int | None, str](), dict[int | None, str]()
+    new_rows = (row for row in _numbered_rows(now, new_bad) if row[0] > above)
+    changed, last = list[int](), above
+    for last, values in _numbered_rows(before, old_bad):
+        if not changed and (new := next(new_rows, (last, None))) != (last, values):
+            changed.append(min(last, new[0]))
+    last = max([last, *filter(None, old_bad)])
+    for _ in takewhile(lambda row: row[0] <= last, new_rows):  # This reads on past the last old bad row.
         pass
-    if None in bad[1]:
-        return None
-    had = max(last, *filter(None, bad[0]), 0)
-    mended = (number for number, content in bad[0].items() if number and bad[1].get(number) != content)
-    return int(min(differing, *mended, had + 1)) - 1, had
+    if None in new_bad:  # The batch will set the whole file aside, so nothing could replace withdrawn rows.
+        return last, last
+    changed += [number for number, content in old_bad.items() if number and new_bad.get(number) != content]
+    return min(changed, default=last + 1) - 1, last
 
 
-def _numbered(source: FileSource, bad: dict[int | None, str]) -> Iterator[pa.RecordBatch]:
-    """Its columns and the row's number, in order."""
+def _numbered_rows(source: FileSource, bad: dict[int | None, str]) -> Iterator[tuple[int, str | None]]:
+    """Each good row's number and values, as text so that NaN equals NaN. The bad rows go into `bad`."""
     for split in source.splits:
-        for item in read_split(source.reader, [*source.own_columns, source.schema.names[-1]], split):
+        for item in read_split(source.reader, [TRACE_SCHEMA.names[1], *source.own_columns], split):
             if isinstance(item, BadRow):
                 bad[item.row] = item.content
             else:
-                yield item
+                numbers, *columns = (column.to_pylist() for column in item.columns)
+                yield from zip(numbers, map(repr, zip(*columns, strict=True)), strict=True)
 
 
-def _take_out(rows: list[dict], folder: Location, entry: FileEntry, key: tuple[str, ...]) -> np.ndarray:
-    """A mask of the file's rows that are among `rows`, each of which it removes from that list."""
-    file, gone, start = FeatureFile(folder / entry["name"], entry["rows"]), np.zeros(entry["rows"], bool), 0
-    wanted = {repr(row[key[-1]]) for row in rows}
-    keys = (repr(value) for batch in file.batches(key[-1:]) for value in batch[0].to_pylist())
-    likely = np.fromiter((value in wanted for value in keys), bool, entry["rows"])
-    for batch in file.batches(file.schema().names) if likely.any() else ():
-        for place in np.flatnonzero(likely[start : start + len(batch)]).tolist():
-            (stored,) = batch[place : place + 1].to_pylist()
-            if twin := next((row for row in rows if _is_alike(stored, row, 1e-3)), None):
-                rows.remove(twin)
-                gone[start + place] = True
+def _find_and_pop(rows: list[dict], folder: Location, entry: FileEntry, key: str) -> np.ndarray:
+    """A mask of the rows of a published file that are among `rows`. Each is removed from that list."""
+    file, found, start = FeatureFile(folder / entry["name"], entry["rows"]), np.zeros(entry["rows"], bool), 0
+    wanted = {repr(row[key]) for row in rows}
+    keys = (repr(value) for batch in file.batches([key]) for value in batch[0].to_pylist())
+    has_key = np.fromiter((value in wanted for value in keys), bool, entry["rows"])
+    for batch in file.batches(file.schema().names) if has_key.any() else ():
+        for place in np.flatnonzero(has_key[start : start + len(batch)]).tolist():
+            (published,) = batch[place : place + 1].to_pylist()
+            if same := next((row for row in rows if _is_same(published, row)), None):
+                rows.remove(same)
+                found[start + place] = True
         start += len(batch)
-    return gone
+    return found
 
 
-def _is_alike(one: Any, other: Any, tolerance: float = 0) -> bool:
-    """Another processor may have rounded the features otherwise. `other` may have more columns."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return all(_is_alike(value, other.get(name), tolerance) for name, value in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_is_alike, one, other, [tolerance] * len(one)))
-    if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance) or (
-            one != one and other != other
-        )
-    return one == other
+def _is_same(published: Any, computed: Any) -> bool:
+    """`computed` may have more columns, which joined the stream later."""
+    if isinstance(published, dict) and isinstance(computed, dict):
+        return all(_is_same(value, computed.get(name)) for name, value in published.items())
+    if isinstance(published, list) and isinstance(computed, list):
+        return len(published) == len(computed) and all(map(_is_same, published, computed))
+    if isinstance(published, float) and isinstance(computed, float):
+        both_nan = math.isnan(published) and math.isnan(computed)
+        return both_nan or math.isclose(published, computed, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
+    return published == computed

@@ -117,7 +117,8 @@ class InputNote(TypedDict):
     size: int
     modified_ns: int
     where: NotRequired[str | None]
-    lost: NotRequired[bool]  # its rows could not be read again
+    sha256: NotRequired[str]  # of its decompressed content
+    lost: NotRequired[bool]  # an earlier release marked a missing file so
     values: list[str | None]  # the partitions that the file has rows of
 
 

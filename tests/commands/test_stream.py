@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import read_features
+from sparkpool.commands.common.file_stream import FileStream
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 from tests.feeds import check_folder, check_rows, contents, drop, text_of
@@ -52,10 +54,10 @@ def test_each_file_is_encoded_once_and_every_reader_sees_it(stream, cli, spark, 
 
     os.utime(drop(inbox / "late.csv", [50]), (86400, 86400))
     (inbox / "filled later.csv").write_text(f"batch,text,id,extra\nmine,{text_of(51)},51,x\n")
-    drop(inbox / "a.csv", [998])
+    drop(inbox / "a.csv", [0, 998])
     second = stream("--writer", writer)
-    assert (second.summary["rows"], second.summary["changed_files"]) == (2, ["a.csv"])
-    assert "a.csv has changed" in second.err
+    assert second.code == 3 and "a.csv has changed" in second.err
+    assert stream("--skip", "a.csv").summary["status"] == "up to date"
 
     for step in ("as written", "compacted"):
         check_folder(toy, out, range(52))
@@ -200,6 +202,30 @@ def test_a_running_stream_takes_new_files_and_stops_on_sigterm(stream, toy, inbo
         producer.join()
     assert (summary["status"], summary["batches"], summary["changed_files"]) == ("stopped", 3, [])
     check_folder(toy, out, range(3))
+
+
+def test_a_running_stream_outlives_a_rotation_during_a_batch_and_a_file_that_waits(
+    stream, toy, inbox, out, monkeypatch
+):
+    log, publish, looks = drop(inbox / "app.csv", range(30)), FileStream._publish, itertools.count()
+    shutil.copy(drop(inbox / "a.csv", range(100, 130)), inbox / "copy.csv")
+
+    def rotating(self, batch):
+        if not (inbox / "app.csv.1").exists():
+            log.rename(inbox / "app.csv.1")
+            drop(log, [30])
+        publish(self, batch)
+
+    def look(*arguments, real=FileStream.look):
+        yield from real(*arguments)
+        if next(looks) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(FileStream, "_publish", rotating)
+    monkeypatch.setattr(FileStream, "look", look)
+    outcome = stream("--every", 0.01, once=False)
+    assert outcome.summary["changed_files"] == ["copy.csv"] and outcome.err.count("--take=copy.csv") == 1
+    check_folder(toy, out, [*range(31), *range(100, 130)])
 
 
 def test_a_stream_of_pairs_holds_what_encode_writes(cli, toy, tmp_path):

@@ -33,8 +33,8 @@ def test_a_month(cli, toy, tmp_path, save):
     by_day = "--model", toy.model, "--output", days, "--partition-by", "day", "--changed-only"
     featured, scored, erased = {}, set(), set()  # featured: day -> ids
 
-    def night():
-        assert cli("encode", *by_day, *reading).code == 0
+    def night(*flags):
+        assert cli("encode", *by_day, *reading, *flags).code == 0
         assert (
             cli("stream", "--predictor", predictor.location, "--output", scores, "--once", *reading).code == 0
         )
@@ -61,7 +61,9 @@ def test_a_month(cli, toy, tmp_path, save):
             drop(inbox / "day=9/again.csv", [950, 951], user="bob")
             featured[9] = [950, 951]
             scored.update(featured[9])
-        if day % 3 == 0 or day in (10, 20):  # some nights are missed, and caught up with
+            assert cli("encode", *by_day, *reading).code == 3
+            night("--allow-shrink")
+        if day % 3 == 0 or day == 20:  # some nights are missed, and caught up with
             night()
         if day == 20:
             assert any(PERSON in decoded(file) for file in days.parent.rglob("*.parquet"))

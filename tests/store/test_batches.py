@@ -3,7 +3,8 @@ import itertools
 import pytest
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.sources.taken.ledger import Ledger, Taken
+from sparkpool.sources.taken.ledger import Ledger
+from sparkpool.sources.taken.record import Taken
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, read_manifest
@@ -22,11 +23,11 @@ def run(path, names):
             "batches"
         ]
         ledger = Ledger(folder, number)
-        for name in [name for name in names if name not in ledger.files]:
+        for name in [name for name in names if not ledger.record.named(name)]:
             (staging := new_staging(folder)).make_folder()
             (staging / f"{name}.parquet").write_bytes(b"row")
             files = keep_only(staging, [{"name": f"{name}.parquet", "rows": 1}])
-            ledger.add({name: Taken(1, 1)})
+            ledger.add_page([Taken(name, 1, 1)])
             record = {"batch": number, "files": files, "counts": total_counts(files)}
             append_batch(folder, staging, record, read_manifest(folder, with_batches=False), lambda: None)
             number += 1
@@ -63,7 +64,7 @@ def test_the_manifest_does_not_grow_and_the_ledger_is_merged(tmp_path):
         "files-0-59.json",
         "files-60-60.json",
     ]
-    assert list(Ledger(Location.of(path), 61).files) == [*names, "new"]
+    assert [entry.name for entry in Ledger(Location.of(path), 61).record] == [*names, "new"]
 
 
 def test_a_gap_in_the_checkpoint_or_the_batches_is_refused(tmp_path):

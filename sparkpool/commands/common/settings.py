@@ -131,6 +131,9 @@ class OutputSettings(SinkSettings):
     changed_only: bool = setting(
         False, "", "write just the partitions that are new, or whose files have changed"
     )
+    allow_shrink: bool = setting(
+        False, "", "with --changed-only, publish the partitions that wait, even if they lose rows"
+    )
     partition_by: str | None = setting(
         None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
     )

@@ -12,9 +12,10 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import OutputSettings, Settings, SinkSettings
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.destinations.destination import Destination
-from sparkpool.destinations.folder.changes import find_changes
+from sparkpool.destinations.folder.changes import PartitionedInput, find_changes
 from sparkpool.destinations.folder.partitioned import PartitionedFolder
 from sparkpool.destinations.folder.rewriting import reaching
+from sparkpool.destinations.folder.shrinking import waiting_error
 from sparkpool.destinations.folder.whole import WholeFolder
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
@@ -51,13 +52,19 @@ def knowing_formats(files: Sequence[CorpusFile], earlier_names: Iterable[str]) -
 
 
 def open_for(destination: Destination, corpus: Input, required: Sequence[str]) -> Source:
-    """Open the corpus with the columns that the destination has pinned, and any that may join them."""
+    return corpus.open(required, _columns_for(destination, corpus, corpus.files, required))
+
+
+def _columns_for(
+    destination: Destination, corpus: Input, files: Sequence[CorpusFile], required: Sequence[str]
+) -> pa.Schema | None:
+    """The columns that the destination has pinned, and those of `files` that may join them."""
     pinned = destination.pinned_columns()
     if pinned is not None and destination.adds_columns:
-        for field in _columns_of(corpus, corpus.files, required):
+        for field in _columns_of(corpus, files, required):
             if loose_name(field.name) not in map(loose_name, pinned.names):
                 pinned = pinned.append(field)
-    return corpus.open(required, pinned)
+    return pinned
 
 
 def _columns_of(corpus: Input, files: Sequence[CorpusFile], required: Sequence[str]) -> list[pa.Field]:
@@ -76,6 +83,8 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
         raise SparkpoolError(
             "--changed-only needs --input and --partition-by, and takes the place of --overwrite."
         )
+    if settings.allow_shrink and not settings.changed_only:
+        raise SparkpoolError("--allow-shrink is for --changed-only. Other runs replace with --overwrite.")
     corpus = Input(settings, context)
     corpus.check_apart_from(Location.of(settings.output).resolved())
     with job.open_folder(corpus.stamps(), context.engine) as destination:
@@ -83,7 +92,7 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
         earlier_paths = (stamp.get("path", "") for run in runs for stamp in run["inputs"])
         corpus.files = knowing_formats(corpus.files, earlier_paths)
         if settings.changed_only and isinstance(destination, PartitionedFolder):
-            corpus.files = _changed_files(job, corpus, destination, context.engine)
+            corpus.files = _changed_files(job, corpus, destination, context.engine, settings.allow_shrink)
         nothing_to_do = not corpus.files if settings.changed_only else destination.is_up_to_date()
         if nothing_to_do and destination.existing():
             return _summary(destination, "up to date", started)
@@ -102,26 +111,29 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
     warn_of_coverage(
         counts["known_tokens"], counts["tokens"], operation.encoder.model.tokenizer, lambda: unknown
     )
-    if not counts["rows"]:
+    if not summary["rows"] and not counts["rows"]:
         log.warning("The output has no rows. Check the input and --where.")
     rate = round((counts["rows"] - result.resumed_rows) / result.seconds)
-    return {**summary, **counts, **result.facts, "rows_per_second": rate, "resumed_rows": result.resumed_rows}
+    summary |= {**counts, **result.facts, "rows_per_second": rate, "resumed_rows": result.resumed_rows}
+    if isinstance(destination, PartitionedFolder) and destination.waiting:
+        context.so_far = summary
+        raise waiting_error(summary["partitions"]["column"], destination.waiting)
+    return summary
 
 
 def _changed_files(
-    job: Job, corpus: Input, destination: PartitionedFolder, engine: Engine
+    job: Job, corpus: Input, destination: PartitionedFolder, engine: Engine, allow_shrink: bool
 ) -> list[CorpusFile]:
     """Restrict the destination to the partitions whose input has changed, and return the files to read."""
-    engine, pinned = reaching(engine, corpus.files[0].stored.location), destination.pinned_columns()
-    changes = find_changes(
-        corpus.files,
-        str(destination.partition_by),
-        job.read_settings["where"],
-        destination.existing(),
-        destination.erased,
-        lambda files: corpus.open_files(files, job.required_columns, engine, pinned),
-    )
-    destination.restrict_to(changes)
+    engine, required = reaching(engine, corpus.files[0].stored.location), job.required_columns
+
+    def open_files(files: Sequence[CorpusFile]) -> FileSource:
+        return corpus.open_files(files, required, engine, _columns_for(destination, corpus, files, required))
+
+    column, where = str(destination.partition_by), job.read_settings["where"]
+    listed = PartitionedInput(corpus.files, column, where, engine, open_files)
+    changes = find_changes(listed, destination.existing(), destination.erased)
+    destination.restrict_to(changes, allow_shrink)
     return changes.files
 
 

@@ -1,211 +1,186 @@
-"""`--changed-only`: which partitions of a growing input are new, or have files that have changed."""
+"""`--changed-only`: which partitions to rebuild, and from which files.
+
+A partition is rebuilt if a file that is new or changed holds rows of it. A file that was only moved, touched,
+emptied or removed changes nothing. `shrinking` then decides whether a rebuilt partition may be published.
+"""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from sparkpool.columns import loose_name
 from sparkpool.destinations.folder.erased import Erased
-from sparkpool.errors import SparkpoolError
+from sparkpool.engine.interface import Engine
 from sparkpool.features.partition_names import check_column
 from sparkpool.features.portable import portable_type
 from sparkpool.sources.files import CorpusFile
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.source import TRACE_SCHEMA, column_named
+from sparkpool.sources.taken.fingerprints import Fingerprint, fingerprints
+from sparkpool.sources.taken.record import Taken, WorkRecord, stamp
 from sparkpool.store.formats import InputNote, OutputManifest
 
-Value = str | None
-_State = tuple[int | None, int | None, str | None]  # a file's size and time, and the --where that read it
-# The manifest stores a record of a file's earlier versions under the file's path with this ending.
-_SUPERSEDED = " as it was before"
+Value = str | None  # A partition's value, as text.
+
+
+@dataclass(frozen=True)
+class PartitionedInput:
+    """The files that the input holds now."""
+
+    files: Sequence[CorpusFile]
+    column: str
+    where: str | None
+    engine: Engine
+    open_files: Callable[[Sequence[CorpusFile]], FileSource]
+
+    def partitions_by(self, files: Sequence[CorpusFile], key: str) -> dict[Any, set[Value]]:
+        """For each value of the column `key` in `files`, the partitions that its rows belong to."""
+        if not files:
+            return {}
+        source = self.open_files(files)
+        field = source.schema.field(column_named(self.column, source, "--partition-by"))
+        check_column(field.with_type(portable_type(field.type)))
+        columns, found = [column_named(key, source, "--id"), field.name], dict[Any, set[Value]]()
+        for own, value in source.fold(columns, _distinct_pairs, "Looking for changes").pairs:
+            found.setdefault(own, set()).add(value)
+        return found
 
 
 @dataclass(frozen=True)
 class Changes:
-    values: set[Value]  # the partitions to write again
-    files: list[CorpusFile]  # every file that holds a row of one of them
-    index: dict[str, InputNote]  # for the manifest, so that the next run opens no unchanged file
+    input: PartitionedInput
+    values: set[Value]  # The partitions to rebuild.
+    entries: dict[str, Taken]  # One for each file of the input, by its path.
+    changed: set[str]  # The paths of the new and changed files.
+
+    @property
+    def files(self) -> list[CorpusFile]:
+        """The files to read. A changed one that gave no row is among them, to reach the quarantine."""
+        barren = {path for path in self.changed if not self.entries[path].partitions}
+        holding = set(self._holding(self.values))
+        return [file for file in self.input.files if file in holding or _path(file) in barren]
+
+    def partitions_by_id(self, id: str, values: set[Value]) -> dict[Any, set[Value]]:
+        """Where the input now has each id, going by the files that hold the partitions `values`."""
+        return self.input.partitions_by(self._holding(values), id)
+
+    def _holding(self, values: set[Value]) -> list[CorpusFile]:
+        return [f for f in self.input.files if values.intersection(self.entries[_path(f)].partitions)]
+
+    def notes(self, waiting: Container[Value] = ()) -> dict[str, InputNote]:
+        """The record to store. A changed file of a waiting partition is left out, so it is read again."""
+        return {
+            path: _as_note(entry)
+            for path, entry in self.entries.items()
+            if not (path in self.changed and any(value in waiting for value in entry.partitions))
+        }
 
 
-@dataclass
-class _InputIndex:
-    """The partitions that each input file has rows of, by the file's path."""
-
-    current: dict[str, InputNote]
-    # An export may hold other days each night. The days that only its earlier versions held stay published.
-    superseded: dict[str, InputNote]
-
-    @classmethod
-    def from_manifest(cls, stored: dict[str, InputNote]) -> "_InputIndex":
-        index = cls({}, {})
-        for key, note in stored.items():
-            notes = index.superseded if key.endswith(_SUPERSEDED) else index.current
-            notes[key.removesuffix(_SUPERSEDED)] = note
-        return index
-
-    def for_manifest(self) -> dict[str, InputNote]:
-        return self.current | {path + _SUPERSEDED: note for path, note in self.superseded.items()}
-
-    def supersede(self, path: str, values: set[Value]) -> None:
-        """Record that the file at `path` no longer holds these partitions."""
-        values = values.union(self.superseded[path]["values"] if path in self.superseded else ())
-        if values:
-            self.superseded[path] = {**self.current[path], "values": sorted(values, key=str), "lost": True}
-
-    def mark_missing(self, listed: set[str], column: str) -> set[Value]:
-        """Mark the files that are no longer `listed` as lost, and return the partitions to write again.
-
-        A folder such as `day=1` that still has other files is taken as a new delivery of its partition.
-        """
-        folders, values = {_folder_of(path, column)[0] for path in listed} - {""}, set[Value]()
-        for path in self.current.keys() - listed:
-            if _folder_of(path, column)[0] in folders and not self.current[path].get("lost"):
-                values.update(self.current.pop(path)["values"])
-            else:
-                self.current[path] = {**self.current[path], "lost": True}
-        return values
-
-    def lost_rows(self) -> Iterator[tuple[Value, str]]:
-        """Each partition with rows that cannot be read again, and the file that they came from."""
-        for path, note in self.current.items():
-            if note.get("lost"):
-                yield from ((value, path) for value in note["values"])
-        for path, note in self.superseded.items():
-            yield from ((value, f"{path} as it was before") for value in note["values"])
-
-
-def find_changes(
-    files: Sequence[CorpusFile],
-    column: str,
-    where: str | None,
-    existing: OutputManifest | None,
-    erased: Erased,
-    open_files: Callable[[Sequence[CorpusFile]], FileSource],
-) -> Changes:
-    """A partition is rebuilt from the files that hold it now, so this refuses if one of those is missing."""
-    stored = existing.get("input_partitions", {}) if existing else {}
-    index, published = _InputIndex.from_manifest(stored), _inputs_by_partition(existing)
-    notes, listed = index.current, {str(file.stored.location): file for file in files}
-    seen = {path: _stored_state(note) for path, note in notes.items() if not note.get("lost")}
-    modified = {path: file for path, file in listed.items() if seen.get(path) != _state_of(file, where)}
-    found, unreadable = _values_in(open_files(list(modified.values())), column) if modified else ({}, set())
-
-    changed, no_longer_held = set[Value](), dict[str, set[Value]]()
-    for path, file in modified.items():
-        holds, held = found.get(file.name, set()), set(notes[path]["values"] if path in notes else ())
-        note = InputNote(size=file.stored.size, modified_ns=file.stored.modified_ns, values=[], where=where)
-        if file.name in unreadable:  # Its published rows stay until it can be read again.
-            holds, note["lost"] = held, bool(held)
-        else:
-            state = _state_of(file, where)
-            changed |= held | {value for value in holds if published.get(value, {}).get(path) != state}
-            no_longer_held[path] = set() if _folder_of(path, column)[0] else held - holds
-        note["values"] = sorted((value for value in holds if not erased.has_partition(value)), key=str)
-        notes[path] = note
-    in_input = {value for path in listed for value in notes[path]["values"]}
-    for path, values in no_longer_held.items():
-        index.supersede(path, values - in_input)
-    changed = (changed | index.mark_missing(set(listed), column)) & in_input
-
-    replaced = {value: published[value] for value in changed & published.keys()}
-    _check_none_lost(replaced, index, notes.keys() | stored.keys(), column)
-    to_read = [
-        file
+def find_changes(input: PartitionedInput, manifest: OutputManifest | None, erased: Erased) -> Changes:
+    """The record has full paths, since each run may have another --input."""
+    record, listed = _stored_record(manifest, input.where), {_path(file): file for file in input.files}
+    entries = {
+        path: entry
         for path, file in listed.items()
-        # A modified file with no good row is read too, so that its bad rows are reported.
-        if changed.intersection(notes[path]["values"]) or (path in modified and not found.get(file.name))
-    ]
-    return Changes(changed, to_read, index.for_manifest())
+        if (entry := record.named(path)) and stamp(entry) == stamp(file.stored)
+    }
+    unknown = [file for path, file in listed.items() if path not in entries]
+    changed: dict[CorpusFile, Fingerprint] = {}
+    for file, content in zip(unknown, fingerprints(input.engine, unknown), strict=True):
+        if earlier := _same_file(file, content or Fingerprint(), record, listed):
+            entries[_path(file)] = moved = earlier.found_as(_path(file), file.stored)
+            record.update([moved])  # So a second copy cannot claim the same entry.
+        else:
+            changed[file] = content or Fingerprint()
+
+    found, values = input.partitions_by(list(changed), TRACE_SCHEMA.names[0]), set[Value]()
+    read_by = _inputs_by_partition(manifest)
+    for file, content in changed.items():
+        own = [value for value in found.get(file.name, ()) if not erased.has_partition(value)]
+        entries[_path(file)] = Taken(
+            _path(file), *stamp(file.stored), sha256=content.sha256, partitions=tuple(own), where=input.where
+        )
+        # A run without --changed-only, or one in which another partition waited, may have read this file.
+        reading = (_path(file), *stamp(file.stored), input.where)
+        values.update(value for value in own if reading not in read_by.get(value, ()))
+    # A file whose rows all belong to dropped partitions needs no reading.
+    dropped = {_path(file) for file in changed if file.name in found and not entries[_path(file)].partitions}
+    return Changes(input, values, entries, set(map(_path, changed)) - dropped)
 
 
-def without_values(index: dict[str, InputNote], values: Container[Value]) -> dict[str, InputNote]:
+def _same_file(
+    file: CorpusFile, content: Fingerprint, record: WorkRecord, listed: Container[str]
+) -> Taken | None:
+    """The entry of a file that was only touched or moved. With no hash, its name, size and time tell."""
+    by_path = replace(file, name=_path(file))
+    unhashed = record.with_size_and_time(by_path, file.stored.size)
+    candidates = record.with_content(by_path, content.sha256)
+    candidates += [entry for entry in unhashed if entry.name.endswith(f"/{file.name}")]
+    for entry in sorted(candidates, key=lambda entry: entry.name != by_path.name):
+        if entry.partitions and (entry.name == by_path.name or entry.name not in listed):
+            return replace(entry, sha256=content.sha256)
+    return None
+
+
+def _stored_record(manifest: OutputManifest | None, where: str | None) -> WorkRecord:
+    """A file that was read under another --where gave other rows. Earlier releases marked missing files."""
+    return WorkRecord(
+        Taken(
+            path,
+            note["size"],
+            note["modified_ns"],
+            key=path,
+            sha256=note.get("sha256", ""),
+            partitions=tuple(note["values"]),
+            where=where,
+        )
+        for path, note in (manifest.get("input_partitions", {}) if manifest else {}).items()
+        if note.get("where") == where and not note.get("lost")
+    )
+
+
+def _as_note(entry: Taken) -> InputNote:
+    values = sorted(entry.partitions, key=str)
+    return InputNote(
+        size=entry.size, modified_ns=entry.modified_ns, sha256=entry.sha256, values=values, where=entry.where
+    )
+
+
+def without_values(notes: Mapping[str, InputNote], values: Container[Value]) -> dict[str, InputNote]:
     return {
         path: {**note, "values": [value for value in note["values"] if value not in values]}
-        for path, note in index.items()
+        for path, note in notes.items()
     }
 
 
-def _check_none_lost(
-    replaced: dict[Value, dict[str, _State]], index: _InputIndex, indexed: set[str], column: str
-) -> None:
-    # A file that only a run without --changed-only has read may have given rows to any of its partitions.
-    unindexed = (
-        (value, path)
-        for value, inputs in replaced.items()
-        for path in inputs.keys() - indexed
-        if not (folder := _folder_of(path, column))[0] or folder[1] == value
-    )
-    for value, path in chain(index.lost_rows(), unindexed):
-        if value in replaced:
-            raise SparkpoolError(
-                f"The input has new rows of {column} = {value!r}, but {path}, which gave some of its earlier "
-                "rows, is gone or unreadable. Put it back or, to keep only the rows that are in the input "
-                "now, run once with --overwrite in place of --changed-only."
-            )
-
-
-def _stored_state(stamp: Mapping[str, Any]) -> _State:
-    return stamp.get("size"), stamp.get("modified_ns"), stamp.get("where")
-
-
-def _state_of(file: CorpusFile, where: str | None) -> _State:
-    return file.stored.size, file.stored.modified_ns, where
-
-
-def _folder_of(path: str, column: str) -> tuple[str, str]:
-    """The folder on `path` that is named for a value of `column`, and that value; or two empty strings."""
-    parts = path.split("/")[:-1]
-    for depth, (name, sign, value) in enumerate(part.partition("=") for part in parts):
-        if sign and loose_name(unquote(name)) == loose_name(column):
-            return "/".join(parts[: depth + 1]), unquote(value)
-    return "", ""
-
-
-def _inputs_by_partition(manifest: OutputManifest | None) -> dict[Value, dict[str, _State]]:
-    """For each published partition, the files that its run read."""
+def _inputs_by_partition(manifest: OutputManifest | None) -> dict[Value, set[tuple]]:
+    """For each published partition, the path, size, time and --where of every file that its run read."""
     if manifest is None:
         return {}
     inputs = {
-        run["id"]: {
-            stamp.get("path", "a table"): _stored_state({**stamp, "where": run["where"]})
-            for stamp in run["inputs"]
-        }
+        run["id"]: {(s.get("path"), s.get("size"), s.get("modified_ns"), run["where"]) for s in run["inputs"]}
         for run in manifest["runs"]
     }
     return {f["partition"]: inputs[f["run"]] for f in manifest["files"] if "partition" in f and f["rows"]}
 
 
+def _path(file: CorpusFile) -> str:
+    return str(file.stored.location)
+
+
 @dataclass(frozen=True)
 class _Pairs:
-    """The distinct pairs of a file's name and a partition value, as a mergeable state."""
-
-    pairs: set[tuple[str, Value]]
+    pairs: set[tuple[Any, Value]]
 
     def merge(self, other: "_Pairs") -> "_Pairs":
         return _Pairs(self.pairs | other.pairs)
 
 
 def _distinct_pairs(batches: Iterator[pa.RecordBatch]) -> _Pairs:
-    pairs: set[tuple[str, Value]] = set()
+    pairs: set[tuple[Any, Value]] = set()
     for batch in batches:
-        table = pa.table(
-            {"file": batch[0], "value": batch[1].cast(portable_type(batch[1].type)).cast(pa.string())}
-        )
-        pairs.update(zip(*table.group_by(table.column_names).aggregate([]).to_pydict().values(), strict=True))
+        key, value = (column.cast(portable_type(column.type)) for column in batch.columns)
+        table = pa.table({"key": key, "value": value.cast(pa.string())})
+        pairs.update(zip(*table.group_by(["key", "value"]).aggregate([]).to_pydict().values(), strict=True))
     return _Pairs(pairs)
-
-
-def _values_in(source: FileSource, column: str) -> tuple[dict[str, set[Value]], set[str]]:
-    """The partition values in each file, by its name, and the names of the files that cannot be read."""
-    field = source.schema.field(column_named(column, source, "--partition-by"))
-    check_column(field.with_type(portable_type(field.type)))
-    found: dict[str, set[Value]] = {}
-    for name, value in source.fold(
-        [TRACE_SCHEMA.names[0], field.name], _distinct_pairs, "Looking for changes"
-    ).pairs:
-        found.setdefault(name, set()).add(value)
-    return found, source.bad_files

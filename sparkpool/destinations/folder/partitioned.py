@@ -2,8 +2,8 @@
 
 import posixpath
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from sparkpool.destinations.destination import Exclusion, StagedOutput
-from sparkpool.destinations.folder.changes import Changes, without_values
+from sparkpool.destinations.folder.changes import Changes
 from sparkpool.destinations.folder.erased import Erased
 from sparkpool.destinations.folder.rewriting import merge_groups, small_groups, with_bad_rows_changed
+from sparkpool.destinations.folder.shrinking import PartitionFiles, Rebuild
 from sparkpool.destinations.folder.whole import WholeFolder
 from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
@@ -31,7 +32,7 @@ from sparkpool.store.formats import (
     total_counts,
     with_version,
 )
-from sparkpool.store.location import Location
+from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import check_files
 from sparkpool.store.publish import Publisher, changed_keys, with_sizes
 
@@ -64,6 +65,8 @@ class PartitionedFolder(WholeFolder):
         self.check_same_recipe(ignored_settings=_RUN_SETTINGS)
         self.erased = Erased.of(self.folder, publisher.existing)
         self._changes: Changes | None = None
+        self._allows_shrinking = False
+        self.waiting: dict[str | None, str] = {}  # The partitions that `commit` held back, and why.
         if publisher.existing:
             check_files(self.folder, publisher.existing)
 
@@ -75,14 +78,14 @@ class PartitionedFolder(WholeFolder):
         runs = existing["runs"] if (existing := self.existing()) and not self._overwrite else []
         return any(not run["partly_replaced"] and not changed_keys(run, self._run) for run in runs)
 
-    def restrict_to(self, changes: Changes) -> None:
+    def restrict_to(self, changes: Changes, allow_shrink: bool) -> None:
         """Make this run replace only the changed partitions, from only the files that hold them."""
-        self._changes = changes
-        self._run["inputs"] = self.recipe["inputs"] = [file.stored.stamp() for file in changes.files]
-        if (existing := self.existing()) and not changes.files and _has_lost_more(existing, changes):
-            # Record the missing files now. Otherwise a late file could be taken for a new delivery of its
-            # whole partition, and replace the earlier rows.
-            self.publisher.publish({**existing, "input_partitions": changes.index}, [], existing["files"])
+        self._changes, self._allows_shrinking, files = changes, allow_shrink, changes.files
+        self._run["inputs"] = self.recipe["inputs"] = [file.stored.stamp() for file in files]
+        if (existing := self.existing()) and not files:
+            before, notes = existing.get("input_partitions", {}), changes.notes()
+            if any(note != before.get(path) for path, note in notes.items()):  # So none is hashed again.
+                self.publisher.publish({**existing, "input_partitions": notes}, [], existing["files"])
 
     def exclusions(self, engine: Engine, partition_column: str | None) -> list[Exclusion]:
         """A dropped partition comes back only with --overwrite."""
@@ -95,43 +98,27 @@ class PartitionedFolder(WholeFolder):
         return rules + super().exclusions(engine, partition_column)
 
     def commit(self, staged: StagedOutput) -> dict[str, Any]:
-        """Reports the values that were added and replaced, and the number that stayed."""
+        """Reports the values that were added, replaced and held back, and the number that stayed."""
         existing, manifest = self.existing(), self.manifest_for(staged)
-        old_files, old_runs = (existing["files"], existing["runs"]) if existing else ([], [])
+        old_files = existing["files"] if existing else []
         column, values = manifest["partition_by"], self._values_to_replace(staged.partitions)
         old_values = {file["partition"] for file in old_files if "partition" in file}
-        replaced = [value for value in values if value in old_values]
         check_count(column, len(values))
+        rewritten: dict[str, FileEntry] = {}
+        if self._changes:
+            rebuild = Rebuild.of(list(values), PartitionFiles(self.folder, old_files), staged, manifest)
+            with storage_errors(f"write to {self.folder}"):
+                if self._allows_shrinking:
+                    in_input = partial(self._changes.partitions_by_id, manifest["settings"]["id"])
+                    rewritten = rebuild.without_moved_ids(in_input, staged.folder)
+                else:
+                    self.waiting = rebuild.objections()
+                    values, staged = _ordered(values.keys() - self.waiting), _without(staged, self.waiting)
+        replaced = [value for value in values if value in old_values]
         if replaced and not (self._overwrite or self._changes):
             raise self._needs_overwrite(column, replaced)
-
-        runs = self._surviving_runs(old_runs, old_files, values)
-        kept = [file for file in old_files if "partition" in file and file["partition"] not in values]
-        new_files = self._merge_small_files(staged.files, staged.folder)
-        if not staged.counts["rows"] and not kept:
-            new_files.append(write_empty_file(staged.folder, staged.schema, counters_in(staged.counts)))
-        run = {"id": uuid.uuid4().hex[:16], **self._run, "partitions": len(values), "partly_replaced": False}
-        run |= left_out(staged.counts)
-        new_files = [{**file, "run": run["id"]} for file in new_files]
-        kept_quarantine, rewritten_quarantine = self._surviving_quarantine(old_files, runs, staged.folder)
-        kept += kept_quarantine
-        new_files += rewritten_quarantine
-        manifest["runs"] = [*runs, cast(RunRecord, run)]
-        manifest["counts"] = total_counts([*kept, *new_files, *manifest["runs"]])
-
-        if (erased := self.erased.with_partitions(restored=values)) != self.erased:
-            new_files.append(erased.write(staged.folder))
-            manifest["erased"] = new_files[-1]["name"]
-        kept += [file for file in old_files if file["name"] == manifest.get("erased")]
-        if index := self._changes.index if self._changes else self._index_without(values):
-            manifest["input_partitions"] = index
-        # Release 0.1.0 escaped letters beyond ASCII in folder names, which Spark misreads.
-        for file in [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]:
-            kept.remove(file)
-            new_files.append({**file, "name": (name := _name_of(file, column))})
-            (staged.folder / name).parent.make_folder()
-            (self.folder / file["name"]).link_to(staged.folder / name)
-        self.publisher.publish(with_version(manifest), new_files, kept)
+        if values or not self.waiting or not existing:
+            self._publish(manifest, staged, values, rewritten)
 
         if None in values or "" in values:
             log.warning(
@@ -140,9 +127,45 @@ class PartitionedFolder(WholeFolder):
                 column,
             )
         added, untouched = [value for value in values if value not in old_values], old_values - values.keys()
-        return {
-            "partitions": {"column": column, "added": added, "replaced": replaced, "kept": len(untouched)}
-        }
+        report = {"column": column, "added": added, "replaced": replaced, "kept": len(untouched)}
+        if self.waiting:
+            return {**staged.counts, "partitions": report | {"waiting": list(self.waiting)}}
+        return {"partitions": report}
+
+    def _publish(
+        self, manifest: OutputManifest, staged: StagedOutput, values: _Values, rewritten: dict[str, FileEntry]
+    ) -> None:
+        """`rewritten` has staged copies of files of other partitions, by the names that they replace."""
+        existing, column = self.existing(), manifest["partition_by"]
+        old_files, old_runs = (existing["files"], existing["runs"]) if existing else ([], [])
+        runs = self._surviving_runs(old_runs, old_files, values)
+        staying = [file for file in old_files if "partition" in file and file["partition"] not in values]
+        kept = [file for file in staying if file["name"] not in rewritten]
+        new_files = self._merge_small_files(staged.files, staged.folder)
+        if not staged.counts["rows"] and not kept:
+            new_files.append(write_empty_file(staged.folder, staged.schema, counters_in(staged.counts)))
+        run = {"id": uuid.uuid4().hex[:16], **self._run, "partitions": len(values), "partly_replaced": False}
+        run |= left_out(staged.counts)
+        new_files = [{**file, "run": run["id"]} for file in new_files]
+        kept_quarantine, rewritten_quarantine = self._surviving_quarantine(old_files, runs, staged.folder)
+        kept += kept_quarantine
+        new_files += [*rewritten_quarantine, *(file for file in rewritten.values() if file["rows"])]
+        manifest["runs"] = [*runs, cast(RunRecord, run)]
+        manifest["counts"] = total_counts([*kept, *new_files, *manifest["runs"]])
+
+        if (erased := self.erased.with_partitions(restored=values)) != self.erased:
+            new_files.append(erased.write(staged.folder))
+            manifest["erased"] = new_files[-1]["name"]
+        kept += [file for file in old_files if file["name"] == manifest.get("erased")]
+        if notes := self._changes.notes(self.waiting) if self._changes else self._notes_of_unread_files():
+            manifest["input_partitions"] = notes
+        # Release 0.1.0 escaped letters beyond ASCII in folder names, which Spark misreads.
+        for file in [file for file in kept if "partition" in file and file["name"] != _name_of(file, column)]:
+            kept.remove(file)
+            new_files.append({**file, "name": (name := _name_of(file, column))})
+            (staged.folder / name).parent.make_folder()
+            (self.folder / file["name"]).link_to(staged.folder / name)
+        self.publisher.publish(with_version(manifest), new_files, kept)
 
     def _values_to_replace(self, in_input: set[str | None]) -> _Values:
         """The partitions that this run writes, or empties if all their rows are gone or erased."""
@@ -159,11 +182,11 @@ class PartitionedFolder(WholeFolder):
             "or leave those rows out with --where."
         )
 
-    def _index_without(self, values: _Values) -> dict[str, InputNote]:
-        """The part of --changed-only's index that is still true after a run without that flag."""
-        index = existing.get("input_partitions", {}) if (existing := self.existing()) else {}
+    def _notes_of_unread_files(self) -> dict[str, InputNote]:
+        """The part of --changed-only's record that is still true after a run without that flag."""
+        notes = existing.get("input_partitions", {}) if (existing := self.existing()) else {}
         read = {stamp.get("path") for stamp in self._run["inputs"]}
-        return without_values({path: note for path, note in index.items() if path not in read}, values)
+        return {path: note for path, note in notes.items() if path not in read}
 
     def _surviving_quarantine(
         self, old_files: list[FileEntry], runs: list[RunRecord], staging: Location
@@ -248,9 +271,10 @@ def _unless_from(file_names: set[str | None], bad: dict[str, Any]) -> dict[str, 
     return None if bad["file"] in file_names else bad
 
 
-def _has_lost_more(existing: OutputManifest, changes: Changes) -> bool:
-    before = existing.get("input_partitions", {})
-    return any(note.get("lost") and note != before.get(path) for path, note in changes.index.items())
+def _without(staged: StagedOutput, values: Container[str | None]) -> StagedOutput:
+    files = [file for file in staged.files if "partition" not in file or file["partition"] not in values]
+    counts = total_counts([*files, left_out(staged.counts)], [c.name for c in counters_in(staged.counts)])
+    return replace(staged, files=files, counts=counts)
 
 
 def _name_of(file: FileEntry, column: str) -> str:

@@ -22,7 +22,7 @@ from sparkpool.sources.files.table_logs import (
 from sparkpool.sources.read_options import FORMATS, BadRow, ReadOptions
 from sparkpool.store.location import Location, StoredFile, storage_errors
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".zip": "zip"}
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".xz": "xz", ".zip": "zip"}
 _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -46,15 +46,18 @@ class CorpusFile:
     may_grow: bool = False  # whether growth is allowed; bytes past `stored.size` are then left for later
     rows_taken: int = 0  # rows up to this number, good or bad, are skipped because an earlier run read them
     among_tables: bool = False  # whether the output already has rows from formats other than plain text
+    resume_byte: int = 0  # reading starts at this row boundary; only for a file that can be entered midway
+    resume_row: int = 0  # the number of rows above `resume_byte`
+    earlier_format: str | None = None  # what its name told before it was rotated, as to `app.jsonl.1`
 
     @property
     def codec(self) -> str | None:
-        return _CODECS.get(splitext(self.name.lower())[1])
+        return CODECS.get(splitext(self.name.lower())[1])
 
     @property
     def named_format(self) -> str | None:
         stem, suffix = splitext(self.name.lower())
-        return _FORMATS.get(splitext(stem)[1] if self.codec else suffix)
+        return _FORMATS.get(splitext(stem)[1] if self.codec else suffix, self.earlier_format)
 
     @property
     def partitions(self) -> dict[str, str | None]:

@@ -46,8 +46,8 @@ class Split:
 
 
 def text_size(file: CorpusFile) -> int:
-    """The file's uncompressed size, which is an estimate if it is compressed."""
-    return file.stored.size * (_COMPRESSION_RATIO if file.codec else 1)
+    """The uncompressed size of what is to be read, which is an estimate if the file is compressed."""
+    return (file.stored.size - file.resume_byte) * (_COMPRESSION_RATIO if file.codec else 1)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def plan_splits(
     sizing = Sizing(int(total), parallelism)
     file_spans, sizes = [], []
     for source, segments in files:
-        for span, size in _ranges_with_sizes(segments, sizing):
+        for span, size in _ranges_with_sizes(segments, source.file.resume_row, sizing):
             file_spans.append(FileSpan(source, span))
             sizes.append(size + opening_cost / (len(segments) * span.shard_count))
     splits = [Split(_merge_adjacent(group)) for group in pack(file_spans, sizes, sizing.split_count)]
@@ -115,9 +115,10 @@ def plan_splits(
     return [replace(first, bad_files=tuple(bad_files)), *others]
 
 
-def _ranges_with_sizes(segments: Sequence[Segment], sizing: Sizing) -> Iterator[tuple[RecordRange, float]]:
+def _ranges_with_sizes(
+    segments: Sequence[Segment], rows_before: int, sizing: Sizing
+) -> Iterator[tuple[RecordRange, float]]:
     """One range for each segment, or for each shard of a large segment."""
-    rows_before = 0
     for segment in segments:
         count = 1 if segment.rows == 1 else sizing.shard_count(segment.size)
         for shard in range(count):

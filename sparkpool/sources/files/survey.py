@@ -91,7 +91,7 @@ class _SurveyJob:
         if layout is None:
             return None
         start, stop = self._byte_range(layout.start)
-        segments = [Segment(layout.start, None, 0, text_size(file))]
+        segments = [Segment(start, None, 0, text_size(file))]
         if self.segment_bytes:
             batches = layout.records(file, start, stop, with_fields=False)
             segments = cut_into_segments(batches, start, stop, self.segment_bytes)
@@ -104,7 +104,8 @@ class _SurveyJob:
         by_line = layout.by_line and not layout.options.conversion
         if self.part and not by_line:  # the records can only be found from the top, so part 0 scans them all
             return None
-        start, stop = self._byte_range(layout.start) if by_line else (layout.start, None)
+        start, stop = self._byte_range(layout.start)
+        stop = stop if by_line else None
         can_cut = self.segment_bytes and not layout.options.conversion
         inference = SchemaInference(layout, self.wanted)
         batches = map(inference.observe, layout.records(self.file, start, stop))
@@ -113,11 +114,11 @@ class _SurveyJob:
 
     def _byte_range(self, first_record: int) -> tuple[int, int | None]:
         """Where this job's part of the file starts and stops. Both are the start of a line."""
-        start = self._start_of(self.part) if self.part else first_record
+        start = self._start_of(self.part) if self.part else max(first_record, self.file.resume_byte)
         return start, self._start_of(self.part + 1) if self.part + 1 < self.part_count else None
 
     def _start_of(self, part: int) -> int:
-        position = self.file.stored.size * part // self.part_count
+        position = self.file.resume_byte + text_size(self.file) * part // self.part_count
         with open_text(self.file, self.options, position) as stream:
             while (block := stream.read(1 << 16)) and b"\n" not in block:
                 position += len(block)
@@ -153,9 +154,9 @@ def survey_files(
     sizing, jobs = Sizing(sum(text_size(file) for file, _ in files), engine.parallelism), []
     for file, format in files:
         can_cut = format in ("csv", "tsv", *_LINE_FORMATS) and can_seek(file, options)
-        step = sizing.segment_bytes if can_cut and sizing.is_worth_cutting(file.stored.size) else 0
+        step = sizing.segment_bytes if can_cut and sizing.is_worth_cutting(text_size(file)) else 0
         # A CSV field may hold line breaks, so only a scan from the top can tell where its records start.
-        parts = math.ceil(file.stored.size / sizing.split_bytes) if step and format in _LINE_FORMATS else 1
+        parts = math.ceil(text_size(file) / sizing.split_bytes) if step and format in _LINE_FORMATS else 1
         jobs += [_SurveyJob(file, format, options, (*wanted,), step, part, parts) for part in range(parts)]
     sizes = [job.scanned_bytes for job in jobs]
     if len(files) <= DRIVER_FILES and sum(sizes) <= DRIVER_BYTES:

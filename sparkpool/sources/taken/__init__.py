@@ -1,1 +1,1 @@
-"""What has already been taken of which input file."""
+"""The record of work done: what was taken of which input file, and how a file is recognised again."""

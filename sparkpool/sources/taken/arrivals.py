@@ -1,251 +1,284 @@
-"""What each file in a stream's input is: new, grown, moved, changed or still being written."""
+"""Turns a listing of a stream's input into batches of files with rows to take, and records what was taken."""
 
-import posixpath
-import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sparkpool.engine.interface import Engine
-from sparkpool.errors import SparkpoolError
-from sparkpool.sources.files import CorpusFile
-from sparkpool.sources.taken.fingerprints import Fingerprint, fingerprints, open_for_writing
-from sparkpool.sources.taken.ledger import Ledger, Taken
-from sparkpool.store.location import Location, StoredFile
-from sparkpool.store.manifest import in_threads
-
-QUIET_SECONDS = 1.0  # how long a file that ends within a line must lie still to count as finished
-_LINE_FORMATS = ("csv", "tsv", "text", "jsonl")
+from sparkpool.sources.files import CorpusFile, ReadOptions
+from sparkpool.sources.files.file_source import FileSource
+from sparkpool.sources.files.listing import InputFolder
+from sparkpool.sources.read_options import Unreachable
+from sparkpool.sources.taken.fingerprints import Fingerprint, KnownContents, engine_for, fingerprints
+from sparkpool.sources.taken.ledger import Ledger
+from sparkpool.sources.taken.log_names import uncompressed, with_format
+from sparkpool.sources.taken.recognition import Continues, Recogniser, Waits
+from sparkpool.sources.taken.record import Taken, stamp
+from sparkpool.sources.taken.resume_points import resume_points
+from sparkpool.sources.taken.row_samples import find_rows, joined, sample_rows
+from sparkpool.sources.taken.settling import (
+    Hashed,
+    as_they_are_now,
+    changed_since_listed,
+    holds_lines,
+    settled,
+)
 
 
 @dataclass(frozen=True)
 class Arrival:
-    """A file with rows to take. If it has grown, `earlier` is what was taken of it under `earlier_name`."""
+    """A file with rows to take. If it continues another, `earlier` is the entry of that one."""
 
     file: CorpusFile
     content: Fingerprint
-    earlier_name: str = ""
     earlier: Taken | None = None
-    stubs: tuple[CorpusFile, ...] = ()  # cut-off copies of it that came at the same time
+
+
+@dataclass(frozen=True)
+class WaitingFile:
+    file: CorpusFile
+    content: Fingerprint
+    verdict: Waits
+    original: CorpusFile | None  # What the name of `verdict.earlier` held when the verdict was given.
+    has_rest: bool  # Whether it may be `verdict.earlier` with more rows at its end.
 
 
 class Arrivals:
-    """`on_changed` hears of each known name that now has other content."""
+    """`open_file` opens one file with the stream's columns, and sets its bad rows aside."""
 
     def __init__(
-        self, folder: Location, ledger: Ledger, engine: Engine, on_changed: Callable[[str], None]
+        self,
+        watched: InputFolder,
+        ledger: Ledger,
+        engine: Engine,
+        options: ReadOptions,
+        id: str | None,
+        open_file: Callable[[CorpusFile], FileSource],
     ) -> None:
-        self._folder, self._ledger, self._engine, self._on_changed = folder, ledger, engine, on_changed
-        self.must_look_again = False
-        self._changed: dict[str, tuple[int, int]] = {}
+        self._watched, self._ledger, self._record, self._engine = watched, ledger, ledger.record, engine
+        self._options, self._id, self._open_file = options, id, open_file
+        self.listing: dict[str, CorpusFile] = {}
+        self.waiting: dict[str, WaitingFile] = {}
 
-    def unfamiliar(self, listing: Sequence[CorpusFile]) -> list[CorpusFile]:
-        """By their stamps; oldest first. A file with no bytes may yet be filled."""
-        known, self.must_look_again = self._ledger.files, False
+    def batches(self, most_files: int) -> Iterator[list[Arrival]]:
+        """List the input once. Each batch must be published and recorded before the next is asked for."""
+        self.listing = {file.name: file for file in self._watched.files()}
+        self.waiting = {name: each for name, each in self.waiting.items() if self._still_waits(each)}
         files = [
-            file
-            for file in listing
-            if (file.stored.size or file.name in known)
-            and not (file.name in known and _stamp(known[file.name]) == _stamp(file.stored))
-            and self._changed.get(file.name) != _stamp(file.stored)
+            replace(with_format(file), may_grow=True)
+            for name, file in self.listing.items()
+            if file.stored.size and name not in self.waiting
+            if not self._record.is_unchanged(name, file.stored)
         ]
-        return sorted(files, key=lambda file: (file.stored.modified_ns, file.name))
+        while files:
+            again: list[CorpusFile] = []
+            for group in self._groups(files, most_files):
+                arrivals, postponed = self._examine(group)
+                again += postponed
+                for start in range(0, len(arrivals), most_files):
+                    yield arrivals[start : start + most_files]
+            # What has been taken meanwhile may explain a waiting file, as a rotated log does its successor.
+            explained = [n for n, each in self.waiting.items() if each.verdict.earlier not in self._record]
+            files = again + [self.waiting.pop(name).file for name in explained]
 
-    def report_changed(self, file: CorpusFile) -> None:
-        self._changed[file.name] = _stamp(file.stored)
-        self._on_changed(file.name)
+    def _still_waits(self, waiting: WaitingFile) -> bool:
+        """The verdict stands until the file or its original changes, so the file is not read at each look."""
+        now, earlier = self.listing.get(waiting.file.name), waiting.verdict.earlier
+        if not now or stamp(now.stored) != stamp(waiting.file.stored):
+            return False
+        return earlier in self._record and self._file_named(earlier.name) == waiting.original
 
-    def examine(self, files: Sequence[CorpusFile]) -> list[Arrival]:
-        """Those with rows to take. The ledger learns of the ones that have only moved or been touched."""
-        known, kin, notes, arrivals = self._ledger.files, _Kin(self._ledger.files), dict[str, Taken](), []
-        for file, content in self._settled(_as_they_are_now(files), kin):
-            names = [name for name in kin.of(file, content) if self._is_start_of(name, file, content)]
-            name = max(names, key=lambda name: (known[name].length, name == file.name), default="")
-            if name and known[name].sha256 and known[name].length < content.length:
-                arrivals.append(Arrival(file, content, name, known[name]))
-            elif name:
-                taken = replace(
-                    known[name], read_as=known[name].read_as or name, inode=_inode(file), moved=False
-                )
-                known |= (noted := self._renamed(name, file, taken))  # at once, for the files after this one
-                notes |= noted
-            elif file.name in known and not known[file.name].bad:
-                self.report_changed(file)
-            elif file.stored.size:
-                arrivals.append(Arrival(file, content))
-        if notes:
-            self._ledger.note(notes)
-        # Of two files that go on from one, the second waits until it can be compared with the first.
-        firsts = {
-            each.earlier_name or each.file.name: each for each in reversed(self._without_stubs(arrivals))
-        }
-        self.must_look_again |= len(firsts) < len(arrivals)
-        return list(firsts.values())[::-1]
+    def _groups(self, files: list[CorpusFile], most_files: int) -> list[list[CorpusFile]]:
+        """The oldest files come first. Known names come last and together, since a rotation passes content
+        from one to the next, and a name's old content must be found before its new content is recorded."""
+        files = sorted(files, key=lambda file: (file.stored.modified_ns, file.name))
+        known = [file for file in files if self._record.named(file.name)]
+        unknown = [file for file in files if not self._record.named(file.name)]
+        groups = [unknown[start : start + most_files] for start in range(0, len(unknown), most_files)] or [[]]
+        return [*groups[:-1], groups[-1] + known]
 
-    def _without_stubs(self, arrivals: list[Arrival]) -> list[Arrival]:
-        cut_off = defaultdict[str, dict[int, Arrival]](dict)
-        for each in (each for each in arrivals if each.content.opening and not each.content.ends_whole):
-            cut_off[each.content.opening][each.content.length] = each
-        longer = [
-            a for a in arrivals if a.content.length > min(cut_off.get(a.content.opening, [a.content.length]))
-        ]
-        found = fingerprints(
-            self._engine, [(each.file, list(cut_off[each.content.opening])) for each in longer], {}
+    def _examine(self, files: list[CorpusFile]) -> tuple[list[Arrival], list[CorpusFile]]:
+        """The files with rows to take, and those to examine again after them. Moves are recorded at once."""
+        known = KnownContents(self._record)
+        found = settled(files, lambda some: self._hashed(some, known), self._record, self._options.format)
+        recogniser = Recogniser(
+            self._record,
+            self.listing,
+            self._options,
+            bool(self._id),
+            self._file_named,
+            lambda file: fingerprints(self._engine, [replace(file, may_grow=True)], known)[0],
+            self._find_rows,
         )
-        kept = {each.file.name: each for each in arrivals}
-        for each, content in sorted(zip(longer, found, strict=True), key=lambda pair: pair[0].content.length):
-            for length, start in content.starts.items() if content else ():
-                stub = cut_off[each.content.opening][length]
-                alike = start == (stub.content.sha256, True) and stub.file.partitions == each.file.partitions
-                if alike and stub.file.name in kept and stub.earlier == each.earlier:
-                    stubs = (*kept[each.file.name].stubs, stub.file, *kept.pop(stub.file.name).stubs)
-                    kept[each.file.name] = replace(each, stubs=stubs)
-        return list(kept.values())
-
-    def page(self, arrivals: Sequence[Arrival], bad: set[str]) -> dict[str, Taken]:
-        """What the ledger should say once these have been read. `bad` names those that gave no rows."""
-        self._check_unchanged(arrivals)
-        page: dict[str, Taken] = {}
-        for each in arrivals:
-            file, content = each.file, each.content
-            opening = "" if content.ends_whole else content.opening
-            taken = Taken(0, 0, content.sha256, content.length, opening, _inode(file), self._ledger.batches)
-            if file.name in bad:
-                taken = each.earlier or Taken(0, 0, bad=True)
+        judged = []
+        for file, content, verdict in recogniser.judge_all(found):
+            if isinstance(verdict, Waits):
+                self._hold(file, content, verdict)
+            elif isinstance(verdict, Continues):
+                judged.append(_continuing(file, content, verdict.earlier))
             else:
-                page |= {stub.name: Taken(*_stamp(stub.stored), moved=True) for stub in each.stubs}
-            page |= self._renamed(each.earlier_name or file.name, file, taken)
-        return page
+                judged.append(Arrival(file, content))
+        postponed = self._dependent(judged, recogniser)
+        ready = [each for each in judged if each.file.name not in postponed]
+        self._note([each for each in ready if not _has_new_rows(each)])
+        arrivals = sorted(filter(_has_new_rows, ready), key=lambda each: each.earlier is None)
+        return arrivals, [each.file for each in judged if each.file.name in postponed]
 
-    def _renamed(self, name: str, file: CorpusFile, taken: Taken) -> dict[str, Taken]:
-        left = {name: replace(self._ledger.files[name], moved=True)} if name != file.name else {}
-        return left | {file.name: replace(taken, size=file.stored.size, modified_ns=file.stored.modified_ns)}
-
-    def _is_start_of(self, name: str, file: CorpusFile, content: Fingerprint) -> bool:
-        """Whether what was taken under `name` is all of `file`, or how it begins."""
-        taken, before = self._ledger.files[name], replace(file, name=name)
-        if taken.bad or before.partitions != file.partitions or (taken.moved and name != file.name):
-            return False
-        same_time = _is_same_time(taken.modified_ns, file.stored.modified_ns)
-        same_place, same_name = _bare(before) == _bare(file), _base(before) == _base(file)
-        if not taken.sha256:  # of an earlier release, or on storage whose files the driver does not read
-            same_size = taken.size in (file.stored.size, content.length)
-            is_likely = same_name or file.stored.location.storage.reached_by_tasks
-            return same_size and same_time and is_likely and (same_place or self._is_gone(name))
-        if taken.sha256 == content.sha256:
-            copied = same_name and not self._folder.storage.renames  # where a move is a copy, with a new time
-            return same_place or ((same_time or copied) and self._is_gone(name))
-        start, within_line = content.starts.get(taken.length, ("", False))
-        if start != taken.sha256 or taken.moved:
-            return False
-        is_related = same_name or 0 < taken.inode == _inode(file)
-        return (
-            same_place or bool(taken.opening and within_line) or (is_related and self._has_left(name, taken))
+    def _hold(self, file: CorpusFile, content: Fingerprint, verdict: Waits) -> None:
+        earlier = verdict.earlier
+        may_begin_with_it = not earlier.sha256 or earlier.sha256 in content.prefixes
+        is_longer = holds_lines(file, self._options.format) and 0 < earlier.length < content.length
+        original = self._file_named(earlier.name)
+        self.waiting[file.name] = WaitingFile(
+            file, content, verdict, original, may_begin_with_it and is_longer
         )
 
-    def _is_gone(self, name: str) -> bool:
-        return not (self._folder / name).exists()
+    def _dependent(self, arrivals: list[Arrival], recogniser: Recogniser) -> set[str]:
+        """The names of the files that can only be judged once another of these is in the record.
 
-    def _has_left(self, name: str, taken: Taken) -> bool:
-        """A rotated log leaves its name to another file."""
-        place = (self._folder / name).on_disk
-        return self._is_gone(name) or bool(place and taken.inode and place.stat().st_ino != taken.inode)
-
-    def _settled(self, files: list[CorpusFile], kin: "_Kin") -> list[tuple[CorpusFile, Fingerprint]]:
-        """Of a file that is still being written, only whole lines are taken, or for now nothing."""
-        found = self._fingerprinted(files, kin)
-        doubtful = [f for f, content in found if not (content.ends_whole or (f.codec and content.sha256))]
-        if not doubtful or not self._folder.storage.reached_by_tasks:
-            return found
-        ages = [time.time() - file.stored.modified_ns / 1e9 for file in doubtful]
-        time.sleep(max((QUIET_SECONDS - age for age in ages if abs(age) < QUIET_SECONDS), default=0))
-        written, now = (
-            open_for_writing(),
-            {file.name: _stamp(file.stored) for file in _as_they_are_now(doubtful)},
-        )
-        growing = {
-            file.name
-            for file in doubtful
-            if now.get(file.name) != _stamp(file.stored) or file.stored.location.resolved().path in written
-        }
-        lines = [
-            replace(file, stored=replace(file.stored, size=content.last_line))
-            for file, content in found
-            if file.name in growing and not file.codec and file.named_format in _LINE_FORMATS
-            if content.last_line > self._ledger.files.get(file.name, Taken(0, 0)).length
+        They continue the same entry, or begin with all of another, or have its name but for compression.
+        So it makes no difference whether a file and its copy arrive together or one after the other.
+        """
+        telling = [
+            each.content
+            for each in arrivals
+            if _has_new_rows(each) and each.content.sha256
+            if self._id or recogniser.is_long_enough(each.content.length, each.file, each.content)
         ]
-        return [each for each in found if each[0].name not in growing] + self._fingerprinted(lines, kin)
+        known = KnownContents(telling)
+        longer = [
+            each.file
+            for each in arrivals
+            if min(known.lengths_for(each.content.start_hash), default=each.content.length)
+            < each.content.length
+        ]
+        prefixes = {file.name: content.prefixes for file, content in self._hashed(longer, known)}
+        claimed, dependent = set[object](), set[str]()
+        for each in sorted(arrivals, key=lambda each: (not _keeps_its_name(each), each.content.length)):
+            columns, sha256 = str(each.file.partitions), each.content.sha256
+            claims: set[object] = {uncompressed(each.file.name)}
+            claims |= {each.earlier} if each.earlier else set()
+            claims |= {(columns, sha256)} if sha256 in known.hashes else set()
+            begins_with = {(columns, prefix) for prefix in prefixes.get(each.file.name, ())}
+            if claimed & (claims | begins_with):
+                dependent.add(each.file.name)
+            claimed |= claims
+        return dependent
 
-    def _fingerprinted(self, files: list[CorpusFile], kin: "_Kin") -> list[tuple[CorpusFile, Fingerprint]]:
-        if not self._folder.storage.reached_by_tasks:
-            return [(file, Fingerprint()) for file in files]
-        files = [replace(file, may_grow=True) for file in files]
-        found = fingerprints(self._engine, [(file, kin.lengths(file)) for file in files], kin.cut_off)
-        return [(file, content) for file, content in zip(files, found, strict=True) if content]
+    def decided(
+        self, take: Container[str], take_rest: Container[str], skip: Container[str], most_files: int
+    ) -> Iterator[list[Arrival]]:
+        """The batches that follow from a person's decisions about waiting files, which are given by name."""
+        # One at a time and shortest first, since the next may begin with all of this one.
+        while rests := [each for name, each in self.waiting.items() if name in take_rest and each.has_rest]:
+            first = self.waiting.pop(min(rests, key=lambda each: each.content.length).file.name)
+            yield [_continuing(first.file, first.content, first.verdict.earlier)]
+            yield from self.batches(most_files)
+        skipped, taken = self._released(skip), self._released(take)
+        self._note(skipped)
+        for start in range(0, len(taken), most_files):
+            yield taken[start : start + most_files]
 
-    def _check_unchanged(self, arrivals: Sequence[Arrival]) -> None:
-        """A file may grow or go once it is read, but its rows must be those of its fingerprint."""
-        now = {file.name: _stamp(file.stored) for file in _as_they_are_now([each.file for each in arrivals])}
-        for each in (each for each in arrivals if each.content.sha256 and each.file.name in now):
-            if now[each.file.name] != _stamp(each.file.stored):
-                (again,) = fingerprints(self._engine, [(each.file, ())], {})
+    def _released(self, names: Container[str]) -> list[Arrival]:
+        released = [self.waiting.pop(name) for name in list(self.waiting) if name in names]
+        return [Arrival(each.file, each.content) for each in released]
+
+    def entries_for(self, arrivals: Sequence[Arrival], source: FileSource | None) -> list[Taken]:
+        """What to record of a batch. `source` has read it, and is None where only Hadoop could."""
+        bad = source.bad_files if source else set()
+        entries = [
+            Taken.ignoring(each.file.name, each.file.stored) for each in arrivals if each.file.name in bad
+        ]
+        good = [each for each in arrivals if each.file.name not in bad]
+        engine = self._engine_for(*(each.file for each in good))
+        samples = sample_rows(source, self._id, self._ledger.salt, engine) if source else {}
+        points = resume_points(source, engine) if source else {}
+        for each in good:
+            name, earlier = each.file.name, each.earlier
+            sample = joined(self._sample_of_taken(each), samples.get(name, "")) if source else None
+            byte, row = points.get(name, (earlier.resume_byte, earlier.resume_row) if earlier else (0, 0))
+            entry = replace(_entry_of(each), batch=self._ledger.batches, read_as="")
+            entries += [replace(entry, row_sample=sample, resume_byte=byte, resume_row=row)]
+            entries += self._left_behind(each)
+        self._check_not_replaced(arrivals)
+        return entries
+
+    def _note(self, arrivals: Sequence[Arrival]) -> None:
+        """Record files that need no batch: they were only moved or touched, or a person said to skip them."""
+        entries = []
+        for arrival in arrivals:
+            entry = _entry_of(arrival)
+            if entry.row_sample is None and entry.sha256:
+                entry = replace(entry, row_sample=self._sample_whole(arrival.file))
+            entries += [entry, *self._left_behind(arrival)]
+        if entries:
+            self._ledger.add_notes(entries)
+
+    def _sample_of_taken(self, arrival: Arrival) -> str:
+        """An entry of an earlier release has no sample, and gets one when its file is next recognised."""
+        if arrival.earlier is None:
+            return ""
+        sample = arrival.earlier.row_sample
+        return self._sample_whole(arrival.file) if sample is None else sample
+
+    def _sample_whole(self, file: CorpusFile) -> str:
+        source = self._open_file(replace(file, rows_taken=0, resume_byte=0, resume_row=0))
+        return sample_rows(source, self._id, self._ledger.salt, self._engine_for(file)).get(file.name, "")
+
+    def _find_rows(self, file: CorpusFile, wanted: set[str]) -> set[str]:
+        return find_rows(self._open_file(file), self._id, self._ledger.salt, wanted, self._engine_for(file))
+
+    def _left_behind(self, arrival: Arrival) -> list[Taken]:
+        """A cut-off upload, or the uncompressed original, may still lie under the entry's old name."""
+        earlier = arrival.earlier
+        old = self.listing.get(earlier.name) if earlier and earlier.name != arrival.file.name else None
+        if earlier and old and stamp(old.stored) == stamp(earlier):
+            return [Taken.ignoring(earlier.name, earlier)]
+        return []
+
+    def _check_not_replaced(self, arrivals: Sequence[Arrival]) -> None:
+        """A file may have grown since it was hashed, but the rows that were read must be the hashed ones."""
+        changed = changed_since_listed([each.file for each in arrivals if each.content.sha256])
+        for each in arrivals:
+            if each.file.name in changed and as_they_are_now([each.file]):
+                (again,) = fingerprints(self._engine, [each.file])
                 if again is None or again.sha256 != each.content.sha256:
-                    raise SparkpoolError(f"{each.file.name} was replaced while it was being read. Run again.")
+                    raise Unreachable(f"{each.file.name} was replaced while it was being read. Run again.")
+
+    def _hashed(self, files: Sequence[CorpusFile], known: KnownContents) -> Hashed:
+        found = zip(files, fingerprints(self._engine, files, known), strict=True)
+        return [(file, content) for file, content in found if content]
+
+    def _file_named(self, name: str) -> CorpusFile | None:
+        if self._watched.holds(name):
+            return self.listing.get(name)
+        return next((CorpusFile(stored, name) for stored in (self._watched.folder / name).files()), None)
+
+    def _engine_for(self, *files: CorpusFile) -> Engine:
+        return engine_for(files, self._engine)
 
 
-class _Kin:
-    """Finds the few known names that a file may have had, without a walk of all for each file."""
-
-    def __init__(self, known: dict[str, Taken]) -> None:
-        self._known, self._names = known, defaultdict[object, list[str]](list)
-        self.cut_off: dict[str, set[int]] = {}
-        for name, taken in known.items():
-            for key in (posixpath.basename(name).partition(".")[0], taken.inode, taken.opening):
-                self._names[key].append(name)
-            self._names[taken.sha256 or (taken.size,)].append(name)
-            if taken.opening:
-                self.cut_off.setdefault(taken.opening, set()).add(taken.length)
-
-    def _related(self, file: CorpusFile, *more: object) -> list[str]:
-        keys = (posixpath.basename(file.name).partition(".")[0], _inode(file), *more)
-        return list(dict.fromkeys(name for key in keys if key for name in self._names.get(key, ())))
-
-    def lengths(self, file: CorpusFile) -> set[int]:
-        return {self._known[name].length for name in self._related(file)}
-
-    def of(self, file: CorpusFile, content: Fingerprint) -> list[str]:
-        names = self._related(file, content.sha256, content.opening, (file.stored.size,), (content.length,))
-        hashes = {"", content.sha256, *(start for start, _ in content.starts.values())}
-        return [name for name in names if self._known[name].sha256 in hashes]
+def _continuing(file: CorpusFile, content: Fingerprint, earlier: Taken) -> Arrival:
+    return Arrival(with_format(file, earlier.name, *earlier.former_names), content, earlier)
 
 
-def _stamp(file: StoredFile | Taken) -> tuple[int, int]:
-    return file.size, file.modified_ns
+def _has_new_rows(arrival: Arrival) -> bool:
+    earlier = arrival.earlier
+    return earlier is None or bool(earlier.sha256 and earlier.length < arrival.content.length)
 
 
-def _is_same_time(before: int, now: int) -> bool:
-    """Tools keep a time to the nanosecond, the microsecond or the second."""
-    return abs(before - now) <= 1000 or now in (before - before % 10**6, before - before % 10**9)
+def _keeps_its_name(arrival: Arrival) -> bool:
+    return arrival.earlier is not None and arrival.earlier.name == arrival.file.name
 
 
-def _bare(file: CorpusFile) -> str:
-    return posixpath.splitext(file.name)[0] if file.codec else file.name
-
-
-def _base(file: CorpusFile) -> str:
-    return posixpath.basename(_bare(file))
-
-
-def _inode(file: CorpusFile) -> int:
-    with suppress(OSError):
-        return place.stat().st_ino if (place := file.stored.location.on_disk) else 0
-    return 0
-
-
-def _as_they_are_now(files: Sequence[CorpusFile]) -> list[CorpusFile]:
-    """Since it was listed, a file may have grown or gone."""
-    found = in_threads(
-        lambda file: [replace(file, stored=now) for now in file.stored.location.files()], files
+def _entry_of(arrival: Arrival) -> Taken:
+    file, content = arrival.file, arrival.content
+    entry = Taken(file.name, *stamp(file.stored))
+    if arrival.earlier:
+        entry = arrival.earlier.found_as(file.name, file.stored)
+    return replace(
+        entry,
+        sha256=content.sha256,
+        length=content.length,
+        start_hash=content.start_hash,
+        is_cut=content.is_cut,
     )
-    return [file for each in found for file in each]

@@ -1,18 +1,24 @@
-"""The checkpoint of a stream over files: what has been taken of which file, and in which batch."""
+"""Stores a stream's record of work in its `_checkpoint` folder. docs/formats.md describes the files."""
 
 import re
+import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.sources.taken.log_names import uncompressed, unrotated
+from sparkpool.sources.taken.record import Taken, WorkRecord
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import in_threads, read_json, write_json
 from sparkpool.store.stream_folder import CHECKPOINT
 
-_PAGE = re.compile(r"files-(\d+)-(\d+)\.json")  # the first batch and the last
+VERSION = 2
+_PAGE = re.compile(r"files-(\d+)-(\d+)\.json")  # The numbers are those of its first and last batch.
 _NOTES = "notes.json"
 _MOST_PAGES = 50
+
+_Line = tuple[int, Taken]  # An entry, after the number of batches that there were when it was written.
 
 
 def lost_checkpoint(folder: Location) -> SparkpoolError:
@@ -23,70 +29,87 @@ def lost_checkpoint(folder: Location) -> SparkpoolError:
     )
 
 
-@dataclass(frozen=True)
-class Taken:
-    """What is known of the file that last had some name. The fields' names are part of the format."""
-
-    size: int
-    modified_ns: int
-    sha256: str = ""  # of the `length` bytes of content that were taken; empty if only the stamp is known
-    length: int = 0
-    opening: str = ""  # a hash of its start, if that content ends within a line
-    inode: int = 0
-    batch: int = 0  # which has its last rows,
-    read_as: str = ""  # and the name that it had then, if that was another
-    bad: bool = False  # it gave no rows
-    moved: bool = False  # its rows are now known by another name
-
-    def stored(self, batch: int, name: str) -> list[Any]:
-        more = {f.name: value for f in fields(self)[2:] if (value := getattr(self, f.name)) != f.default}
-        return [batch, name, self.size, self.modified_ns, more]
-
-
 class Ledger:
-    """A batch's page is written before the batch, and counts only if the batch came to exist. What needs no
-    batch, such as a move, is kept in notes beside the pages."""
+    """Each batch has a page of entries. It is written first, and counts only if its batch came to exist.
+
+    Changes that need no batch, such as a move, are kept in one file of notes beside the pages.
+    """
 
     def __init__(self, folder: Location, batches: int) -> None:
         self._folder, self.batches = folder, batches
+        self.salt = secrets.token_hex(
+            16
+        )  # For `row_samples`. Reading the checkpoint restores the stored one.
         names = [child.name for child in (folder / CHECKPOINT).children()]
-        pages, spare, covered = [], [], 0
-        for page in sorted(filter(None, map(_PAGE.fullmatch, names)), key=lambda p: (int(p[1]), -int(p[2]))):
-            if int(page[1]) == covered and int(page[2]) < batches:
-                pages.append(f"{CHECKPOINT}/{page[0]}")
-                covered = int(page[2]) + 1
-            else:  # merged already, or of a batch that was never published
-                spare.append(f"{CHECKPOINT}/{page[0]}")
-        if covered != batches:
-            raise lost_checkpoint(folder)
-        entries = [
-            entry for page in in_threads(lambda name: read_json(folder, name), pages) for entry in page
-        ]
-        notes = read_json(folder, f"{CHECKPOINT}/{_NOTES}") if _NOTES in names else []
-        self._notes = {note[1]: note for note in notes}
-        # By name below the input, so that the input may move. A note precedes the batch of its number.
-        self.files: dict[str, Taken] = {
-            name: Taken(size, modified, **(more[0] if more else {}))
-            for _, name, size, modified, *more in sorted(notes + entries, key=lambda entry: entry[0])
-        }
-        if len(pages) > _MOST_PAGES:  # so that a start stays quick
-            self._write(f"files-0-{batches - 1}.json", entries)
-            spare += pages
+        pages, spare = self._choose_pages(names)
+        lines = [line for page in in_threads(self._read, pages) for line in page]
+        notes = self._read(_NOTES) if _NOTES in names else []
+        self._notes = {entry.key: (batch, entry) for batch, entry in notes}
+        # The sort is stable, so a note comes before the page of the same number, as it was written.
+        self.record = WorkRecord(entry for _, entry in sorted(notes + lines, key=lambda line: line[0]))
+        if len(pages) > _MOST_PAGES:  # Merge them, so that a start stays quick.
+            self._write(f"files-0-{batches - 1}.json", [(batches - 1, entry) for entry in self.record])
+            self._notes, spare = {}, [*spare, *pages, _NOTES]
         for name in spare:
-            (folder / name).delete()
+            (folder / CHECKPOINT / name).delete()
 
-    def add(self, files: dict[str, Taken]) -> None:
-        """The page of the next batch."""
-        page = [taken.stored(self.batches, name) for name, taken in files.items()]
-        self._write(f"files-{self.batches}-{self.batches}.json", page)
-        self.files |= files
+    def add_page(self, entries: list[Taken]) -> None:
+        """Record what the next batch takes."""
+        entries, batch = self.record.with_displaced(entries), self.batches
+        self._write(f"files-{batch}-{batch}.json", [(batch, entry) for entry in entries])
+        self.record.update(entries)
         self.batches += 1
 
-    def note(self, files: dict[str, Taken]) -> None:
-        self._notes |= {name: taken.stored(self.batches, name) for name, taken in files.items()}
+    def add_notes(self, entries: list[Taken]) -> None:
+        entries = self.record.with_displaced(entries)
+        self._notes |= {entry.key: (self.batches, entry) for entry in entries}
         self._write(_NOTES, list(self._notes.values()))
-        self.files |= files
+        self.record.update(entries)
 
-    def _write(self, name: str, entries: Sequence[list]) -> None:
+    def _choose_pages(self, names: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The pages that cover all batches, and those that were merged or whose batch never appeared."""
+        pages, spare, covered = [], [], 0
+        for page in sorted(filter(None, map(_PAGE.fullmatch, names)), key=lambda p: (int(p[1]), -int(p[2]))):
+            if int(page[1]) == covered and int(page[2]) < self.batches:
+                pages.append(page[0])
+                covered = int(page[2]) + 1
+            else:
+                spare.append(page[0])
+        if covered != self.batches:
+            raise lost_checkpoint(self._folder)
+        return pages, spare
+
+    def _read(self, name: str) -> list[_Line]:
+        stored = read_json(self._folder, f"{CHECKPOINT}/{name}")
+        if isinstance(stored, list):
+            return [(batch, entry) for batch, *line in stored for entry in _from_version_1(*line)]
+        if stored["version"] > VERSION:
+            raise SparkpoolError(f"A newer release wrote {self._folder / CHECKPOINT}. Upgrade sparkpool.")
+        self.salt = stored["salt"]
+        return [
+            (batch, Taken(**entry | {"former_names": tuple(entry.get("former_names", ()))}))
+            for batch, entry in stored["files"]
+        ]
+
+    def _write(self, name: str, lines: Sequence[_Line]) -> None:
         (self._folder / CHECKPOINT).make_folder()
-        write_json(self._folder / CHECKPOINT / name, entries, indent=None)
+        files = [(batch, _without_defaults(entry)) for batch, entry in lines]
+        stored = {"version": VERSION, "salt": self.salt, "files": files}
+        write_json(self._folder / CHECKPOINT / name, stored, indent=None)
+
+
+def _without_defaults(entry: Taken) -> dict[str, Any]:
+    return {f.name: value for f in fields(entry) if (value := getattr(entry, f.name)) != f.default}
+
+
+def _from_version_1(
+    name: str, size: int, modified_ns: int, more: dict[str, Any] | None = None
+) -> list[Taken]:
+    """Version 1 had one entry for each name, and marked a name whose file was bad or had moved away."""
+    more = {"length": size if uncompressed(name) == name else 0} | (more or {})
+    kept: dict[str, Any] = {key: more[key] for key in ("sha256", "length", "batch", "read_as") if key in more}
+    kept["former_names"] = (unrotated(more["read_as"]),) if "read_as" in more else ()
+    entry = Taken(name, size, modified_ns, key=name, is_cut=bool(more.get("opening")), **kept)
+    if more.get("bad") or more.get("moved"):
+        return [Taken(name, size, modified_ns, key=name, ignored=True), Taken.ignoring(name, entry)]
+    return [entry]
