@@ -1,6 +1,8 @@
 """What a night's work costs in a folder with a history, beside the work that it should resemble."""
 
 import argparse
+import hashlib
+import itertools
 import json
 import shutil
 import subprocess
@@ -34,6 +36,52 @@ def idle_stream(work: Workspace, model: Path) -> None:
     listing, idle = typical(lambda: list_files(str(inbox))), typical(lambda: command(*stream))
     work.record({"5,000 files": {"encoding": round(first, 2), "listing": listing, "nothing new": idle}})
     shutil.rmtree(inbox)
+
+
+def appended_row(work: Workspace, model: Path, rows: int = 900_000) -> None:
+    """CPU seconds to take one row that was appended to a log of about 90 MB, beside hashing it."""
+    log, words = work.folder / "logs/app.jsonl", "the quick brown fox jumps over the lazy dog " * 2
+    log.parent.mkdir(exist_ok=True)
+    lines = (json.dumps({"id": id, "text": words[id % 13 :][:75]}) + "\n" for id in itertools.count())
+    log.write_text("".join(itertools.islice(lines, rows)))
+    stream = (
+        "stream",
+        "--model",
+        model,
+        "--input",
+        log.parent,
+        "--output",
+        work.output,
+        "--once",
+        "--cores",
+        1,
+    )
+
+    def cpu_seconds(job: Callable[[], object]) -> float:
+        started = time.process_time()
+        job()
+        return round(time.process_time() - started, 3)
+
+    def take_one(path: Path) -> None:
+        with path.open("a") as file:
+            file.write(next(lines))
+        assert command(*stream)["rows"] == 1
+
+    def hash_it() -> None:
+        with log.open("rb") as file:
+            hashlib.file_digest(file, "sha256")
+
+    seconds = {"encoding": cpu_seconds(lambda: command(*stream))}
+    small = log.with_name("small.jsonl")
+    jobs = {
+        "one more row": lambda: take_one(log),
+        "in a tiny log": lambda: take_one(small),
+        "hashing": hash_it,
+    }
+    for name, job in jobs.items():
+        seconds[name] = median(cpu_seconds(job) for _ in range(5))
+    work.record({f"a log of {log.stat().st_size / 1e6:.0f} MB": seconds})
+    shutil.rmtree(log.parent)
 
 
 def interleaved(work: Workspace, model: Path) -> None:
@@ -109,7 +157,7 @@ def _bytes_in(folder: Path) -> int:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (idle_stream, interleaved, kill_and_erase)}
+    parts = {part.__name__: part for part in (idle_stream, appended_row, interleaved, kill_and_erase)}
     parser = argparse.ArgumentParser(description=__doc__)
     add_flags(parser)
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
