@@ -116,6 +116,7 @@ class Publisher(Generic[M]):
         """
         with storage_errors(f"write to {self.folder}"), sealed(self.staging) as staging:
             manifest = new_manifest(self.kind, manifest, [*kept, *keep_only(staging, files)])
+            staging.flush()  # Or a power cut could leave a manifest beside files that were never stored.
             self._check_no_foreign_files()
             self.lock.check()
             staying = _names(manifest) - {file["name"] for file in files}
@@ -129,8 +130,6 @@ class Publisher(Generic[M]):
 
     def _switch_folder(self, staging: Location, manifest: Manifest, staying: set[str]) -> None:
         """Publish by completing the staging folder and renaming it to the output."""
-        if self.existing:
-            staging.flush()  # the new result must be safely on disk before the old one is deleted
         for file in (file.location for name in staying for file in (self.folder / name).files()):
             (target := staging / file.relative_to(self.folder)).parent.make_folder()
             file.link_to(target)

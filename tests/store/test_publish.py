@@ -32,6 +32,13 @@ def on_disk(folder):
     return contents(folder).keys() - {"_manifest.json", "_SUCCESS"}
 
 
+def test_a_first_result_is_on_the_disk_before_it_appears(tmp_path, monkeypatch):
+    folder, flushed = tmp_path / "out", set()
+    monkeypatch.setattr(os, "fsync", lambda file: folder.exists() or flushed.add(os.fstat(file).st_ino))
+    publish(folder, "a/one", "two")
+    assert {(folder / name).stat().st_ino for name in ("a/one", "two", "_manifest.json")} <= flushed
+
+
 @pytest.mark.parametrize("old", [set(), {"a/old", "b/stays"}], ids=["first", "replacing"])
 def test_a_kill_at_any_step_leaves_the_old_or_the_new(tmp_path, storage, killed_after, old, monkeypatch):
     monkeypatch.setattr(Disk, "swap", lambda *_: False)  # as on NFS
