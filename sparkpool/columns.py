@@ -7,6 +7,7 @@ from sparkpool.errors import SparkpoolError, did_you_mean
 FEATURES = "features"
 N_TOKENS = "n_tokens"
 N_KNOWN = "n_known"
+UNFAMILIAR = "unfamiliar"
 TFIDF = "tfidf"
 COSINE = "cosine"
 SIMILARITIES = "similarities"

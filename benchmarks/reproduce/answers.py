@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, best_tuned, cell, markdown, number
 from sparkpool import Encoder, read_features
-from sparkpool.learning.evaluation.ranking import ranking_metrics
+from sparkpool.learning.evaluation.ranking import ranking_means, ranking_metrics
 from sparkpool.model.shapes_figure import draw_shapes
 from sparkpool.pairs.overlaps import NAMES
 
@@ -62,7 +62,9 @@ def _overlap_baselines(features: str) -> dict[str, Result]:
     similarities = np.stack(frame["similarities"])
     return {
         title: ranking_metrics(
-            frame["first"].to_numpy(), frame["label"].to_numpy(), similarities[:, NAMES.index(name)]
+            ranking_means(
+                frame["first"].to_numpy(), frame["label"].to_numpy(), similarities[:, NAMES.index(name)]
+            )
         )
         for title, name in (
             ("Word overlap", "words_first"),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
@@ -14,7 +13,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.reproduce.lab import Result
 from sparkpool import Encoder
-from sparkpool.learning.evaluation.metrics import bootstrap
+from sparkpool.learning.evaluation.metrics import binomial_interval
 
 CENTROIDS = 5000
 _CLUSTERED_WORDS = 30_000
@@ -27,7 +26,8 @@ def _tuned(
     search = GridSearchCV(estimator, {"C": costs}, cv=ShuffleSplit(1, test_size=0.2, random_state=0))
     search.fit(features(train["text"]), train["label"])
     hits = search.predict(features(test["text"])) == test["label"].to_numpy()
-    return {"accuracy": hits.mean(), "accuracy_interval": bootstrap(np.mean, hits)}
+    interval = [float(end) for end in binomial_interval(hits.mean(), len(hits))]
+    return {"accuracy": hits.mean(), "accuracy_interval": interval}
 
 
 def tfidf(train: pd.DataFrame, test: pd.DataFrame) -> Result:

@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.reproduce import data
 from benchmarks.reproduce.lab import Lab, Model, Result, cell, markdown, number
 from sparkpool import Encoder
-from sparkpool.learning.evaluation.metrics import RESAMPLES, interval, pearson
+from sparkpool.learning.evaluation.metrics import RESAMPLES, interval
 from sparkpool.pairs.pairing import cosines
 from sparkpool.stats.moments import SecondMoment
 
@@ -73,7 +73,7 @@ def _score(encoder: Encoder, components: int, subsets: list[pd.DataFrame]) -> Re
             cosines(*np.split(vectors - vectors @ common.T @ common, 2)),
             frame["label"].to_numpy(),
         )
-        whole.append(pearson(found, labels))
+        whole.append(np.corrcoef(found, labels)[0, 1])
         draws = random.integers(len(frame), size=(RESAMPLES, len(frame)))
-        resampled.append([pearson(found[draw], labels[draw]) for draw in draws])
+        resampled.append([np.corrcoef(found[draw], labels[draw])[0, 1] for draw in draws])
     return {"pearson": float(np.mean(whole)), "pearson_interval": interval(np.mean(resampled, axis=0))}

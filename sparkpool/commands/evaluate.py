@@ -14,6 +14,7 @@ from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
+from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.predictor import Predictor
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
@@ -93,8 +94,10 @@ def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable
 
     with Publisher[ReportManifest](folder, "report") as publisher:
         page = publisher.folder / REPORT
-        if publisher.existing and not changed_keys(publisher.existing, recipe) and page.exists():
-            return {"status": "up to date", **publisher.existing["metrics"], "report": str(page)}
+        known = publisher.existing.get("metrics", {}) if publisher.existing else {}
+        is_same = publisher.existing and not changed_keys(publisher.existing, recipe)
+        if is_same and page.exists() and "beats_baseline" in known:  # An older release's report lacks it.
+            return {"status": "up to date", **known, "report": str(page)}
         evaluation = measure()
         content = render_report(predictor, evaluation, [stamp.get("path", "") for stamp in recipe["inputs"]])
         with storage_errors(f"write to {publisher.folder}"):
@@ -104,7 +107,8 @@ def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable
 
 
 def describe(summary: Summary) -> list[str]:
-    lines = _describe_classes(summary["classes"]) if "classes" in summary else []
+    lines = [] if summary["beats_baseline"] else [baseline_verdict(summary)]
+    lines += _describe_classes(summary["classes"]) if "classes" in summary else []
     lines += describe_scores(summary)
     if summary["includes_training_rows"]:
         lines.append("The predictor may have been trained on these rows, so expect less on new text.")

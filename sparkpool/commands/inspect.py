@@ -140,9 +140,11 @@ def describe_history(history: list[Summary]) -> list[str]:
     for record in history[-_BATCHES_SHOWN:]:
         counts, files = record["counts"], record["input_files"]
         known = "" if counts["known_share"] is None else f", {counts['known_share']:.1%} known"
+        unfamiliar = counts.get("unfamiliar_share")
         bad = counts["quarantined_rows"] + counts["quarantined_files"]
         lines.append(
             f"  {record['batch']:>5}  {record['written']}  {counts['rows']:,} rows{known}"
+            + ("" if unfamiliar is None else f", {unfamiliar:.1%} unfamiliar")
             + (f", {bad:,} quarantined" if bad else "")
             + (f", from {record['first_inputs'][0]}" if files else "")
             + (f" and {files - 1:,} more" if files > 1 else "")

@@ -29,11 +29,15 @@ from sparkpool.store.location import Location
 class StreamSettings(FeatureSettings, SinkSettings):
     # A TOML file may set these at its top level for `encode` and `predict`. That must not change its stream.
     not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
+    not_shared += ("max_unfamiliar_share",)
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
     model: str | None = setting(None, "DIR", "a model from `sparkpool fit`")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
     top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
+    max_unfamiliar_share: float | None = setting(
+        None, "SHARE", "with --predictor, publish nothing if more texts are unlike those of training (0 to 1)"
+    )
     once: bool = setting(False, "", "encode what is new, and exit")
     every: Annotated[float, Field(ge=0.01, le=86400)] = setting(1.0, "SECONDS", "how often to look for files")
     max_files: Annotated[int, Field(ge=1)] = setting(1000, "N", "the most files in one batch")

@@ -38,6 +38,7 @@ from sparkpool.vectors import hub, source_stamps
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
 _FOR_FEATURES = ("c", "k", "epochs", "group", "blend", "log_blend", "dense_only", "keep_length", "stack")
+_TEXT_LENGTH = 1000  # Training on features holds this much of each kept text, to learn which words are usual.
 _TABLE_SOURCES = ("vectors", "teacher", "teacher_column")
 _RECORDED_FOR_TEXTS = {"learner", "label", "class_weights", "precision", "weight", "label_separator"}
 _RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_column", "teacher_rows"}
@@ -187,10 +188,10 @@ def _from_features(settings: TrainSettings, context: Context, among: RowFilter |
     def run() -> Predictor:
         input_options, budget = _input_options(settings, groups), settings.budget(context)
         reading = settings.label, input_options, not settings.keep_length, budget
-        data, dev = LabelledFeatures(groups, *reading, chosen), None
+        data, dev = LabelledFeatures(groups, *reading, chosen, _TEXT_LENGTH), None
         if dev_folders:
             models = [group[0].model_fingerprint for group in groups]
-            dev = LabelledFeatures(group_by_model(dev_folders, models), *reading)
+            dev = LabelledFeatures(group_by_model(dev_folders, models), *reading, None, _TEXT_LENGTH)
         return train_on_features(data, _find_models(groups, settings.model, context), options, dev)
 
     return recipe, run

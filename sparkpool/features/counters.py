@@ -7,12 +7,12 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import N_KNOWN, N_TOKENS
+from sparkpool.columns import N_KNOWN, N_TOKENS, UNFAMILIAR
 
 
 @dataclass(frozen=True)
 class ColumnCounter:
-    """The sum of an integer column, or the number of its zeros.
+    """The sum of an integer or boolean column, or the number of its zeros.
 
     It is a description rather than a function, so that Spark's writer can compute it in SQL too.
     """
@@ -34,8 +34,9 @@ TOKEN_COUNTERS = (
     ColumnCounter("known_tokens", N_KNOWN),
     ColumnCounter("empty_rows", N_KNOWN, "zeros"),
 )
+UNFAMILIAR_COUNTER = ColumnCounter("unfamiliar_rows", UNFAMILIAR)
 
 
 def counters_in(counts: Container[str]) -> list[ColumnCounter]:
     """The counters behind stored counts, for counting again when a file is rewritten."""
-    return [counter for counter in TOKEN_COUNTERS if counter.name in counts]
+    return [counter for counter in (*TOKEN_COUNTERS, UNFAMILIAR_COUNTER) if counter.name in counts]

@@ -1,24 +1,39 @@
 """From a classifier's scores to the chance that it is right, fitted on rows that it has not seen."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-from sparkpool.progress import log
-
 # How much the second score counts against the best. Held-out rows would choose nearly 1, and texts of no
 # known class, which they lack, would then often look sure.
 _SECOND_SHARE = 0.25
-_MIN_ANSWERED = 10  # fewer rows say nothing about a precision
+_SMOOTHING_ROWS = 20  # added to each class's size, so that chance does not make small classes look unequal
+
+
+class _Prior(NamedTuple):
+    """What a coefficient is expected to be. Its penalty is quadratic within `reach`, and linear beyond."""
+
+    mean: float
+    precision: float = 0.2
+    reach: float = 100.0
+
+
+_SLOPE, _INTERCEPT = _Prior(3.0), _Prior(0.0)
+_LOG_SIZE = _Prior(0.6, 3.0)  # At equal scores, an answer of a rarer class is less often right.
+# A class keeps close to the shared curve until a few of its answers contradict it, and then follows them.
+_DEPARTURE = _Prior(0.0, 30.0, 0.1)
 
 
 @dataclass(frozen=True)
 class Calibration:
     """Logistic curves. A predictor's manifest stores it, so the names are part of that format.
 
-    With one label a text there is one curve, of the best two scores. Unlike a softmax, it sees that all
-    scores are low, as for a text of no known class. With several, each label has a curve of its own score.
+    With one label a text, the answered class has a curve of the best two scores. Unlike a softmax, it sees
+    that all scores are low, as for a text of no known class. (In the predictor format 2, one curve serves
+    all classes.) With several labels, each has a curve of its own score.
     """
 
     curves: list[list[float]]  # a coefficient for each score, and then the intercept
@@ -27,18 +42,37 @@ class Calibration:
     precision: float | None = None
     unsure_below: float | None = None  # the confidence from which answers have that precision
 
-    def confidence(self, scores: np.ndarray) -> np.ndarray:
-        """float32: for each row, that its best label is right or, with several, that each label is."""
-        curves = np.array(self.curves)
+    def confidence(self, scores: np.ndarray, unfamiliar: np.ndarray | None = None) -> np.ndarray:
+        """float32: for each row, that its best label is right or, with several, that each label is.
+
+        The curves say nothing about `unfamiliar` rows, so those get no more than a blind guess deserves.
+        """
+        curves, classes = np.array(self.curves), scores.shape[1]
         if self.thresholds:
-            return _logistic(scores * curves[:, 0] + curves[:, 1])
-        best, second = _best_two(scores, self.logarithmic)
-        chances = _logistic(best * curves[0, 0] + second * curves[0, 1] + curves[0, 2])
-        return np.maximum(chances, np.float32(0.5)) if scores.shape[1] == 2 else chances
+            chances = expit(scores * curves[:, 0] + curves[:, 1])
+        else:
+            own = curves[scores.argmax(axis=1)] if len(curves) > 1 else curves
+            best, second = _best_two(scores, self.logarithmic)
+            chances = expit(best * own[:, 0] + second * own[:, 1] + own[:, 2])
+            if len(curves) == 1 and classes == 2:
+                chances = np.maximum(chances, 0.5)
+        if unfamiliar is not None:
+            chances[unfamiliar] = np.minimum(chances[unfamiliar], 1 / classes)
+        return chances.astype(np.float32)
+
+    def unsure(self, confidence: np.ndarray, unfamiliar: np.ndarray | None) -> np.ndarray:
+        is_low = confidence < (self.unsure_below or 0)
+        return is_low if unfamiliar is None else is_low | unfamiliar
 
 
-def _logistic(logits: np.ndarray) -> np.ndarray:
-    return expit(logits).astype(np.float32)
+def calibrate(scores: np.ndarray, truths: np.ndarray, weights: np.ndarray) -> Calibration:
+    """`truths` are class numbers or, with several labels, booleans of the shape of `scores`.
+
+    `weights` add up to the number of independent rows that these are worth.
+    """
+    if truths.ndim == 2:
+        return _calibrate_labels(scores.astype(np.float64), truths, weights)
+    return _calibrate_answers(scores, truths, weights)
 
 
 def _best_two(scores: np.ndarray, logarithmic: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -46,62 +80,60 @@ def _best_two(scores: np.ndarray, logarithmic: bool) -> tuple[np.ndarray, np.nda
     return tuple((np.log(two + 1e-3) if logarithmic else two).T)
 
 
-def _fit_curve(inputs: np.ndarray, right: np.ndarray, prior: np.ndarray, pull: float) -> np.ndarray:
-    """Logistic regression that stays near `prior` where the rows say little."""
+def _fit_curve(inputs: Any, right: np.ndarray, weights: np.ndarray, priors: Sequence[_Prior]) -> np.ndarray:
+    """Logistic regression on a dense or sparse matrix. The priors decide where the rows say little."""
     from scipy.optimize import minimize
 
+    means, precisions, reaches = np.array(priors).T
+
     def loss(curve: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = inputs @ curve[:-1] + curve[-1], curve - prior
-        errors = expit(logits) - right
-        value = np.logaddexp(0, logits).sum() - logits @ right + pull * away @ away / 2
-        return value, np.append(errors @ inputs, errors.sum()) + pull * away
+        logits, away = inputs @ curve, curve - means
+        roots = np.hypot(1, away / reaches)  # of the pseudo-Huber penalty
+        value = weights @ (np.logaddexp(0, logits) - logits * right) + (precisions * reaches**2) @ (roots - 1)
+        return value, inputs.T @ (weights * (expit(logits) - right)) + precisions * away / roots
 
-    return minimize(loss, prior, jac=True, method="L-BFGS-B").x
+    return minimize(loss, means, jac=True, method="L-BFGS-B").x
 
 
-def calibrate(scores: np.ndarray, truths: np.ndarray, precision: float | None = None) -> Calibration:
-    """`truths` are class numbers or, with several labels, booleans of the shape of `scores`."""
-    if truths.ndim == 2:
-        return _calibrate_each(scores.astype(np.float64), truths)
+def _calibrate_answers(scores: np.ndarray, truths: np.ndarray, weights: np.ndarray) -> Calibration:
+    """All classes share a curve, and each departs from it as far as its own answers justify."""
+    from scipy.sparse import eye_array, hstack
+
+    classes, answers, total = scores.shape[1], scores.argmax(axis=1), weights.sum() or 1.0
     logarithmic = bool(len(scores) and scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
-    (best, second), right = _best_two(scores, logarithmic), scores.argmax(axis=1) == truths
-    leads, count = best - _SECOND_SHARE * second, max(len(scores), 1)
-    middle, unit = float(leads.sum() / count), float((best - second).sum() / count) or 1.0
-    slope, intercept = _fit_curve((leads[:, None] - middle) / unit, right, np.array([3.0, 0.0]), 0.2).tolist()
-    curve = [slope / unit, -_SECOND_SHARE * slope / unit, intercept - slope * middle / unit]
-    found = Calibration([curve], logarithmic)
-    if precision is None:
-        return found
-    threshold = _threshold_for(precision, found.confidence(scores), right)
-    return replace(found, precision=precision, unsure_below=threshold)
+    best, second = _best_two(scores, logarithmic)
+    leads = best - _SECOND_SHARE * second
+    middle, unit = weights @ leads / total, weights @ (best - second) / total or 1.0
+    leads = (leads[:, None] - middle) / unit
+    log_sizes = np.log(np.bincount(truths[truths >= 0], weights[truths >= 0], classes) + _SMOOTHING_ROWS)
+    log_sizes -= weights @ log_sizes[answers] / total
+
+    is_answer = eye_array(classes, format="csr")[answers]
+    shared = np.column_stack([leads, np.ones(len(leads)), log_sizes[answers]])
+    inputs = hstack([is_answer * leads, is_answer, shared], format="csr")
+    priors = [*[_DEPARTURE] * (2 * classes), _SLOPE, _INTERCEPT, _LOG_SIZE]
+    fitted = _fit_curve(inputs, answers == truths, weights, priors)
+
+    own_slopes, own_intercepts, (slope, intercept, by_size) = np.split(fitted, [classes, 2 * classes])
+    slopes = np.maximum(slope + own_slopes, 0) / unit
+    intercepts = intercept + own_intercepts + by_size * log_sizes - slopes * middle
+    return Calibration(np.column_stack([slopes, -_SECOND_SHARE * slopes, intercepts]).tolist(), logarithmic)
 
 
-def _threshold_for(precision: float, confidence: np.ndarray, right: np.ndarray) -> float:
-    """The lowest that keeps the answers so often right; above 1 if none does."""
-    order = np.argsort(-confidence, kind="stable")
-    answered, ranked = np.arange(1, len(order) + 1), confidence[order]
-    reached = np.cumsum(right[order]) / answered
-    possible = (answered >= _MIN_ANSWERED) & (ranked > np.append(ranked[1:], -1))  # ties fall together
-    if (enough := np.flatnonzero(possible & (reached >= precision))).size:
-        return float(ranked[enough[-1]])
-    log.warning(
-        "No threshold gives a precision of %g on the %s held-out rows; the best is %.3f. So every answer "
-        "will be marked unsure. Ask for less, or label more rows.",
-        *(precision, f"{len(order):,}", reached[possible].max(initial=0)),
-    )
-    return 2.0
+def _calibrate_labels(scores: np.ndarray, truths: np.ndarray, weights: np.ndarray) -> Calibration:
+    def fit(own: np.ndarray, right: np.ndarray, weights: np.ndarray, means: Sequence[float]) -> list[float]:
+        inputs = np.column_stack([own, np.ones(len(own))])
+        return _fit_curve(inputs, right, weights, [_Prior(mean) for mean in means]).tolist()
 
-
-def _calibrate_each(scores: np.ndarray, truths: np.ndarray) -> Calibration:
-    step = max(1, scores.size // 500_000) | 1
-    shared = _fit_curve(scores.reshape(-1, 1)[::step], truths.ravel()[::step], np.array([4.0, 0.0]), 0.2)
-    curves = [
-        _fit_curve(own[:, None], right, shared, 0.2).tolist()
-        for own, right in zip(scores.T.copy(), truths.T.copy(), strict=True)
-    ]
+    sample = slice(None, None, max(1, scores.size // 500_000) | 1)
+    all_weights = np.repeat(weights, scores.shape[1])
+    shared = fit(scores.ravel()[sample], truths.ravel()[sample], all_weights[sample], (4.0, 0.0))
+    curves = [fit(own, right, weights, shared) for own, right in zip(scores.T, truths.T, strict=True)]
     # The best threshold for F1 is half of the best F1 (Lipton et al., 2014). Taking that F1 from the chances,
     # not from the few rows of a rare label, keeps it steady.
-    chances = -np.sort(-Calibration(curves, thresholds=[0.5]).confidence(scores), axis=0)
-    f1 = 2 * np.cumsum(chances, axis=0) / (np.arange(1, len(chances) + 1)[:, None] + chances.sum(axis=0))
+    chances = Calibration(curves, thresholds=[0.5]).confidence(scores)
+    order = np.argsort(-chances, axis=0)
+    given, hits = weights[order], weights[order] * np.take_along_axis(chances, order, axis=0)
+    f1 = 2 * hits.cumsum(axis=0) / (given.cumsum(axis=0) + hits.sum(axis=0))
     thresholds = f1.max(axis=0) / 2 if len(f1) else np.full(len(curves), 0.5)
     return Calibration(curves, thresholds=np.maximum(thresholds, 1e-3).tolist())

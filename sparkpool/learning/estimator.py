@@ -87,12 +87,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         assert self.predictor_.calibration
         calibration, scores = self.predictor_.calibration, self.predictor_.scores(X)
-        confidence = calibration.confidence(scores).astype(np.float64)
+        confidence = calibration.confidence(scores, self.predictor_.unfamiliar(X)).astype(np.float64)
         if self.predictor_.target.multilabel:
             return confidence
         is_best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         others = np.where(is_best, -np.inf, scores)
-        others = np.exp(abs(calibration.curves[0][0]) * (others - others.max(axis=1, keepdims=True)))
+        others = np.exp(
+            np.abs(calibration.curves)[:, 0].mean() * (others - others.max(axis=1, keepdims=True))
+        )
         others *= (1 - confidence[:, None]) / others.sum(axis=1, keepdims=True)
         probabilities = np.where(
             is_best, confidence[:, None], np.minimum(others, confidence[:, None] * (1 - 1e-9))

@@ -23,4 +23,5 @@ def predicting_operation(predictor: Predictor, options: OperationOptions) -> Ope
         {"predictor": identity, "top": options.top},
         options.pair_text,
         predictor.input_options.given_columns,
+        finds_unfamiliar=bool(predictor.manifest.get("familiarity")),
     )

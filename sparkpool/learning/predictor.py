@@ -16,6 +16,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
+from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import describe
 from sparkpool.learning.learners.text_linear import TextLinear
@@ -71,11 +72,17 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, fitted: Fitted, encoders: Sequence[Encoder], content: dict[str, Any], about: dict[str, Any]
+        cls,
+        fitted: Fitted,
+        familiarity: Familiarity | None,
+        encoders: Sequence[Encoder],
+        content: dict[str, Any],
+        about: dict[str, Any],
     ) -> "Predictor":
         """An unsaved predictor. Both dicts go into its manifest, but only `content` decides its answers."""
         arrays: dict[str, np.ndarray] = {}
         described, scratch = describe(fitted, arrays), Scratch()
+        content = content | {"familiarity": describe(familiarity, arrays, "familiarity")}
 
         def keep(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
             name = name.format(fingerprint[:16])
@@ -121,7 +128,14 @@ class Predictor:
         self, texts: Any, pair_texts: Any = None, *, columns: Any = None, top: int | None = None
     ) -> Any:
         """A pandas DataFrame with the columns of `sparkpool predict`, such as `confidence`."""
-        return pa.table(self.answering(top)(self.scores(texts, pair_texts, columns=columns))).to_pandas()
+        texts = as_texts(texts)
+        scores = self.scores(texts, pair_texts, columns=columns)
+        return pa.table(self.answering(top)(scores, self.unfamiliar(texts))).to_pandas()
+
+    def unfamiliar(self, texts: Any) -> np.ndarray | None:
+        """Which texts are unlike the training texts, or None if this predictor cannot tell."""
+        _, familiarity = self._opened
+        return familiarity.unfamiliar(as_texts(texts)) if familiarity else None
 
     def answering(self, top: int | None = None) -> Answering:
         if top is not None and (top < 1 or not self.classes):
@@ -180,12 +194,17 @@ class Predictor:
         ]
 
     @cached_property
+    def _opened(self) -> tuple[Fitted, Familiarity | None]:
+        return self.learner(InlineEngine()).open()
+
+    @cached_property
     def _scorer(self) -> TextScorer:
         models = [encoder.model for encoder in self.encoders]
-        return TextScorer(self.learner(InlineEngine()).open(), models, self.unit_length, self.input_options)
+        return TextScorer(self._opened[0], models, self.unit_length, self.input_options)
 
     def learner(self, engine: Engine) -> SharedLearner:
-        return SharedLearner(self._described, engine.share(self._file(self._arrays)))
+        arrays = engine.share(self._file(self._arrays))
+        return SharedLearner(self._described, self.manifest.get("familiarity"), arrays)
 
     def computation(self, engine: Engine, join: TextJoin, top: int | None = None) -> Predicting:
         tables = [engine.share(encoder.file) for encoder in self.encoders]

@@ -12,12 +12,13 @@ import pyarrow as pa
 from safetensors.numpy import load_file
 
 from sparkpool.arrays import as_list_array, as_number_array, list_type
-from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES
+from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES, UNFAMILIAR
 from sparkpool.engine.interface import SharedFile
-from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS
+from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS, UNFAMILIAR_COUNTER, ColumnCounter
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions, blend_numbers
 from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch
+from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import restore
 from sparkpool.model.model import Model, Pooled, mapped_model
@@ -74,19 +75,20 @@ class TextScorer:
 
 
 @lru_cache(maxsize=2)
-def _restored(described: str, file: Path) -> Fitted:
+def _restored(described: str, file: Path) -> tuple[Fitted, Familiarity | None]:
     return restore(json.loads(described), load_file(file))
 
 
 @dataclass(frozen=True)
 class SharedLearner:
-    """A fitted learner as a task holds it: JSON, and the name of a file of arrays."""
+    """A fitted learner and its `Familiarity` as a task holds them: JSON, and a file of arrays."""
 
-    described: Any
+    fitted: Any
+    familiarity: Any  # None if training had no texts
     arrays: SharedFile
 
-    def open(self) -> Fitted:
-        return _restored(json.dumps(self.described), self.arrays.path())
+    def open(self) -> tuple[Fitted, Familiarity | None]:
+        return _restored(json.dumps([self.fitted, self.familiarity]), self.arrays.path())
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,11 @@ class Answering:
     calibration: Calibration | None  # None for a regression, and in the predictor format 1
     top: int | None = None
 
-    def __call__(self, scores: np.ndarray) -> dict[str, pa.Array]:
+    def __call__(self, scores: np.ndarray, unfamiliar: np.ndarray | None = None) -> dict[str, pa.Array]:
         labels, calibration = self.labels, self.calibration
+        flags = {} if unfamiliar is None else {UNFAMILIAR: pa.array(unfamiliar)}
         if labels is None:
-            return {PREDICTION: as_number_array(scores[:, -1].astype(np.float64))}
+            return {PREDICTION: as_number_array(scores[:, -1].astype(np.float64)), **flags}
         merits, columns = scores, {PREDICTION: labels.take(as_number_array(scores.argmax(axis=1)))}
         if calibration and calibration.thresholds:
             merits = calibration.confidence(scores)
@@ -108,11 +111,13 @@ class Answering:
             given = given[np.lexsort((-merits[rows, given], rows))]  # the likeliest first
             offsets = np.searchsorted(rows, np.arange(len(scores) + 1)).astype(np.int32)
             columns[PREDICTION] = _label_lists(labels, given, offsets)
-            columns[CONFIDENCE] = as_list_array(merits[rows, given], offsets)
+            confidence = calibration.confidence(scores, unfamiliar)
+            columns[CONFIDENCE] = as_list_array(confidence[rows, given], offsets)
         elif calibration:
-            columns[CONFIDENCE] = as_number_array(confidence := calibration.confidence(scores))
+            columns[CONFIDENCE] = as_number_array(confidence := calibration.confidence(scores, unfamiliar))
             if calibration.unsure_below is not None:
-                columns[UNSURE] = pa.array(confidence < calibration.unsure_below)
+                columns[UNSURE] = pa.array(calibration.unsure(confidence, unfamiliar))
+        columns |= flags
         if self.top:
             best = np.argsort(-merits, kind="stable")[:, : self.top]
             offsets = np.arange(len(best) + 1, dtype=np.int32) * best.shape[1]
@@ -136,7 +141,9 @@ class Predicting(Computation):
     join: TextJoin
     input_options: InputOptions
 
-    counters = TOKEN_COUNTERS
+    @property
+    def counters(self) -> Sequence[ColumnCounter]:
+        return [*TOKEN_COUNTERS, UNFAMILIAR_COUNTER] if self.learner.familiarity else TOKEN_COUNTERS
 
     @property
     def _outputs(self) -> int:
@@ -144,23 +151,31 @@ class Predicting(Computation):
 
     @property
     def fields(self) -> pa.Schema:
-        answers = self.answering(np.zeros((1, self._outputs)))
+        unfamiliar = np.zeros(1, bool) if self.learner.familiarity else None
+        answers = self.answering(np.zeros((1, self._outputs)), unfamiliar)
         return pa.schema([*((name, values.type) for name, values in answers.items()), *TOKEN_FIELDS])
 
     @property
     def row_bytes(self) -> int:
         return 64 + 32 * self._outputs
 
-    def score(self, columns: Sequence[pa.Array]) -> list[np.ndarray]:
-        """As `TextScorer`, from the text columns, any second text and the columns of a blend."""
-        models = [mapped_model(table.path()) for table in self.tables]
-        scorer = TextScorer(self.learner.open(), models, self.unit_length, self.input_options)
+    def score(self, columns: Sequence[pa.Array]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """From the text columns, any second text and the columns of a blend.
+
+        Returns the scores, and by name the counts of tokens and, if the predictor can tell, `UNFAMILIAR`.
+        """
+        (fitted, familiarity), models = self.learner.open(), [mapped_model(t.path()) for t in self.tables]
         given = len(columns) - len(self.input_options.given_columns)
-        texts, numbers = columns[:given], columns[given:]
+        groups = [columns[:given]]
         if self.input_options.pairing:
-            return scorer(self.join(texts[:-1]), self.join(texts[-1:]), *numbers)
-        return scorer(self.join(texts), *numbers)
+            groups = [columns[: given - 1], columns[given - 1 : given]]
+        texts = [self.join(group) for group in groups]
+        scorer = TextScorer(fitted, models, self.unit_length, self.input_options)
+        scores, n_tokens, n_known = scorer(*texts, *columns[given:])
+        found = {N_TOKENS: n_tokens, N_KNOWN: n_known}
+        return scores, found | {UNFAMILIAR: familiarity.unfamiliar(texts[0])} if familiarity else found
 
     def __call__(self, columns: Sequence[pa.Array]) -> Computed:
-        scores, *counts = self.score(columns)
-        return Computed([*self.answering(scores).values(), *map(as_number_array, counts)])
+        scores, found = self.score(columns)
+        answers = self.answering(scores, found.pop(UNFAMILIAR, None))
+        return Computed([*answers.values(), *map(as_number_array, found.values())])

@@ -11,9 +11,11 @@ class Gates:
     max_bad_share: float | None = None
     min_known_share: float | None = None
     min_rows: int | None = None
+    max_unfamiliar_share: float | None = None
 
     def __post_init__(self) -> None:
-        for flag, share in ("max-bad", self.max_bad_share), ("min-known", self.min_known_share):
+        shares = {"max-bad": self.max_bad_share, "min-known": self.min_known_share}
+        for flag, share in (shares | {"max-unfamiliar": self.max_unfamiliar_share}).items():
             if share is not None and not 0 <= share <= 1:
                 raise SparkpoolError(f"--{flag}-share is {share:g}, but must be from 0 to 1: 5% is 0.05.")
         if self.min_rows is not None and self.min_rows < 0:
@@ -45,6 +47,12 @@ class Gates:
         if self.min_known_share is not None and counts["rows"] and known < self.min_known_share:
             failed["min_known_share"] = (
                 f"{known:.1%} of its tokens are known, less than --min-known-share {self.min_known_share:g}"
+            )
+        unfamiliar, limit = counts.get("unfamiliar_share") or 0.0, self.max_unfamiliar_share
+        if limit is not None and unfamiliar > limit:
+            failed["max_unfamiliar_share"] = (
+                f"{unfamiliar:.1%} of its texts are unlike the training texts, "
+                f"more than --max-unfamiliar-share {limit:g}"
             )
         if self.min_rows is not None and counts["rows"] < self.min_rows:
             failed["min_rows"] = f"it has {counts['rows']:,} rows, fewer than --min-rows {self.min_rows}"

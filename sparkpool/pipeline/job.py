@@ -71,6 +71,7 @@ class Operation:
     recipe: Recipe  # what decides the result, besides the model and the corpus
     pair_text: str | None = None
     numeric_columns: Sequence[str] = ()
+    finds_unfamiliar: bool = False  # whether it tells which texts are unlike the training texts
 
     def columns(
         self, text: str | Sequence[str], id: str | None = None, keep: str | Sequence[str] | None = None
@@ -106,6 +107,13 @@ class Job:
     read_settings: Recipe = field(
         default_factory=dict
     )  # how a command reads its corpus; none for a DataFrame
+
+    def __post_init__(self) -> None:
+        if self.output.gates.max_unfamiliar_share is not None and not self.operation.finds_unfamiliar:
+            raise SparkpoolError(
+                "--max-unfamiliar-share needs a predictor that knows the words of its training texts. "
+                "Train one with --input, or on features whose text was kept; or leave the limit out."
+            )
 
     @property
     def join(self) -> TextJoin:

@@ -178,7 +178,7 @@ def _count_files(
         return []
     totals = [F.count("*").alias("rows")]
     for counter in counters:
-        values = F.col(quoted(counter.column))
+        values = F.col(quoted(counter.column)).cast("long")
         totals.append(
             (F.sum(values) if counter.aggregate == "sum" else F.count_if(values == 0)).alias(counter.name)
         )

@@ -52,6 +52,7 @@ def write_stream(
     every: float = 1.0,
     min_known_share: float | None = None,
     min_rows: int | None = None,
+    max_unfamiliar_share: float | None = None,
 ) -> "FeatureQuery":
     """Start to encode a streaming DataFrame into `output`, each row once. Returns the running query.
 
@@ -62,7 +63,9 @@ def write_stream(
         raise SparkpoolError(
             "write_stream needs a DataFrame from readStream. For a batch one, use write_features."
         )
-    gates = Gates(min_known_share=min_known_share, min_rows=min_rows)
+    gates = Gates(
+        min_known_share=min_known_share, min_rows=min_rows, max_unfamiliar_share=max_unfamiliar_share
+    )
     options = OutputOptions(output, gates, writer, add_columns)
     operation = _operation(model, OperationOptions(bits, pair_text))
     keep_alive(df.sparkSession, operation)

@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Kind = Literal["model", "features", "predictor", "predictions", "report"]
 # Raise a version only together with code that still reads the older ones.
-FORMAT_VERSIONS: dict[str, int] = {"model": 2, "features": 2, "predictor": 2, "predictions": 2, "report": 1}
+FORMAT_VERSIONS: dict[str, int] = {"model": 2, "features": 2, "predictor": 3, "predictions": 2, "report": 1}
 
 # What a result was made from: the keys of its manifest that a rerun compares.
 Recipe = dict[str, Any]
@@ -19,6 +19,7 @@ class FileEntry(TypedDict, total=False):
     tokens: int
     known_tokens: int
     empty_rows: int
+    unfamiliar_rows: int  # of predictions, if their predictor can tell
     quarantined_rows: int  # this and the next: of a file of the quarantine
     quarantined_files: int
     partition: str | None
@@ -38,6 +39,8 @@ class Counts(TypedDict):
     extra_rows: NotRequired[int]  # output rows beyond the first of each input row
     rows_in: int
     known_share: float | None
+    unfamiliar_rows: NotRequired[int]
+    unfamiliar_share: NotRequired[float | None]
 
 
 _FILE_COUNTS = ("rows", "tokens", "known_tokens", "empty_rows", "quarantined_rows", "quarantined_files")
@@ -49,11 +52,13 @@ def total_counts(parts: Iterable[Mapping[str, Any]], more_names: Iterable[str] =
     """The sum of files' entries, or of earlier sums."""
     counts: Any = dict.fromkeys((*_FILE_COUNTS, *_SKIPPED_COUNTS, *more_names), 0)
     for part in parts:
-        for name in part.keys() & {*counts, *_OPTIONAL_COUNTS}:
+        for name in part.keys() & {*counts, *_OPTIONAL_COUNTS, "unfamiliar_rows"}:
             counts[name] = counts.get(name, 0) + part[name]
     not_written = sum(counts.get(name, 0) for name in ("quarantined_rows", "dropped_rows", *_SKIPPED_COUNTS))
     counts["rows_in"] = counts["rows"] - counts.get("extra_rows", 0) + not_written
     counts["known_share"] = counts["known_tokens"] / counts["tokens"] if counts["tokens"] else None
+    if "unfamiliar_rows" in counts:
+        counts["unfamiliar_share"] = counts["unfamiliar_rows"] / counts["rows"] if counts["rows"] else None
     return counts
 
 
@@ -180,6 +185,7 @@ class PredictorManifest(Manifest):
     reading: NotRequired[dict[str, Any]]
     target: dict[str, Any]
     calibration: NotRequired[dict[str, Any] | None]
+    familiarity: NotRequired[dict[str, Any] | None]
     models: list[ModelCopy]
     fitted: dict[str, Any]
     arrays: CheckedFile

@@ -7,6 +7,7 @@ rules and the hash are part of the predictor format.
 """
 
 import math
+import string
 import threading
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -26,9 +27,13 @@ PARTS = 2  # Words take the lower half of the buckets, and character n-grams the
 MAX_TERMS = 1 << 19
 _FEW_TERMS = 1 << 17  # A corpus with no more terms than this keeps even those that occur in one text.
 MAX_TEXT_BYTES = 1 << 20  # The rest of a longer text is ignored.
+WORD_BUCKETS = BUCKETS // PARTS
 _SHIFT, _PART_START = np.uint64(43), np.uint64(1 << 21)  # A hash's top 21 bits are its bucket in a part.
 _MIX, _SEED, _SPACE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0x2545F4914F6CDD1D), np.uint64(32)
 _BLANK, _LETTER, _ALONE = 0, 1, 2
+_LETTERS_ONLY = np.frombuffer(
+    bytes.maketrans((string.punctuation + string.digits).encode(), b" " * 32 + b"0" * 10), np.uint8
+)
 _SUBLINEAR_TF = np.append(0, 1 + np.log(np.arange(1, 64))).astype(np.float32)  # 1 + log tf, for small tf
 
 
@@ -183,6 +188,36 @@ def count_grams(batches: Iterable[pa.Array]) -> TermCounts:
         for data, offsets in _normalized_slices(texts):
             _count_texts(data, offsets, _term_buffer(offsets), frequencies)
     return TermCounts(n_texts, frequencies)
+
+
+@uncounted
+def _write_words(
+    data: np.ndarray, offsets: np.ndarray, buffer: np.ndarray, buckets: np.ndarray, lengths: np.ndarray
+) -> None:
+    """Write the buckets of all the texts' words, one text after another, and each text's number of words."""
+    end = 0
+    for text in range(len(offsets) - 1):
+        # Words alternate with bigrams. Where there is none, the bigram of start and end comes first.
+        terms, _ = _hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
+        lengths[text] = max(terms // 2, 1)
+        for word in range(lengths[text]):
+            buckets[end + word] = buffer[0, 2 * word]
+        end += lengths[text]
+
+
+def hash_words(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bucket of each word of the texts, and each text's number of them.
+
+    ASCII signs do not count as words here, and all digits count as 0. An empty text has one word.
+    """
+    all_buckets, all_lengths = [np.empty(0, np.uint32)], [np.empty(0, np.int64)]
+    for data, offsets in _normalized_slices(texts):
+        lengths = np.empty(len(offsets) - 1, np.int64)
+        buckets = np.empty(offsets[-1] - offsets[0] + len(lengths), np.uint32)
+        _write_words(_LETTERS_ONLY.take(data), offsets, _term_buffer(offsets), buckets, lengths)
+        all_buckets.append(buckets[: lengths.sum()].copy())
+        all_lengths.append(lengths)
+    return np.concatenate(all_buckets), np.concatenate(all_lengths)
 
 
 class TermRows(NamedTuple):

@@ -12,6 +12,7 @@ from sparkpool import Predictor, SparkpoolError, read_features
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.encode import EncodeSettings, encode
 from sparkpool.engine.interface import InlineEngine, LocalBatches
+from sparkpool.learning.evaluation import evaluating, ranking
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
 from sparkpool.pairs.similarities import lexical_similarities
@@ -105,6 +106,21 @@ def test_ranking_is_scored_within_each_group(encoded, home, model, tmp_path, set
     assert summary["map"] > summary["random_map"] + 0.1
     assert (tuning["measure"], summary["groups"]) == ("MAP", 50)
     assert f"{summary['map']:.3f}" in (tmp_path / "report/report.html").read_text()
+
+
+def test_a_ranking_scored_in_passes_is_exact_and_holds_few_rows(encoded, tmp_path, monkeypatch, caplog):
+    run_train(encoded("train"), tmp_path / "p", group="question")
+    test = encoded("test")
+    whole, held, score = run_evaluate(test, tmp_path / "p"), [], ranking.ranking_means
+    monkeypatch.setattr(ranking, "ranking_means", lambda *rows: held.append(len(rows[0])) or score(*rows))
+    monkeypatch.setattr(evaluating, "RANKED_ROWS_PER_PASS", 60)
+    in_passes = run_evaluate(test, tmp_path / "p")
+    for key in ("map", "mrr", "groups", "groups_with_none_relevant", "rows"):
+        assert in_passes[key] == pytest.approx(whole[key])
+    assert sum(held) == len(TEST) > 2 * max(held)
+
+    monkeypatch.setattr(evaluating, "_MAX_PASSES", 2)
+    assert run_evaluate(test, tmp_path / "p")["rows"] == sum(held[:2]) and "40.0% of the" in caplog.text
 
 
 @pytest.mark.parametrize(

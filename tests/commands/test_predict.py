@@ -37,12 +37,12 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
     scores = (
         Predictor.open(home / "svm")
         .learner(InlineEngine())
-        .open()
+        .open()[0]
         .scores(FeatureBatch(unit_rows(features), {}))
     )
     found = pd.read_parquet(tmp_path / "out").set_index("id").loc[columns["id"]]
     assert (
-        list(found.columns) == ["prediction", "confidence", "scores", "n_tokens", "n_known"]
+        list(found.columns) == ["prediction", "confidence", "unfamiliar", "scores", "n_tokens", "n_known"]
         and len(found) == 2502
     )
     assert np.array_equal(found["prediction"], 10 * scores.argmax(axis=1))
@@ -64,7 +64,7 @@ def test_a_predictor_of_8_bit_features_rounds_texts_and_exact_features_alike(hom
         )
     run_train(str(tmp_path / "8"), predictor, c=1)
     stored = FeatureBatch(unit_rows(read_features(tmp_path / "8")[0]), {})
-    expected = Predictor.open(predictor).learner(InlineEngine()).open().scores(stored)
+    expected = Predictor.open(predictor).learner(InlineEngine()).open()[0].scores(stored)
     assert np.array_equal(Predictor.load(predictor).scores(posts(300)["text"]), expected)
     exact, rounded = (run_evaluate(str(tmp_path / bits), predictor) for bits in ("32", "8"))
     assert exact["calibration_error"] == rounded["calibration_error"]

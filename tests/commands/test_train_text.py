@@ -62,7 +62,7 @@ def test_from_text_to_answers_that_are_as_often_right_as_they_say(tmp_path, mode
     right, sure = found["prediction"] == found["label"], ~found["unsure"]
     assert scores["accuracy"] == right.mean() > 0.79
     assert (scores["answered_share"], scores["answered_precision"]) == (sure.mean(), right[sure].mean())
-    assert right[sure].mean() == pytest.approx(0.93, abs=0.02) and 0.3 < sure.mean() < 0.9
+    assert 0.93 < right[sure].mean() < 0.98 and 0.3 < sure.mean() < 0.9
     gaps = (right - found["confidence"]).groupby(np.minimum(found["confidence"] * 10, 9).astype(int)).sum()
     assert scores["calibration_error"] == pytest.approx(gaps.abs().sum() / len(found), abs=1e-3)
     assert scores["calibration_error"] < 0.035 and not scores["includes_training_rows"]
@@ -167,7 +167,7 @@ def test_weights_decide_between_rows_that_disagree(tmp_path, model, train):
     [
         ({"w": -1}, ("--weight", "w"), "one is -1"),
         ({"w": None}, ("--weight", "w"), "one is missing"),
-        ({"w": 0}, ("--weight", "w"), "the weight 0"),
+        ({"w": 0}, ("--weight", "w"), "a --weight above 0"),
         ({"label": None}, (), "None of the 50 rows"),
         ({"text": ""}, (), "an empty text"),
         ({}, ("--precision", 97), "between 0 and 1"),

@@ -17,10 +17,10 @@ def test_a_stored_predictor_scores_as_when_it_was_written(name):
     np.testing.assert_allclose(found, EXPECTED[name]["scores"], atol=1e-4, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", ["text", "several"])
-def test_a_stored_predictor_of_text_answers_as_when_it_was_written(name):
-    """This pins the rules of its terms, their hash and the calibration."""
-    folder = STORED.parent / "predictors-2"
+@pytest.mark.parametrize(("version", "name"), [(2, "text"), (2, "several"), (3, "text")])
+def test_a_stored_predictor_of_text_answers_as_when_it_was_written(version, name):
+    """This pins the rules of its terms and words, their hash and the calibration."""
+    folder = STORED.parent / f"predictors-{version}"
     expected = json.loads((folder / "expected.json").read_text("utf-8"))
     found = json.loads(Predictor.load(folder / name).answers(expected["texts"]).to_json(orient="records"))
     for row, stored in zip(found, expected[name], strict=True):

@@ -3,19 +3,21 @@
 from typing import Any
 
 from sparkpool.commands.common.context import Summary
-from sparkpool.commands.common.wording import describe_teaching
+from sparkpool.commands.common.wording import describe_teaching, describe_unfamiliar
 
 
 def describe_training(summary: Summary) -> list[str]:
     shape = f"{summary['learner']}, {summary['rows']:,} rows"
     shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
+    lines = [summary["verdict"]] if summary.get("beats_baseline") is False else []
     if summary["status"] == "up to date":
-        return [f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
-    lines = [f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}."]
+        return [*lines, f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
+    lines.append(f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}.")
     if summary["unlabelled_rows"]:
         from_text = "held_out" in summary
         use = "used only for the embedding table and the tf-idf weights" if from_text else "left out"
-        lines.append(f"Rows with no label, {use}: {summary['unlabelled_rows']:,}.")
+        lacking = "no label or a weight of 0" if summary.get("weighted") else "no label"
+        lines.append(f"Rows with {lacking}, {use}: {summary['unlabelled_rows']:,}.")
     if summary.get("bad_rows"):
         lines.append(f"Bad rows and files, left out: {summary['bad_rows']:,}.")
     if merged := list(summary["merged_labels"].items()):
@@ -25,10 +27,10 @@ def describe_training(summary: Summary) -> list[str]:
     lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
     lines += describe_teaching(summary.get("table", {}))
     lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
-    if summary["unsure_below"] is not None:
-        lines.append(
-            f"Answers with a confidence below {min(summary['unsure_below'], 1):.3f} are marked unsure."
-        )
+    if (threshold := summary["unsure_below"]) is not None and threshold > 1:
+        lines.append("Every answer is marked unsure, since the held-out rows cannot assure the precision.")
+    elif threshold is not None:
+        lines.append(f"Answers with a confidence below {threshold:.3f} are marked unsure.")
     if summary.get("held_out"):
         lines += [
             "On rows that were used for neither tuning nor calibration:",
@@ -57,6 +59,8 @@ def describe_scores(summary: Summary) -> list[str]:
         return f"{summary[name]:.4f} (95% interval {low:.4f} to {high:.4f})"
 
     lines, rows = [], f" on {summary['rows']:,} rows"
+    if summary.get("unfamiliar_share") is not None:
+        lines.append(describe_unfamiliar(summary["unfamiliar_share"]))
     if "answered_share" in summary:
         reached = summary["answered_precision"]
         right = "" if reached is None else f", with a precision of {reached:.4f}"

@@ -2,6 +2,8 @@
 
 from sparkpool.commands.common.context import Summary
 
+_MANY_UNFAMILIAR = 0.2
+
 
 def describe_teaching(fitted: Summary) -> list[str]:
     if not (facts := fitted.get("teaching")):
@@ -12,6 +14,11 @@ def describe_teaching(fitted: Summary) -> list[str]:
         f"cosine to the teacher went from {before['cosine']:.3f} to {after['cosine']:.3f}, and the share of "
         f"its ten nearest neighbours found from {before['neighbours']:.0%} to {after['neighbours']:.0%}."
     ]
+
+
+def describe_unfamiliar(share: float) -> str:
+    advice = " Check the input's language, encoding and text column." if share > _MANY_UNFAMILIAR else ""
+    return f"Unfamiliar texts, unlike those of training: {share:.1%}.{advice}"
 
 
 def describe_counts(counts: Summary) -> list[str]:
@@ -31,6 +38,8 @@ def describe_counts(counts: Summary) -> list[str]:
         lines.append(f"Blank rows skipped: {blank:,}.")
     if counts["tokens"]:
         lines.append(f"Known tokens: {counts['known_share']:.1%} of {counts['tokens']:,}.")
+    if (unfamiliar := counts.get("unfamiliar_share")) is not None:
+        lines.append(describe_unfamiliar(unfamiliar))
     if counts["empty_rows"]:
         lines.append(f"Rows with no known word: {counts['empty_rows']:,}.")
     if unknown := counts.get("unknown_words"):

@@ -37,7 +37,7 @@ def operation_options(settings: Settings) -> OperationOptions:
 
 def make_job(settings: SinkSettings, operation: Operation) -> Job:
     options = settings.model_dump(include=set(OutputOptions.__annotations__))
-    gates = Gates(settings.max_bad_share, settings.min_known_share, settings.min_rows)
+    gates = Gates(**settings.model_dump(include=set(Gates.__annotations__)))
     output = OutputOptions(settings.output, gates, **options)
     columns = operation.columns(settings.text, settings.id, settings.keep)
     return Job(operation, columns, output, settings.corpus_recipe())

@@ -31,25 +31,33 @@ _MAX_SPELLINGS = 20 * MAX_CLASSES
 @dataclass(frozen=True)
 class _LabelSums:
     weight: float
-    value: float = 0.0  # the sum of numeric labels
+    value: float = 0.0  # the weighted sum of numeric labels
     counts: Counter[str] = field(default_factory=Counter)  # of class labels; it stops growing past the limit
     multilabel: bool = False
+    weights: Counter[str] = field(default_factory=Counter)  # as `counts`, but weighted
 
     def merge(self, other: "_LabelSums") -> "_LabelSums":
-        counts = self.counts if len(self.counts) > _MAX_SPELLINGS else self.counts + other.counts
-        multilabel = self.multilabel or other.multilabel
-        return _LabelSums(self.weight + other.weight, self.value + other.value, counts, multilabel)
+        if len(self.counts) > _MAX_SPELLINGS:
+            return self
+        sums = self.weight + other.weight, self.value + other.value, self.counts + other.counts
+        return _LabelSums(*sums, self.multilabel or other.multilabel, self.weights + other.weights)
 
 
 def _sum_values(values_of: Callable[[FeatureBatch], np.ndarray], rows: FeatureBatch) -> _LabelSums:
-    return _LabelSums(float(weights_of(rows).sum()), float(values_of(rows).sum()))
+    weights = weights_of(rows)
+    return _LabelSums(float(weights.sum()), float(weights @ values_of(rows)))
 
 
 def _count_labels(rows: FeatureBatch) -> _LabelSums:
     row_numbers, labels = each_label(rows.columns[LABEL])
-    counts = Counter({each["values"]: each["counts"] for each in pc.value_counts(labels).to_pylist()})
+    weights, coded = weights_of(rows), labels.dictionary_encode()
+    names, numbers = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    counts, sums = (
+        Counter(dict(zip(names, np.bincount(numbers, each).tolist(), strict=True)))
+        for each in (None, weights[row_numbers])
+    )
     multilabel = not np.array_equal(row_numbers, np.arange(len(rows)))
-    return _LabelSums(float(weights_of(rows).sum()), counts=counts, multilabel=multilabel)
+    return _LabelSums(float(weights.sum()), 0.0, counts, multilabel, sums)
 
 
 def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple[Target, Scan]:
@@ -61,12 +69,12 @@ def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple
         return _classes(data, scan, label_types.pop() if len(label_types) == 1 else "string", balanced), scan
     scan = data.scan([], partial(_sum_values, relevance_of if ranking else numbers_of), "Reading the labels")
     rows = scan.labelled_rows
-    mean, mean_weight = scan.state.value / rows, scan.state.weight / rows
+    mean, mean_weight = scan.state.value / scan.state.weight, scan.state.weight / rows
     if not ranking:
         return Numbers(rows, mean, mean_weight), scan
-    if not 0 < mean < 1:
+    if not 1e-12 < mean < 1 - 1e-12:
         raise SparkpoolError(
-            f"{'Every' if mean else 'No'} row is relevant by {data.label!r}, "
+            f"{'Every' if mean > 0.5 else 'No'} row is relevant by {data.label!r}, "
             "and ranking needs both kinds. Check --label and --where."
         )
     return Ranks(rows, mean, 1 if regression else 2, balanced, mean_weight), scan
@@ -105,6 +113,7 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
             f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
             "Use --learner ridge, or another --label."
         ) from error
+    weighted = [sum(found.weights[each] for each in groups[name]) * rows / found.weight for name in ordered]
     return Classes(
         names=ordered,
         label_type=label_type,
@@ -114,6 +123,7 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
         merged={name: groups[name][1:] for name in ordered if groups[name][1:]},
         several=rows if found.multilabel else 0,
         mean_weight=found.weight / rows,
+        weighted_counts=weighted if data.input_options.weight else None,
     )
 
 

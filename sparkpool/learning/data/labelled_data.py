@@ -49,6 +49,8 @@ class RowReader:
             role: self._column(role, [arrays[name] for name in names], len(batch))
             for role, names in self.columns.items()
         }
+        if WEIGHT in columns:  # A row of weight 0 must decide nothing, not even which classes there are.
+            columns[LABEL] = pc.if_else(pc.equal(columns[WEIGHT], 0), None, columns[LABEL])
         if self.read_features and FEATURES in columns:
             return FeatureBatch(self.read_features(columns.pop(FEATURES)), columns)
         return FeatureBatch(np.empty((len(batch), 0), np.float32), columns)
@@ -85,12 +87,6 @@ class Scan:
     labelled_rows: int = 0
     state: Any = None  # None until a labelled row has been seen
 
-    def count_unlabelled(self) -> int:
-        """Also warns the user if there are any."""
-        if unlabelled := self.rows - self.labelled_rows:
-            log.warning("%s of %s rows have no label.", f"{unlabelled:,}", f"{self.rows:,}")
-        return unlabelled
-
     def merge(self, other: "Scan") -> "Scan":
         states = [each.state for each in (self, other) if each.state is not None]
         state = merge_all(iter(states)) if states else None
@@ -120,9 +116,17 @@ class LabelledData(ABC):
     def check_any_label(self, found: Scan) -> None:
         if not found.labelled_rows:
             raise SparkpoolError(
-                f"None of the {found.rows:,} rows of {self.name} has a label in {self.label!r}. "
-                "Check --label and --where."
+                f"None of the {found.rows:,} rows of {self.name} has a label in {self.label!r}"
+                + (" and a --weight above 0" if self.input_options.weight else "")
+                + ". Check --label and --where."
             )
+
+    def count_unlabelled(self, found: Scan) -> int:
+        """Also warns the user if there are any."""
+        if unlabelled := found.rows - found.labelled_rows:
+            lacking = "no label, or a weight of 0" if self.input_options.weight else "no label"
+            log.warning("%s of %s rows have %s.", f"{unlabelled:,}", f"{found.rows:,}", lacking)
+        return unlabelled
 
     def sample(self, roles: Sequence[str], start: float, stop: float, step: str) -> FeatureBatch:
         """The labelled rows whose hash, as a fraction of its range, is from `start` up to `stop`.

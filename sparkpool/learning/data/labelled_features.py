@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, TFIDF, TRACE
 from sparkpool.engine.interface import Engine, InlineEngine, State, merge_all
@@ -15,7 +16,7 @@ from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader, Scan
-from sparkpool.learning.data.labels import join_as_text
+from sparkpool.learning.data.labels import is_list, join_as_text
 from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.data.rows import KEY, NUMBERS, TERMS, TEXT, FeatureBatch
 from sparkpool.sources.feature_source import FeatureSource
@@ -23,6 +24,7 @@ from sparkpool.sources.source import column_named
 
 MAX_LOADED_BYTES = 4 << 30
 SAMPLE_BYTES = 96 << 20
+DESCRIBING = (TEXT, N_TOKENS, N_KNOWN)  # the roles that training needs in order to judge its result
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,10 @@ class LabelledFeatures(LabelledData):
         unit_length: bool,
         budget: MemoryBudget,
         row_filter: RowFilter | None = None,
+        text_length: int | None = None,
     ) -> None:
+        """Texts are cut after `text_length` characters."""
+        self._read_text = partial(_read_text, text_length)
         self.groups, self.unit_length, self.budget, self.input_options = groups, unit_length, budget, options
         self.widths = [group[0].column.width for group in groups]
         for folder in (folder for group in groups for folder in group):
@@ -114,7 +119,16 @@ class LabelledFeatures(LabelledData):
         options, folder = self.input_options, source.folder
         read_features = partial(_read_features, folder.column, options, model, self.unit_length)
         roles = roles | {KEY: folder.key_columns, FEATURES: [FEATURES]}
-        return RowReader(roles, options, join_as_text, read_features)
+        return RowReader(roles, options, self._read_text, read_features)
+
+    @property
+    def has_texts(self) -> bool:
+        """Whether `encode` kept all of each row's one text, as strings."""
+        return not self.input_options.pairing and all(
+            reader.columns[TEXT] == source.folder.manifest["settings"]["text"]
+            and not any(is_list(source.schema.field(name).type) for name in reader.columns[TEXT])
+            for source, (_, reader) in zip(self._sources, self.readers, strict=True)
+        )
 
     def size(self, rows: int) -> int:
         """About how many bytes the features of so many rows take."""
@@ -133,7 +147,7 @@ class LabelledFeatures(LabelledData):
 
     def tuning_sample(self) -> FeatureBatch:
         share = SAMPLE_BYTES / self.size(self.scan().labelled_rows)
-        rows = self.sample([FEATURES, KEY], 0, share, "Drawing a sample")
+        rows = self.sample([FEATURES, KEY, *DESCRIBING], 0, share, "Drawing a sample")
         if not len(rows):
             raise SparkpoolError(
                 f"The rows of {self.name} have too few different keys to sample. Encode with a unique --id."
@@ -193,6 +207,10 @@ def columns_named(source: FeatureSource, names: Sequence[str], flag: str) -> lis
             f"{source.folder.location} lacks a column. {error} "
             "`encode` keeps a text column only with --keep, and adds similarities with --similarities."
         ) from error
+
+
+def _read_text(length: int | None, columns: Sequence[pa.Array]) -> pa.Array:
+    return pc.utf8_slice_codeunits(join_as_text(columns), 0, length) if length else join_as_text(columns)
 
 
 def _read_features(

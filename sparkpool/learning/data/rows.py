@@ -53,6 +53,10 @@ class FeatureBatch:
     def with_columns(self, columns: dict[str, pa.Array]) -> "FeatureBatch":
         return replace(self, columns=self.columns | columns)
 
+    def flags(self, role: str) -> np.ndarray | None:
+        """A boolean column, or None if these rows lack it."""
+        return self.columns[role].to_numpy(zero_copy_only=False) if role in self.columns else None
+
     def with_features(self, features: np.ndarray) -> "FeatureBatch":
         """The same rows with `features` in place of both their dense and their sparse features."""
         columns = {role: values for role, values in self.columns.items() if role != TERMS}

@@ -5,6 +5,7 @@ manifest stores it, so the field names are part of that format.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +34,7 @@ class Classes:
     merged: dict[str, list[str]] = field(default_factory=dict)  # other spellings that training saw
     several: int = 0  # For multilabel data, the number of training rows; otherwise 0.
     mean_weight: float = 1.0  # Sample weights are divided by it, so that one range of C suits any scale.
+    weighted_counts: list[float] | None = None  # if the rows have weights; they add up as `counts` do
 
     @property
     def multilabel(self) -> bool:
@@ -41,6 +43,10 @@ class Classes:
     @property
     def rows(self) -> int:
         return self.several or sum(self.counts)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.array(self.weighted_counts or self.counts)
 
     @property
     def labels(self) -> pa.Array:
@@ -60,15 +66,16 @@ class Classes:
             return Examples(rows, truths[:, :-1], weights, outputs)
         numbers = class_numbers(rows.columns[LABEL], self.names, self.exact)
         if self.balanced:
-            weights = weights * np.append(self.rows / outputs / np.array(self.counts), 1.0)[numbers]
+            weights = weights * np.append(self.rows / outputs / self.sizes, 1.0)[numbers]
         return Examples(rows, numbers, weights, outputs)
 
     def score(self, held: Examples, scores: np.ndarray) -> float:
         if self.multilabel:  # There are no thresholds yet, so each label goes to as many rows as have it.
             given = (-scores).argsort(axis=0).argsort(axis=0) < held.targets.sum(axis=0)
-            return float(np.mean((given & held.targets).sum(axis=0) / np.maximum(given.sum(axis=0), 1)))
+            hits, totals = held.weights @ (given & held.targets), held.weights @ given
+            return float(np.mean(hits / np.maximum(totals, 1e-12)))
         right = scores.argmax(axis=1) == held.targets
-        return float(np.average(right, weights=np.maximum(held.weights, 1e-12)))
+        return float(np.average(right, weights=held.weights))
 
 
 @dataclass(frozen=True)
@@ -79,14 +86,16 @@ class Numbers:
     multilabel: ClassVar[bool] = False
 
     rows: int
-    mean: float  # of the training rows
+    mean: float  # of the training rows, weighted
     mean_weight: float = 1.0
 
     def examples(self, rows: FeatureBatch) -> Examples:
         return Examples(rows, numbers_of(rows), weights_of(rows, self.mean_weight), 1)
 
     def score(self, held: Examples, scores: np.ndarray) -> float:
-        return float(1 - np.mean((scores[:, 0] - held.targets) ** 2) / (held.targets.var() or 1.0))
+        mean = partial(np.average, weights=held.weights)
+        variance = mean((held.targets - mean(held.targets)) ** 2)
+        return float(1 - mean((scores[:, 0] - held.targets) ** 2) / (variance or 1.0))
 
 
 @dataclass(frozen=True)
@@ -131,8 +140,6 @@ def weights_of(rows: FeatureBatch, mean: float = 1.0) -> np.ndarray:
             f"{'missing' if np.isnan(invalid[0]) else invalid[0]}. "
             "Correct it, or leave the row out with --where."
         )
-    if not mean:
-        raise SparkpoolError("Every labelled row has the weight 0. Check --weight.")
     return weights / mean
 
 

@@ -2,17 +2,21 @@
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, UNFAMILIAR
+from sparkpool.engine.interface import merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
+from sparkpool.learning.data.labelled_data import LabelledData, Scan
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
@@ -22,8 +26,8 @@ from sparkpool.learning.evaluation.metrics import (
     calibration_error,
     classification_metrics,
     multilabel_metrics,
-    regression_metrics,
 )
+from sparkpool.learning.evaluation.numeric import ColumnMeans, regression_means, regression_metrics
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.scoring import Predicting, SharedLearner
 from sparkpool.progress import log
@@ -31,6 +35,9 @@ from sparkpool.progress import log
 MISTAKES = 25
 _TEXTS, _TEXT_LENGTH = 5000, 400
 _BINS, _GROUPS = 1000, 200
+_STEP = "Evaluating"
+# A ranking needs each group's rows together, so it is scored in passes that each take some of the groups.
+RANKED_ROWS_PER_PASS, _MAX_PASSES = 1_000_000, 64
 _TOO_MANY_UNSEEN = f"The rows have more than {MAX_CLASSES:,} labels that training never saw. Check --label."
 
 
@@ -48,13 +55,14 @@ class Mistake:
 class _Scored:
     """The mergeable state of an evaluation. Fields that do not apply to the target stay empty."""
 
-    counts: Counter[str]
+    counts: Counter[str]  # "rows" and the counts of tokens are plain; the others are weighted
     texts: list[str]  # a sample
     mistakes: list[Mistake] = field(default_factory=list)
     # By label and prediction; in multilabel data, each missed label is paired with each wrongly given one.
-    confusion: Counter[tuple[str, str]] = field(default_factory=Counter)
+    confusion: Any = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
-    numbers: list[np.ndarray] = field(default_factory=list)  # (rows, 2 or 3): truth, answer and group
+    means: list[ColumnMeans] = field(default_factory=list)  # one, of a regression or a ranking
+    ranked: list[np.ndarray] = field(default_factory=list)  # (rows, 3): group, relevance and score
     bins: Any = 0  # by confidence, as `calibration_error` takes them
     groups: Any = 0  # as `multilabel_metrics` takes them
 
@@ -64,44 +72,61 @@ class _Scored:
         )
         merged.mistakes = sorted(merged.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
         merged.texts = sorted(merged.texts, key=lambda text: zlib.crc32(text.encode()))[:_TEXTS]
+        merged.means = [merge_all(iter(merged.means))] if merged.means else []
         if len(merged.unseen) > MAX_CLASSES:
             raise SparkpoolError(_TOO_MANY_UNSEEN)
         return merged
 
+    def with_groups_scored(self) -> "_Scored":
+        """Call this once `ranked` holds whole groups. It replaces their rows by the groups' scores."""
+        if not self.ranked:
+            return self
+        from sparkpool.learning.evaluation.ranking import ranking_means
+
+        return replace(self, ranked=[], means=[ranking_means(*np.concatenate(self.ranked).T)])
+
 
 def tally_scores(
-    target: Target, calibration: Calibration | None, rows: FeatureBatch, scores: np.ndarray
+    target: Target,
+    calibration: Calibration | None,
+    rows: FeatureBatch,
+    scores: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> _Scored:
+    """`weights` add up to the number of independent rows that these are worth. A ranking ignores them."""
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
+    weights = np.ones(len(rows)) if weights is None else weights
     tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
     texts = pc.utf8_slice_codeunits(rows.columns[TEXT].fill_null(""), 0, _TEXT_LENGTH + 1).to_pylist()
-    counts = Counter(
-        rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()), blank=int((known == 0).sum())
-    )
+    counts: Any = Counter(rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()))
+    counts.update(blank=int((known == 0).sum()), weight=weights.sum())
+    if (unfamiliar := rows.flags(UNFAMILIAR)) is not None:
+        counts.update(checked=weights.sum(), unfamiliar=weights @ unfamiliar)
     tally = _Scored(counts, [text for text in texts if text])
     if isinstance(target, Classes) and calibration and calibration.thresholds:
-        predictions, sizes, wrong = _tally_multilabel(tally, target, calibration, rows, truths, scores)
+        predictions, sizes, wrong = _tally_multilabel(tally, target, calibration, rows, scores, weights)
     elif isinstance(target, Classes):
         best = scores.argmax(axis=1)
         predictions, wrong = [target.names[number] for number in best], best != truths
         labels = [target.names[n] if n >= 0 else label for n, label in zip(truths, labels, strict=True)]
-        tally.confusion.update(zip(labels, predictions, strict=True))
+        for label, prediction, weight in zip(labels, predictions, weights.tolist(), strict=True):
+            tally.confusion[label, prediction] += weight
         tally.unseen.update(labels[row] for row in np.flatnonzero(truths < 0))
         if calibration:
-            sizes = calibration.confidence(scores)
-            tally.bins, answered = _binned(sizes, ~wrong), sizes >= (calibration.unsure_below or 0)
-            counts.update(answered=int(answered.sum()), answered_right=int((answered & ~wrong).sum()))
+            sizes = calibration.confidence(scores, unfamiliar)
+            tally.bins, answered = _binned(sizes, ~wrong, weights), ~calibration.unsure(sizes, unfamiliar)
+            counts.update(answered=weights @ answered, answered_right=weights @ (answered & ~wrong))
         else:  # An unseen label has no score, so the second best score is used instead.
             own = np.where(truths < 0, np.sort(scores)[:, -2], scores[np.arange(len(rows)), truths])
             sizes = scores.max(axis=1) - own
     elif isinstance(target, Ranks):
         predictions = [f"{score:.4g}" for score in scores[:, -1]]
         groups = rows.hashes() >> np.uint64(11)  # as many bits as a float64 holds
-        tally.numbers.append(np.column_stack([truths, scores[:, -1], groups]))
+        tally.ranked.append(np.column_stack([groups, truths, scores[:, -1]]))
         sizes, wrong = scores[:, -1], truths == 0
     else:
         predictions = [f"{answer:.4g}" for answer in scores[:, 0]]
-        tally.numbers.append(np.column_stack([truths, scores[:, 0]]))
+        tally.means.append(regression_means(truths, scores[:, 0].astype(np.float64), weights, target.mean))
         sizes = np.abs(scores[:, 0] - truths)
         wrong = sizes > 0
     keys = _keys_of(rows)
@@ -116,9 +141,9 @@ def _keys_of(rows: FeatureBatch) -> pa.Array:
     return rows.columns.get(KEY, pa.nulls(len(rows), pa.large_string()))
 
 
-def _binned(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _binned(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
     places = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    return np.array([np.bincount(places, each, _BINS) for each in (None, right, confidence)])
+    return np.array([np.bincount(places, weights * each, _BINS) for each in (1, right, confidence)])
 
 
 def _tally_multilabel(
@@ -126,19 +151,20 @@ def _tally_multilabel(
     target: Classes,
     calibration: Calibration,
     rows: FeatureBatch,
-    truths: np.ndarray,
     scores: np.ndarray,
+    weights: np.ndarray,
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Add to `tally`. Returns the answers, their top confidence in a wrong label, and which have one."""
+    truths = target.examples(rows).targets
     confidences, names = calibration.confidence(scores), np.array(target.names, object)
     given, labels = confidences >= calibration.thresholds, each_label(rows.columns[LABEL])[1]
     tally.unseen.update(labels.filter(class_numbers(labels, target.names, target.exact) < 0).to_pylist())
-    tally.groups = np.zeros((_GROUPS, 3, len(names)), np.int64)
+    tally.groups = np.zeros((_GROUPS, 3, len(names)))
     buckets = hash_strings(pc.coalesce(_keys_of(rows), rows.columns[TEXT])) % np.uint64(_GROUPS)
-    np.add.at(tally.groups, buckets, np.stack([truths & given, truths, given], axis=1))
+    np.add.at(tally.groups, buckets, np.stack([truths & given, truths, given], 1) * weights[:, None, None])
     pairs = (truths & ~given).T.astype(np.float32) @ (given & ~truths) + np.diag((truths & given).sum(axis=0))
     tally.confusion.update({(names[a], names[b]): int(pairs[a, b]) for a, b in np.argwhere(pairs)})
-    sizes = (confidences * (given & ~truths)).max(axis=1)
+    sizes = (calibration.confidence(scores, rows.flags(UNFAMILIAR)) * (given & ~truths)).max(axis=1)
     return [", ".join(names[own]) for own in given], sizes, sizes > 0
 
 
@@ -157,19 +183,45 @@ def evaluate_rows(predictor: Predictor, data: LabelledTexts | LabelledFeatures) 
         roles = data.input_roles
         score = partial(_score_texts, predictor.computation(data.source.engine, data.join), roles)
     else:
-        roles, score = [FEATURES, N_TOKENS, N_KNOWN], partial(_score_features, predictor.learner(data.engine))
+        roles = [FEATURES, N_TOKENS, N_KNOWN]
+        score = partial(_score_features, predictor.learner(data.engine), data.has_texts)
     target, calibration = predictor.target, predictor.calibration
-    scan = data.scan([KEY, TEXT, *roles], partial(_tally_rows, target, calibration, score), "Evaluating")
-    return evaluation_of(target, calibration, scan.state, scan.count_unlabelled())
+    task, roles = partial(_tally_rows, target, calibration, score), [KEY, TEXT, *roles]
+    scan = _scan_by_groups(data, roles, task) if isinstance(target, Ranks) else data.scan(roles, task, _STEP)
+    return evaluation_of(target, calibration, scan.state, data.count_unlabelled(scan))
 
 
-def _score_features(learner: SharedLearner, rows: FeatureBatch) -> tuple[FeatureBatch, np.ndarray]:
-    return rows, learner.open().scores(rows)
+def _scan_by_groups(data: LabelledData, roles: list[str], task: Callable[[FeatureBatch], _Scored]) -> Scan:
+    counted = data.scan()
+    passes = ceil(counted.labelled_rows / RANKED_ROWS_PER_PASS)
+    if passes > _MAX_PASSES:
+        share = 100 * _MAX_PASSES / passes
+        log.warning("The rows are too many to rank, so a random %.1f%% of the groups is scored.", share)
+    tasks = (partial(_on_some_groups, number, passes, task) for number in range(min(passes, _MAX_PASSES)))
+    states = (data.scan(roles, each, _STEP).state for each in tasks)
+    return replace(counted, state=merge_all(state.with_groups_scored() for state in states if state))
+
+
+def _on_some_groups(
+    number: int, passes: int, task: Callable[[FeatureBatch], _Scored], rows: FeatureBatch
+) -> Any:
+    rows = rows.with_hashes()
+    rows = rows.take(rows.hashes() % np.uint64(passes) == number)
+    return task(rows) if len(rows) else None
+
+
+def _score_features(
+    shared: SharedLearner, has_texts: bool, rows: FeatureBatch
+) -> tuple[FeatureBatch, np.ndarray]:
+    fitted, familiarity = shared.open()
+    if familiarity and has_texts:
+        rows = rows.with_columns({UNFAMILIAR: pa.array(familiarity.unfamiliar(rows.columns[TEXT]))})
+    return rows, fitted.scores(rows)
 
 
 def _score_texts(task: Predicting, roles: list[str], rows: FeatureBatch) -> tuple[FeatureBatch, np.ndarray]:
-    scores, n_tokens, n_known = task.score([rows.columns[role] for role in roles])
-    return rows.with_columns({N_TOKENS: pa.array(n_tokens), N_KNOWN: pa.array(n_known)}), scores
+    scores, columns = task.score([rows.columns[role] for role in roles])
+    return rows.with_columns({name: pa.array(values) for name, values in columns.items()}), scores
 
 
 def _tally_rows(target: Target, calibration: Calibration | None, score: Any, rows: FeatureBatch) -> _Scored:
@@ -185,22 +237,21 @@ def evaluation_of(
     elif isinstance(target, Ranks):
         from sparkpool.learning.evaluation.ranking import ranking_metrics
 
-        relevant, scores, groups = np.concatenate(tally.numbers).T
-        metrics = ranking_metrics(groups, relevant, scores)
+        metrics = ranking_metrics(*tally.with_groups_scored().means)
     else:
-        truths, answers = np.concatenate(tally.numbers).T
-        metrics = regression_metrics(truths, answers, target.mean)
+        metrics = regression_metrics(*tally.means)
     if (bins := tally.bins if np.ndim(tally.bins) else None) is not None:
         metrics["calibration_error"] = calibration_error(bins)
     if calibration and calibration.precision:
         metrics["wanted_precision"] = calibration.precision
-        metrics["answered_share"] = counts["answered"] / counts["rows"]
+        metrics["answered_share"] = float(counts["answered"] / counts["weight"])
         metrics["answered_precision"] = (
-            counts["answered_right"] / counts["answered"] if counts["answered"] else None
+            float(counts["answered_right"] / counts["answered"]) if counts["answered"] else None
         )
     metrics |= {
         "rows": counts["rows"],
         "unlabelled_rows": unlabelled_rows,
+        "unfamiliar_share": float(counts["unfamiliar"] / counts["checked"]) if counts["checked"] else None,
         "known_share": counts["known"] / max(counts["tokens"], 1),
         "rows_with_no_known_word": counts["blank"],
     }
@@ -212,7 +263,7 @@ def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.
         raise SparkpoolError(_TOO_MANY_UNSEEN)
     unseen = dict(sorted(tally.unseen.items()))
     numbers = {name: number for number, name in enumerate([*target.names, *unseen])}
-    confusion = np.zeros((len(numbers), len(numbers)), np.int64)
+    confusion = np.zeros((len(numbers), len(numbers)))
     for (label, prediction), count in tally.confusion.items():
         confusion[numbers[label], numbers[prediction]] = count
     if unseen:
@@ -223,7 +274,7 @@ def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.
         groups = np.pad(tally.groups, ((0, 0), (0, 0), (0, len(unseen))))
         for place, count in enumerate(unseen.values(), len(target.names)):
             groups[:, 1, place] = np.bincount((place + np.arange(count)) % _GROUPS, minlength=_GROUPS)
-        metrics = multilabel_metrics(groups, list(numbers), tally.counts["rows"])
+        metrics = multilabel_metrics(groups, list(numbers), tally.counts["weight"])
     else:
-        metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.counts)))
-    return metrics | {"unseen_labels": unseen}, confusion
+        metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.sizes)))
+    return metrics | {"unseen_labels": unseen}, confusion.round().astype(np.int64)

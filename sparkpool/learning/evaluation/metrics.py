@@ -1,18 +1,25 @@
-"""Scores of a classifier and of a regression, with bootstrap intervals."""
+"""Scores of a classifier, with intervals. Counts of rows may be weighted, and so need not be whole."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 RESAMPLES = 1000
-_MAX_RESAMPLED_ROWS = 20_000
 
 
 def interval(resampled: Sequence[float] | np.ndarray) -> list[float]:
     """The middle 95%."""
     return np.quantile(resampled, [0.025, 0.975]).tolist()
+
+
+def binomial_interval(share: Any, rows: Any) -> tuple[Any, Any]:
+    """The exact 95% interval of a share (Clopper and Pearson). It holds for however few rows."""
+    hits, misses = share * rows, np.maximum(1 - share, 0) * rows
+    low, high = betaincinv(hits, misses + 1, 0.025), betaincinv(hits + 1, misses, 0.975)
+    return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -40,7 +47,7 @@ def _class_scores(
     for name, score, draws in zip((micro_name, "macro_f1"), f1_scores(*counts), resampled.T, strict=True):
         metrics |= {name: score, f"{name}_interval": interval(draws)}
     precision, recall, f1 = _ratio(hits, given), _ratio(hits, true), _ratio(2 * hits, true + given)
-    rows = zip(names, precision.tolist(), recall.tolist(), f1.tolist(), map(int, true), strict=True)
+    rows = zip(names, precision.tolist(), recall.tolist(), f1.tolist(), map(round, true), strict=True)
     keys = ("label", "precision", "recall", "f1", "rows")
     return metrics | {"classes": [dict(zip(keys, row, strict=True)) for row in rows]}
 
@@ -48,27 +55,36 @@ def _class_scores(
 def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority: int) -> dict[str, Any]:
     """`confusion` has true labels down and predictions across. `majority` is training's commonest class."""
     truths, predictions = np.nonzero(confusion)
-    cells, rows = confusion[truths, predictions], int(confusion.sum())
+    cells, rows = confusion[truths, predictions], float(confusion.sum())
     by_class = partial(class_counts, truths, predictions, classes=len(names))
     # Drawing rows with replacement is drawing the cells' counts from a multinomial, at any size.
     random = np.random.default_rng(0)
-    resampled = (by_class(random.multinomial(rows, cells / rows)) for _ in range(RESAMPLES))
-    share = int(confusion[majority].sum()) / rows
-    # With one label for each row, micro F1 is the accuracy.
-    return _class_scores("accuracy", names, by_class(cells), resampled) | {
+    resampled = (by_class(random.multinomial(round(rows), cells / rows)) for _ in range(RESAMPLES))
+    metrics = _class_scores("accuracy", names, by_class(cells), resampled)  # which equals micro F1 here
+    metrics["accuracy_interval"] = [float(end) for end in binomial_interval(metrics["accuracy"], rows)]
+    if not np.ptp(metrics["macro_f1_interval"]):  # All rows are right or all wrong, so no resample differs.
+        metrics["macro_f1_interval"] = metrics["accuracy_interval"]
+
+    # McNemar's test: of the rows that only one of the two gets right, the predictor must clearly have most.
+    majority_rows, both_right = float(confusion[majority].sum()), confusion[majority, majority]
+    wins, losses = confusion.trace() - both_right, majority_rows - both_right
+    share, true = majority_rows / rows, confusion.sum(axis=1)
+    return metrics | {
         "majority_class": names[majority],
         "majority_accuracy": share,
-        "majority_macro_f1": 2 * share / (1 + share) / len(np.unique(truths)),
+        "majority_macro_f1": 2 * share / (1 + share) / int(np.count_nonzero(true)),
+        "beats_baseline": bool(wins and binomial_interval(wins / (wins + losses), wins + losses)[0] > 0.5),
     }
 
 
-def multilabel_metrics(groups: np.ndarray, names: Sequence[str], rows: int) -> dict[str, Any]:
+def multilabel_metrics(groups: np.ndarray, names: Sequence[str], rows: float) -> dict[str, Any]:
     """`groups` is (random groups of rows, 3, labels): how often each was right, was true and was given."""
     groups = groups[groups.any(axis=(1, 2)) | (not groups.any())].astype(np.float64)
     chances = np.full(len(groups), 1 / len(groups))
     draws, counts = np.random.default_rng(0).multinomial(len(groups), chances, RESAMPLES), groups.sum(axis=0)
     micro, macro = f1_scores(counts[1], counts[1], rows * (counts[1] > 0))
     metrics = _class_scores("micro_f1", names, counts, np.tensordot(draws, groups, 1))
+    metrics["beats_baseline"] = metrics["micro_f1_interval"][0] > micro
     return metrics | {"baseline_micro_f1": micro, "baseline_macro_f1": macro}
 
 
@@ -76,37 +92,3 @@ def calibration_error(bins: np.ndarray) -> float:
     """Over ten ranges of confidence. `bins` count the rows and the right ones, and sum their confidence."""
     rows, right, confidence = bins.reshape(3, 10, -1).sum(axis=2)
     return float(np.abs(right - confidence).sum() / rows.sum())
-
-
-def bootstrap(statistic: Callable[..., float], *columns: np.ndarray) -> list[float]:
-    """The interval of a statistic of rows. With many rows, fewer are drawn and the spread is scaled down."""
-    rows, whole = len(columns[0]), statistic(*columns)
-    drawn, random = min(rows, _MAX_RESAMPLED_ROWS), np.random.default_rng(0)
-    draws = (random.integers(rows, size=drawn) for _ in range(RESAMPLES))
-    resampled = np.array([statistic(*(column[draw] for column in columns)) for draw in draws])
-    return interval(whole + (resampled - whole) * np.sqrt(drawn / rows))
-
-
-def rmse(truths: np.ndarray, answers: np.ndarray | float) -> float:
-    return float(np.sqrt(np.mean((answers - truths) ** 2)))
-
-
-def pearson(first: np.ndarray, second: np.ndarray) -> float:
-    """0 where either side is constant."""
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0
-
-
-def regression_metrics(truths: np.ndarray, answers: np.ndarray, training_mean: float) -> dict[str, Any]:
-    from scipy.stats import rankdata
-
-    error = rmse(truths, answers)
-    return {
-        "rmse": error,
-        "rmse_interval": bootstrap(rmse, truths, answers),
-        "baseline_rmse": rmse(truths, training_mean),
-        "mae": float(np.abs(answers - truths).mean()),
-        "r2": float(1 - error**2 / truths.var()) if np.ptp(truths) else None,
-        "pearson": pearson(truths, answers),
-        "pearson_interval": bootstrap(pearson, truths, answers),
-        "spearman": pearson(rankdata(truths), rankdata(answers)),
-    }

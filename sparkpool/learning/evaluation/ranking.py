@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparkpool.learning.evaluation.metrics import bootstrap
+from sparkpool.learning.evaluation.numeric import ColumnMeans
 
 
 def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
@@ -23,16 +23,21 @@ def ranking_scores(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray)
     return rows.groupby("group").agg({"map": "mean", "mrr": "max"}).fillna(0.0)
 
 
-def ranking_metrics(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-    """MAP and MRR, with intervals from resampling whole groups, and the MAP of a random order."""
+def ranking_means(groups: np.ndarray, relevant: np.ndarray, scores: np.ndarray) -> ColumnMeans:
+    """A mergeable state with a row for each group, so all of a group's rows must be given at once."""
     found = ranking_scores(groups, relevant, scores)
     shuffled = ranking_scores(groups, relevant, np.random.default_rng(0).random(len(scores)))
-    metrics: dict[str, Any] = {}
-    for name in ("map", "mrr"):
-        metrics[name] = float(found[name].mean())
-        metrics[f"{name}_interval"] = bootstrap(np.mean, found[name].to_numpy())
+    columns = [found["map"], found["mrr"], shuffled["map"], found["mrr"] == 0]
+    return ColumnMeans.of(np.column_stack(columns), np.ones(len(found)))
+
+
+def ranking_metrics(state: ColumnMeans) -> dict[str, Any]:
+    """MAP and MRR, with intervals from resampling whole groups, and the MAP of a random order."""
+    metrics = state.with_intervals(map=lambda means: float(means[0]), mrr=lambda means: float(means[1]))
+    random_map = float(state.means[2])
     return metrics | {
-        "random_map": float(shuffled["map"].mean()),
-        "groups": len(found),
-        "groups_with_none_relevant": int((found["mrr"] == 0).sum()),
+        "random_map": random_map,
+        "beats_baseline": metrics["map_interval"][0] > random_map,
+        "groups": int(state.weight),
+        "groups_with_none_relevant": int(state.sums[3]),
     }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.ensembles import Blend, Stack
 from sparkpool.learning.learners.learner import Learner
 from sparkpool.learning.learners.linear import Linear, Logistic, Ridge, Svm
@@ -26,7 +27,8 @@ LEARNERS: dict[str, type[Learner]] = {
 
 # A stored predictor can name only these, so that loading one runs no other code.
 _KINDS: dict[str, Any] = {
-    fitted.kind: fitted for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear)
+    fitted.kind: fitted
+    for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear, Familiarity)
 }
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.learning.data.rows import WEIGHT, FeatureBatch
+from sparkpool.learning.data.rows import HASH, TERMS, WEIGHT, FeatureBatch
 
 FOLDS = 5
 _MAX_TEST_ROWS = 5000
@@ -59,6 +59,22 @@ class Holdout:
             return [self.dev] if len(self.rest) else []
         held = np.cumsum([len(fold.held) for fold in self.folds])
         return self.folds[: int(np.searchsorted(held, enough_rows)) + 1]
+
+
+def with_copies_together(rows: FeatureBatch) -> FeatureBatch:
+    """Give rows with equal features one hash. They are copies of a text, whatever their keys."""
+    random, hashes = np.random.default_rng(0), rows.hashes()
+    multipliers = random.integers(1 << 63, size=rows.features.shape[1], dtype=np.uint64)
+    blocks = (block.features.view(np.uint32) @ multipliers for block in rows.blocks(1024))
+    contents = np.concatenate([np.empty(0, np.uint64), *blocks])
+    if TERMS in rows.columns:
+        terms = rows.terms()
+        contents += (terms @ random.random(terms.shape[1])).view(np.uint64)
+    # Texts with no known word all have features of 0, but need not be copies.
+    distinct, places = np.unique(np.where(contents > 0, contents, hashes), return_inverse=True)
+    lowest = np.full(len(distinct), np.iinfo(np.uint64).max)
+    np.minimum.at(lowest, places, hashes)
+    return rows.with_columns({HASH: pa.array(lowest[places])})
 
 
 def with_dev_rows(rows: FeatureBatch, dev: FeatureBatch | None, mean_weight: float) -> FeatureBatch:

@@ -1,4 +1,4 @@
-"""The one sequence of training: read the labels, make features, hold out, tune and fit, calibrate."""
+"""The one sequence of training: read the labels, make features, hold out, tune and fit, calibrate, judge."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.confidence import calibrate
 from sparkpool.learning.data.label_survey import survey_labels
 from sparkpool.learning.data.labelled_data import LabelledData
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.rows import FeatureBatch
 from sparkpool.learning.data.targets import Classes, Target
-from sparkpool.learning.evaluation.evaluating import evaluation_of, tally_scores
+from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.predictor import Predictor
+from sparkpool.learning.training.evidence import Evidence, with_familiarity
 from sparkpool.learning.training.holdout import Holdout
 from sparkpool.learning.training.steps import TrainingOptions, TrainingSet
 from sparkpool.learning.training.stored_features import StoredFeatures
@@ -52,7 +52,8 @@ def _train(
     """A predictor that is not saved yet. `dev` replaces the held-out folds in tuning and calibration."""
     target, scan = survey_labels(data, options.regression, options.balanced)
     options.check_suits(target)
-    facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": scan.count_unlabelled()}
+    facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": data.count_unlabelled(scan)}
+    facts["weighted"] = bool(data.input_options.weight)
 
     dev_rows = dev.tuning_sample() if dev else None
     training_set = make_features(target, dev_rows)
@@ -61,15 +62,19 @@ def _train(
     fit = training_set.fit(holdout)
     facts |= fit.facts
 
-    calibration = None
-    if isinstance(target, Classes):
-        calibration = calibrate(fit.held_scores, examples.targets[fit.held], options.precision)
+    rows = examples.rows.with_features(examples.rows.features[:, :0])  # The features are no longer needed.
+    rows, familiarity = with_familiarity(rows) if training_set.has_texts else (rows, None)
+    held = Evidence.of(target, rows.copy_of(fit.held), fit.held_scores)
+    test = Evidence.of(target, rows.copy_of(holdout.test), fit.test_scores)
+    calibration = held.calibration(target, options.precision) if isinstance(target, Classes) else None
+
+    # With no test rows, those of tuning must do for the verdict. They would flatter a reported score.
+    metrics = test.metrics(target, calibration) or held.metrics(target, calibration)
+    if metrics:
+        facts |= {"beats_baseline": metrics["beats_baseline"], "verdict": baseline_verdict(metrics)}
     if training_set.keeps_test_rows:
-        facts["held_out"] = None
-    if len(holdout.test):
-        tally = tally_scores(target, calibration, examples.rows.take(holdout.test), fit.test_scores)
-        metrics = evaluation_of(target, calibration, tally).metrics
-        facts["held_out"] = {name: value for name, value in metrics.items() if name != "classes"}
+        metrics.pop("classes", None)
+        facts["held_out"] = metrics if len(test.rows) else None
 
     content = {
         "unit_length": training_set.unit_length,
@@ -78,4 +83,4 @@ def _train(
         "calibration": calibration and asdict(calibration),
     }
     about = {"label": data.label, "training": facts, "settings": {"learner": options.learner}}
-    return Predictor.of(fit.fitted, training_set.encoders, content, about)
+    return Predictor.of(fit.fitted, familiarity, training_set.encoders, content, about)

@@ -71,6 +71,7 @@ class TrainingSet(Protocol):
     encoders: Sequence[Encoder]  # the models that made the features
     unit_length: bool
     keeps_test_rows: bool  # whether some rows are set aside to report a score on
+    has_texts: bool  # whether `examples` hold the texts that the predictor will be given
     # The rows in memory: all training rows or a random part of them, followed by any dev rows.
     examples: Examples
 

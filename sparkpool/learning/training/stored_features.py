@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparkpool.columns import FEATURES
-from sparkpool.learning.data.labelled_features import LabelledFeatures
+from sparkpool.learning.data.labelled_features import DESCRIBING, LabelledFeatures
 from sparkpool.learning.data.rows import Examples, FeatureBatch
 from sparkpool.learning.data.targets import Classes, Ranks, Target
 from sparkpool.learning.learners.ensembles import Blend, Stack, blend_inputs, split_by_model, standardised
@@ -16,7 +16,7 @@ from sparkpool.learning.learners.lbfgs import Gradient
 from sparkpool.learning.learners.learner import Fitted, Learner
 from sparkpool.learning.learners.linear import LinearLearner, Ridge, Svm
 from sparkpool.learning.learners.registry import LEARNERS
-from sparkpool.learning.training.holdout import Fold, Holdout, with_dev_rows
+from sparkpool.learning.training.holdout import Fold, Holdout, with_copies_together, with_dev_rows
 from sparkpool.learning.training.search import Search
 from sparkpool.learning.training.steps import Fit, TrainingOptions
 from sparkpool.model.encoder import Encoder
@@ -42,6 +42,7 @@ class StoredFeatures:
         dev: FeatureBatch | None,
     ) -> None:
         self.encoders, self.unit_length = encoders, data.unit_length
+        self.has_texts = data.has_texts
         self._data, self._options, self._target = data, options, target
         self._learner = LEARNERS[options.learner]()
         self._is_ensemble = bool(data.input_options.blend) or len(data.widths) > 1
@@ -49,7 +50,9 @@ class StoredFeatures:
         can_use_passes = isinstance(self._learner, LinearLearner) and not self._is_ensemble
         if can_use_passes and data.size(target.rows) > data.budget.bytes:
             self._passes = _DataPasses(data, target)
-        rows = data.tuning_sample() if self._passes else data.load(target.rows).with_hashes()
+        rows = data.tuning_sample() if self._passes else data.load(target.rows, DESCRIBING).with_hashes()
+        if not isinstance(target, Ranks):
+            rows, dev = with_copies_together(rows), dev and with_copies_together(dev)
         self.examples = target.examples(with_dev_rows(rows, dev, target.mean_weight))
 
     def fit(self, holdout: Holdout) -> Fit:

@@ -95,7 +95,7 @@ class TableOptions:
 class TextFeatures:
     """A `TrainingSet`. Its `examples` are the first block of rows; the fit reads the others as it goes."""
 
-    keeps_test_rows = unit_length = True
+    keeps_test_rows = unit_length = has_texts = True
 
     def __init__(
         self,

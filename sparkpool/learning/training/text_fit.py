@@ -165,4 +165,4 @@ class TextFit:
         if self._learner != "svm" or not isinstance(target, Classes) or target.multilabel or target.balanced:
             return np.zeros(self._first.outputs)
         truths, weights = self._first.targets[held], self._matrix.weights[held]
-        return class_prior_offsets(scores, truths, weights, target.counts)
+        return class_prior_offsets(scores, truths, weights, target.sizes)

@@ -40,13 +40,13 @@ def _log_odds_ratios(matrix: TextMatrix, rows: np.ndarray, terms: int) -> np.nda
     from scipy.sparse import csr_array
 
     (bounds, columns, _), chosen = matrix.terms, np.zeros(len(matrix.targets), np.float32)
-    chosen[rows] = 1
+    chosen[rows] = matrix.weights[rows]
     ones = np.ones(len(columns), np.float32), columns.view(np.int32), bounds[::PARTS].astype(np.int32)
-    has_term, in_class = csr_array(ones, (len(chosen), terms)), (matrix.targets > 0) & (chosen > 0)[:, None]
+    has_term, in_class = csr_array(ones, (len(chosen), terms)), (matrix.targets > 0) * chosen[:, None]
     # For each class and term, how many rows inside and outside the class have the term.
     inside = (csr_array(in_class.T, dtype=np.float32) @ has_term).tocoo()
-    outside = (chosen @ has_term)[inside.col] - inside.data
-    share = np.clip(in_class.sum(axis=0) / len(rows), 1e-6, 1 - 1e-6)[inside.row]
+    outside = np.maximum((chosen @ has_term)[inside.col] - inside.data, 0)
+    share = np.clip(in_class.sum(axis=0) / chosen.sum(), 1e-6, 1 - 1e-6)[inside.row]
     smoothing, largest = 1 / np.minimum(share, 1 - share), np.zeros(terms, np.float32)
     ratios = (inside.data / share + smoothing) / (outside / (1 - share) + smoothing)
     np.maximum.at(largest, inside.col, np.abs(np.log(ratios)).astype(np.float32))
@@ -92,17 +92,17 @@ def _ranking_loss(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) 
 
 
 def class_prior_offsets(
-    scores: np.ndarray, truths: np.ndarray, weights: np.ndarray, counts: list[int]
+    scores: np.ndarray, truths: np.ndarray, weights: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
     """What to add to each class's score: a multiple of its negative log prior.
 
     An SVM neglects rare classes, so they are raised for as long as macro F1 gains more than accuracy loses.
     """
-    rarity, known = -np.log(counts) + np.log(counts).mean(), truths >= 0
+    rarity, known = -np.log(sizes) + np.log(sizes).mean(), truths >= 0
     scores, truths, weights = scores[known], truths[known], weights[known]
 
     def accuracy_plus_f1(strength: float) -> float:
         answers = (scores + strength * rarity).argmax(axis=1)
-        return sum(f1_scores(*class_counts(truths, answers, weights, len(counts))))
+        return sum(f1_scores(*class_counts(truths, answers, weights, len(sizes))))
 
     return rarity * (max(_OFFSET_STRENGTHS, key=accuracy_plus_f1) if len(scores) else 0)

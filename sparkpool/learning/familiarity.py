@@ -1,0 +1,61 @@
+"""Telling texts that are unlike the training texts, by the share of their words that training saw.
+
+A classifier's scores cannot tell: a subword table gives a vector to a text in any language, and that vector
+may well lie far on one class's side of the border.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.tokens.grams import WORD_BUCKETS, hash_words
+
+_FLAGGED_IN_TRAINING = 0.003  # the share of texts like the training texts that may count as unfamiliar
+# A text with this share of seen words is always familiar, however little the training texts vary.
+_HIGHEST_FLOOR = 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class Familiarity:
+    """It is stored as a fitted learner is, so the field names are part of the predictor's format."""
+
+    kind: ClassVar[str] = "familiarity"
+
+    words: np.ndarray  # int32: the hash buckets of the words that training saw
+    usual: float  # the mean share of a training text's words that occur in another one
+    floor: float  # A text whose smoothed share is lower is unfamiliar.
+
+    @cached_property
+    def _is_seen(self) -> np.ndarray:
+        is_seen = np.zeros(WORD_BUCKETS, bool)
+        is_seen[self.words] = True
+        return is_seen
+
+    def unfamiliar(self, texts: pa.Array) -> np.ndarray:
+        buckets, lengths = hash_words(texts)
+        return _smoothed_shares(self._is_seen[buckets], lengths, self.usual) < self.floor
+
+
+def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
+    """Also returns which of the texts are unfamiliar when each is judged by all the others."""
+    coded = texts.dictionary_encode()  # A text's copies must not make its words look common.
+    buckets, lengths = hash_words(coded.dictionary)
+    text_numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    one_holder, is_shared = np.full(WORD_BUCKETS, -1, np.int32), np.zeros(WORD_BUCKETS, bool)
+    one_holder[buckets] = text_numbers
+    is_shared[buckets[one_holder[buckets] != text_numbers]] = True
+
+    usual = float(is_shared[buckets].mean())
+    shares = _smoothed_shares(is_shared[buckets], lengths, usual)
+    floor = min(float(np.quantile(shares, _FLAGGED_IN_TRAINING, method="lower")), _HIGHEST_FLOOR)
+    familiarity = Familiarity(np.flatnonzero(one_holder >= 0).astype(np.int32), usual, floor)
+    return familiarity, (shares < floor)[coded.indices.to_numpy()]
+
+
+def _smoothed_shares(is_seen: np.ndarray, lengths: np.ndarray, usual: float) -> np.ndarray:
+    """Each text gets one more word, seen by the `usual` share, since a very short text proves little."""
+    seen = np.add.reduceat(is_seen, np.cumsum(lengths) - lengths, dtype=np.int32)
+    return (seen + usual) / (lengths + 1)
