@@ -16,7 +16,7 @@ from benchmarks.reproduce import data
 from benchmarks.reproduce.similarity import MINILM
 from benchmarks.reproduce.teaching import TEACHER
 from sparkpool.engine.interface import InlineEngine, LocalBatches
-from sparkpool.model import teacher
+from sparkpool.model import teacher, teacher_onnx
 from sparkpool.model.fitting import Corpus, fit_encoder
 from sparkpool.model.options import FitOptions
 
@@ -35,14 +35,14 @@ def main() -> None:
     texts, unseen = (list(data.topics(flags.data, flags.set, split)["text"]) for split in ("train", "test"))
     engine, corpus = InlineEngine(), Corpus(LocalBatches(pa.table({"text": texts})))
     sif = fit_encoder(MINILM, FitOptions(), engine, corpus)
-    passes, embed = [], teacher._embed
+    passes, embed = [], teacher_onnx._embed
 
     def timed(*arguments: Any) -> Any:
         taken, vectors = seconds(embed, *arguments)
         passes.append(taken)
         return vectors
 
-    with patch.object(teacher, "_embed", timed):
+    with patch.object(teacher_onnx, "_embed", timed):
         options = FitOptions(teacher=TEACHER, teacher_rows=flags.rows)
         whole, taught = seconds(fit_encoder, MINILM, options, engine, corpus)
     print(f"The teacher's pass: {sum(passes):.1f} s. All the rest: {whole - sum(passes):.1f} s.")

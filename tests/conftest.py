@@ -165,3 +165,12 @@ def toy(tmp_path_factory):
     )
     fit_encoder(str(folder / "vectors.txt"), FitOptions("mean"), InlineEngine()).save(folder / "model")
     return Toy(folder / "vectors.txt", folder / "model", table)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A Hugging Face hub on loopback that serves `hub.folder`/ORG/NAME, with an empty cache."""
+    from tests.mock_hub import serving
+
+    with serving(tmp_path / "mock-hub", monkeypatch) as server:
+        yield server

@@ -40,3 +40,27 @@ def token_states(text):
 
 def teacher_vectors(texts):
     return np.array([token_states(text).mean(axis=0) for text in texts])
+
+
+def describe_teacher(folder, pooling=None, transformer=None, config=None, more_modules=()):
+    """Write the files that sentence-transformers keeps beside a network."""
+    kinds = ["Transformer", "Pooling", *more_modules]
+    modules = [
+        {
+            "idx": place,
+            "name": str(place),
+            "path": f"{place}_{kind}" if place else "",
+            "type": kind if "." in kind else f"sentence_transformers.models.{kind}",
+        }
+        for place, kind in enumerate(kinds)
+    ]
+    files = {
+        "modules.json": modules,
+        "1_Pooling/config.json": pooling or {"pooling_mode_mean_tokens": True},
+        "sentence_bert_config.json": transformer or {"max_seq_length": MAX_TOKENS},
+        "config_sentence_transformers.json": config or {},
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return folder

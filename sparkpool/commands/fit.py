@@ -13,7 +13,7 @@ from sparkpool.commands.common.wording import describe_teaching
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.fitting import Corpus, KnownTransforms, check_inputs, fit_encoder
 from sparkpool.model.options import FitOptions
-from sparkpool.model.teacher import teacher_stamps
+from sparkpool.model.teacher_files import teacher_stamps
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.progress import log
 from sparkpool.store.formats import ModelManifest

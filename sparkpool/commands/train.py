@@ -28,7 +28,7 @@ from sparkpool.learning.training.sequence import train_on_features, train_on_tex
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.text_features import TableOptions
 from sparkpool.model.encoder import Encoder
-from sparkpool.model.teacher import teacher_stamps
+from sparkpool.model.teacher_files import teacher_stamps
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.store.formats import PredictorManifest, Recipe
 from sparkpool.store.location import Location

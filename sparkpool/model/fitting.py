@@ -59,7 +59,9 @@ def fit_encoder(
         corpus = replace(corpus, join=replace(corpus.join, unescape_html=True))
     work, home, revisions = Scratch(), Scratch(), {} if revisions is None else revisions
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
-        teacher = Teacher(options.teacher, engine, work.path, revisions) if options.teacher else None
+        teacher = None
+        if options.teacher:
+            teacher = Teacher(options.teacher, engine, work.path, revisions, options.teacher_prefix)
         sample = _draw_sample(corpus, options, teacher) if corpus and options.is_taught else None
         if vectors is None and teacher:
             word_vectors, transforms = teacher.token_vectors(work.path), None

@@ -42,7 +42,10 @@ class FitOptions:
     ica_rounds: int = _option(100, "N", "the most rounds that ICA runs", lowest=1)
     seed: int = _option(0, "N", "seeds ICA's start and the teacher's sample", lowest=0)
     teacher: str | None = _option(
-        None, "SOURCE", "distil this sentence model into the embedding table: hf:ORG/NAME, or an ONNX folder"
+        None, "SOURCE", "distil this sentence model into the embedding table: hf:ORG/NAME, or a folder"
+    )
+    teacher_prefix: str | None = _option(
+        None, "TEXT", "put this before each text that the teacher reads, such as 'query: ' for e5"
     )
     teacher_column: str | None = _option(
         None, "COL", "distil the vectors in this column into the embedding table"
@@ -88,6 +91,8 @@ class FitOptions:
             raise SparkpoolError(f"--dimensions needs pca, ica or zipf in the method, and {method} has none.")
         if self.teacher and self.teacher_column:
             raise SparkpoolError("Give either --teacher or --teacher-column, not both.")
+        if self.teacher_prefix is not None and not self.teacher:
+            raise SparkpoolError("--teacher-prefix needs --teacher.")
         if self.teacher_rows and not self.is_taught:
             raise SparkpoolError("--teacher-rows needs --teacher or --teacher-column.")
         if self.is_taught and method.pooling != "mean":

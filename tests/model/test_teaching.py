@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -18,7 +17,7 @@ from sparkpool.model.teacher import Teacher
 from sparkpool.model.teaching import teacher_examples
 from sparkpool.stats.solvers import raise_cosines, solve_ridge
 from sparkpool.tokens.texts import TextJoin
-from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors, token_states
+from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors
 
 
 @pytest.fixture
@@ -69,25 +68,6 @@ def test_descent_comes_near_the_least_cosine_loss():
     raise_cosines(counts, rows := start.copy(), start, targets, 2)
     least = minimize(loss, start.ravel().astype(float)).fun
     assert loss(rows) - least < 0.01 * (loss(start) - least)
-
-
-@pytest.mark.parametrize(
-    ("config", "pool"),
-    [
-        (None, lambda states: states.mean(axis=0)),
-        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda states: states[0]),
-        ({"pooling_mode": "max"}, lambda states: states.max(axis=0)),
-        ({"pooling_mode_lasttoken": True}, lambda states: states[-1]),
-    ],
-)
-def test_a_teacher_runs_with_its_own_pooling_and_length_limit(teacher, save, tmp_path, config, pool):
-    if config:
-        save("teacher/1_Pooling/config.json", json.dumps(config))
-    texts = ["w3 w4", "w1 " * 11 + "w2 w2", "w5", "zebra w9"]
-    network = Teacher(str(teacher), InlineEngine(), tmp_path, {})
-    vectors, read = network.embed(texts), network.read_parts(texts)
-    assert_allclose(vectors, [pool(token_states(text)) for text in texts], atol=1e-5)
-    assert read == ["w3 w4", " ".join(["w1"] * 11), "w5", "zebra w9"]
 
 
 def test_a_taught_model_matches_its_teacher_on_new_texts_and_no_longer_needs_it(
@@ -158,8 +138,8 @@ def test_bad_teachers_and_vectors_are_refused_with_nothing_published(fit, teache
     assert fit(some, "--teacher", teacher, "--method", "ggd-fv").refused("Leave out --method")
     assert fit({"text": texts[:50] * 9}, "--teacher", teacher).refused("100 or more different texts")
     assert fit(some, "--teacher", save_teacher(tmp_path / "nan", ROWS * np.nan)).refused("NaN")
-    (teacher / "modules.json").write_text('[{"type": "sentence_transformers.models.Dense"}]')
-    assert fit(some, "--teacher", teacher).refused("not the model's vector of a text")
+    assert fit(some, "--vectors", toy.vectors, "--teacher-prefix", "w1 ").refused("needs --teacher")
+    assert fit(some, "--teacher", teacher, "--teacher-prefix", "w1 " * 11).refused("shorter --teacher-prefix")
     (teacher / "model.onnx").write_text("version https://git-lfs")
     assert fit(some, "--teacher", teacher).refused("cannot be run", "--teacher-column")
     column, good = ("--teacher-column", "v", "--vectors", toy.vectors), teacher_vectors(texts[:199]).tolist()
