@@ -40,7 +40,7 @@ from sparkpool.commands.evaluate import EvaluateSettings, evaluate
 from sparkpool.commands.train import TrainSettings, train
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.training.text_features import DEFAULT_VECTORS, TableOptions
+from sparkpool.learning.training.table_choice import DEFAULT_VECTORS, TableOptions
 
 FEW = 1000
 

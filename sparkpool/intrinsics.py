@@ -31,15 +31,14 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), kind.as_pointer())
 
 
-def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = context.get_value_type(signature.return_type)
-    return builder.load(_address(context, builder, signature, arguments, kind), align=1)
-
-
 @intrinsic
 def load_eight(_: Any, array: Any, index: Any) -> Any:
     """Read `array[index:index + 8]` of a byte array as a little-endian int64, with no bounds check."""
-    return types.int64(array, types.int64), _load
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, ir.IntType(64)), align=1)
+
+    return types.int64(array, types.int64), generate
 
 
 @intrinsic
@@ -80,9 +79,25 @@ def add_lanes(_: Any, one: Any, other: Any) -> Any:
 
 
 @intrinsic
+def scale_lanes(_: Any, lanes: Any, factor: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = ir.VectorType(ir.IntType(32), LANES)(None)
+        first = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))
+        return builder.fmul(arguments[0], builder.shuffle_vector(first, first, zeros))
+
+    return _lanes(_lanes, types.float32), generate
+
+
+@intrinsic
 def load_lanes(_: Any, array: Any, index: Any) -> Any:
-    """Read LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
-    return _lanes(array, types.int64), _load
+    """Read LANES numbers at a flat `index` of a contiguous float32 or int8 array, with no bounds check."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
+        lanes = builder.load(_address(context, builder, signature, arguments, stored), align=1)
+        return lanes if stored == _VECTOR else builder.sitofp(lanes, _VECTOR)
+
+    return _lanes(array, types.int64), generate
 
 
 @intrinsic

@@ -99,6 +99,17 @@ def test_a_stored_subword_model_and_a_teacher(sparkpool, tmp_path):
     assert sparkpool("fit --teacher teacher --input rows.csv --model taught")["status"] == "written"
 
 
+def test_telling_languages(python):
+    texts = [
+        "Das Paket kam zwei Tage zu spät.",
+        "The parcel arrived two days late.",
+        "Посылка опоздала",
+        "42",
+    ]
+    code = f"from sparkpool.model.language import *; print('{{\"share\": %f}}' % foreign_share({texts}))"
+    assert python("-c", code)["share"] == pytest.approx(2 / 3, abs=1e-5)
+
+
 @pytest.mark.parametrize("writer", ["arrow", "spark"])
 def test_encode_and_delete_on_spark(sparkpool, toy, tmp_path, writer):
     for day in (0, 1):

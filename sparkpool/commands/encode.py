@@ -21,7 +21,7 @@ class FeatureSettings(Settings):
 
 
 class EncodeSettings(FeatureSettings, OutputSettings):
-    model: str = setting(..., "DIR", "a model from `sparkpool fit`")
+    model: str = setting(..., "DIR", "a model from `sparkpool fit`, or a predictor")
 
 
 def encode(settings: EncodeSettings, context: Context) -> Summary:

@@ -32,7 +32,7 @@ class StreamSettings(FeatureSettings, SinkSettings):
     not_shared += ("max_unfamiliar_share",)
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
-    model: str | None = setting(None, "DIR", "a model from `sparkpool fit`")
+    model: str | None = setting(None, "DIR", "a model from `sparkpool fit`, or a predictor")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
     top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
     max_unfamiliar_share: float | None = setting(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from math import isfinite
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import pyarrow as pa
 from pydantic import BeforeValidator
@@ -26,22 +26,20 @@ from sparkpool.learning.learners.registry import LEARNERS
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.sequence import train_on_features, train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
-from sparkpool.learning.training.text_features import TableOptions
+from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
-from sparkpool.model.teacher_files import teacher_stamps
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.store.formats import PredictorManifest, Recipe
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
-from sparkpool.vectors import hub, source_stamps
 
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _LearnerName = Literal[*LEARNERS]  # type: ignore[valid-type]
 _FOR_FEATURES = ("c", "k", "epochs", "group", "blend", "log_blend", "dense_only", "keep_length", "stack")
 _TEXT_LENGTH = 1000  # Training on features holds this much of each kept text, to learn which words are usual.
-_TABLE_SOURCES = ("vectors", "teacher", "teacher_column")
+_TABLE_SOURCES = ("vectors", "teacher", "teacher_prefix", "teacher_column")
 _RECORDED_FOR_TEXTS = {"learner", "label", "class_weights", "precision", "weight", "label_separator"}
-_RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_column", "teacher_rows"}
+_RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_prefix", "teacher_column", "teacher_rows"}
 
 
 class TrainSettings(LabelledSettings):
@@ -56,9 +54,12 @@ class TrainSettings(LabelledSettings):
     )
     weight: str | None = setting(None, "COL", "a column that says how much each row counts")
     vectors: str | None = setting(
-        None, "SOURCE", "for --input: word vectors; default: a table taught by MiniLM"
+        None, "SOURCE", "for --input: word vectors; default: MiniLM's table for the texts' language"
     )
     teacher: str | None = setting(None, "SOURCE", "for --input: a sentence model to teach the table")
+    teacher_prefix: str | None = setting(
+        None, "TEXT", "put this before each text that the teacher reads, such as 'query: ' for e5"
+    )
     teacher_column: str | None = setting(None, "COL", "for --input: vectors to teach the table")
     teacher_rows: int | None = setting(
         None, "N", "how many texts to teach with; default: about 1.2 MB of them"
@@ -89,7 +90,9 @@ class TrainSettings(LabelledSettings):
     )
     keep_length: bool = setting(False, "", "do not scale each row's features to unit length")
     stack: bool = setting(False, "", "combine folders of several models over one corpus")
-    model: Names = setting([], "DIR", "a fitted model; for --features, theirs if it has moved", several=True)
+    model: Names = setting(
+        [], "DIR", "a model or predictor; for --features, theirs if it has moved", several=True
+    )
     overwrite: bool = setting(False, "", "replace the predictor that is there")
 
 
@@ -138,16 +141,15 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         )
         if {file.stored.location for file in corpus.files} & {file.stored.location for file in dev.files}:
             raise SparkpoolError("A file is in both --input and --dev. Tune on rows that are held out.")
-    options, teaching = _training_options(settings), (settings.teacher_column, settings.teacher_rows)
-    table = TableOptions.of(next(iter(settings.model), None), settings.vectors, settings.teacher, *teaching)
+    options, model = _training_options(settings), next(iter(settings.model), None)
+    teaching = settings.model_dump(include={"teacher_prefix", "teacher_column", "teacher_rows"})
+    table = TableOptions.of(
+        model, settings.vectors, settings.teacher, **teaching, replaced=settings.predictor
+    )
     recipe = {
         "inputs": corpus.stamps(),
         "dev": dev.stamps() if dev else [],
-        "table": {
-            "model": table.model and table.model.fingerprint,
-            "vectors": _stamps_unless_on_hub(table.vectors, source_stamps),
-            "teacher": _stamps_unless_on_hub(table.teacher, teacher_stamps),
-        },
+        "table": table.stamps(),
         "settings": settings.corpus_recipe() | settings.model_dump(include=_RECORDED_FOR_TEXTS),
     }
 
@@ -162,11 +164,6 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         return train_on_texts(data, table, options, labelled(dev) if dev else None)
 
     return recipe, run
-
-
-def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:
-    """A hub's model is recorded by name: the predictor has its own copy, whatever the hub does later."""
-    return source if not source or source.startswith(hub.PREFIX) else stamps(source, {})
 
 
 def _from_features(settings: TrainSettings, context: Context, among: RowFilter | None) -> _Training:

@@ -30,7 +30,14 @@ class FeatureColumn:
         )
 
     @classmethod
-    def for_table(cls, table: np.ndarray, unit_length: bool, pairs: bool = False, bits: int = 32) -> Self:
+    def for_table(
+        cls,
+        table: np.ndarray,
+        unit_length: bool,
+        pairs: bool = False,
+        bits: int = 32,
+        row_scales: np.ndarray | None = None,
+    ) -> Self:
         """The column for a model with this embedding table. With fewer than 32 `bits`, choose its levels.
 
         The levels must cover every possible feature before any is computed. A mean of rows cannot exceed the
@@ -43,6 +50,7 @@ class FeatureColumn:
 
         largest, small = 1.0, 0.5 / table.shape[1] ** 0.5
         if not unit_length:
+            table = table if row_scales is None else table * row_scales[:, None]
             sample = table[:: max(1, len(table) // 10_000)].astype(np.float64)
             largest = float(max(table.max(), -table.min())) or 1.0
             # The mean of a long text is many times smaller than a single row.

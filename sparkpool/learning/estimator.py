@@ -13,7 +13,7 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
-from sparkpool.learning.training.text_features import TableOptions
+from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.sources.feature_source import memory_source
 from sparkpool.store.location import PathLike
@@ -31,6 +31,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         vectors: PathLike | None = None,
         *,
         teacher: PathLike | None = None,
+        teacher_prefix: str | None = None,
         teacher_rows: int | None = None,
         model: PathLike | Encoder | None = None,
         class_weights: str = "none",
@@ -39,6 +40,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         exact_labels: bool = False,
     ) -> None:
         self.vectors, self.teacher, self.teacher_rows, self.model = vectors, teacher, teacher_rows, model
+        self.teacher_prefix = teacher_prefix
         self.class_weights, self.precision = class_weights, precision
         self.label_separator, self.exact_labels = label_separator, exact_labels
 
@@ -63,7 +65,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         data = LabelledTexts(lambda _: source, ["text"], "label", input_options)
         precision = None if self.precision is None else float(self.precision)
         options = TrainingOptions(class_weights=self.class_weights, precision=precision)
-        table = TableOptions.of(self.model, self.vectors, self.teacher, None, self.teacher_rows)
+        teaching = {"teacher_rows": self.teacher_rows, "teacher_prefix": self.teacher_prefix}
+        table = TableOptions.of(self.model, self.vectors, self.teacher, **teaching)
         self.predictor_ = train_on_texts(data, table, options)
         self.classes_ = np.array(self.predictor_.classes)
         return self

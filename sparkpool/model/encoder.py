@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from sparkpool.errors import SparkpoolError
 from sparkpool.model.model import Model, fingerprint_of
-from sparkpool.store.formats import ModelManifest
+from sparkpool.store.formats import FitRecord, ModelManifest
 from sparkpool.store.location import Location, PathLike, storage_errors
-from sparkpool.store.manifest import damaged, open_manifest
+from sparkpool.store.manifest import damaged, open_manifest, read_manifest
 from sparkpool.store.publish import Publisher
 from sparkpool.store.scratch import Scratch
 from sparkpool.tokens.texts import as_texts
@@ -36,18 +37,28 @@ class Encoder:
 
     @classmethod
     def load(cls, path: PathLike | Location) -> "Encoder":
-        """Open a model folder, at a path or URI. Nothing in it is run as code."""
+        """Open a model folder, or a predictor's, at a path or URI. Nothing in it is run as code."""
         folder = Location.of(path)
-        manifest: ModelManifest = open_manifest(folder, "model")
-        if len(manifest["files"]) != 1:
+        manifest = _open_model_or_predictor(folder)
+        is_predictor = manifest["kind"] == "predictor"
+        if is_predictor and len(manifest["models"]) != 1:
+            raise SparkpoolError(
+                f"{folder} combines {len(manifest['models'])} models. Give the folder of one of them."
+            )
+        if not is_predictor and len(manifest["files"]) != 1:
             raise damaged(folder, "its manifest does not list exactly one model file")
-        table = folder / manifest["files"][0]["name"]
+        entry = manifest["models"][0] if is_predictor else manifest
+        table = folder / (entry["file"] if is_predictor else manifest["files"][0]["name"])
         scratch = None if folder.on_disk else Scratch()
         with storage_errors(f"read {folder}"):
             file = table.local_copy(scratch.path) if scratch else Path(table.path)
-            if fingerprint_of(file) != manifest["fingerprint"]:
+            if fingerprint_of(file) != entry["fingerprint"]:
                 raise damaged(folder, f"{table.name} does not match its checksum")
-        return cls(file, manifest, folder, scratch)
+        encoder = cls(file, entry, folder, scratch)
+        if is_predictor:  # Its manifest has less about the model than a model's own.
+            fitted = manifest["training"].get("table", {})
+            encoder.manifest = manifest_of(encoder.model, entry["fingerprint"], entry["settings"], fitted)
+        return encoder
 
     def save(self, path: PathLike | Location, *, overwrite: bool = False) -> None:
         """Write a model folder. Another model there is replaced only with `overwrite`."""
@@ -110,6 +121,26 @@ class Encoder:
 
     def __deepcopy__(self, _: dict[int, Any]) -> "Encoder":
         return self  # A model is immutable, so copies can share it.
+
+
+def _open_model_or_predictor(folder: Location) -> Any:
+    try:
+        is_predictor = read_manifest(folder, with_batches=False)["kind"] == "predictor"
+    except SparkpoolError:
+        is_predictor = False  # The next call raises again, with a message that asks for a model.
+    return open_manifest(folder, "predictor" if is_predictor else "model")
+
+
+def manifest_of(model: Model, fingerprint: str, settings: FitRecord, fitted: dict[str, Any]) -> ModelManifest:
+    return {
+        "format_version": 2 if model.row_scales is None else 3,  # Older releases can open the first kind.
+        "fingerprint": fingerprint,
+        "settings": settings,
+        "width": model.width,
+        "table_rows": len(model.table),
+        "tokenizer": model.tokenizer.stored()[0],
+        "fitted": fitted,
+    }
 
 
 def _from_bytes(content: bytes, manifest: ModelManifest) -> Encoder:

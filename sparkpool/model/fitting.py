@@ -14,14 +14,14 @@ import numpy as np
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.corpus import Corpus
-from sparkpool.model.encoder import Encoder
+from sparkpool.model.encoder import Encoder, manifest_of
 from sparkpool.model.model import Model, fingerprint_of
 from sparkpool.model.options import FitOptions
 from sparkpool.model.sample import Sampler
-from sparkpool.model.table_fit import KnownTransforms, TableFit, write_table
+from sparkpool.model.table_fit import KnownTransforms, TableFit, in_eight_bits, write_table
 from sparkpool.model.teacher import Teacher
 from sparkpool.model.teaching import check_enough, held_out_count, teach, teacher_examples
-from sparkpool.store.formats import FitRecord, ModelManifest
+from sparkpool.store.formats import FitRecord
 from sparkpool.store.location import PathLike, storage_errors
 from sparkpool.store.scratch import Scratch
 from sparkpool.vectors import read_vectors
@@ -47,12 +47,17 @@ def fit_encoder(
     counts: PathLike | None = None,
     transforms: KnownTransforms | None = None,
     revisions: Revisions | None = None,
+    scripts: list[str] | None = None,
+    rounded: bool = False,
 ) -> Encoder:
     """Fit a model, which stays in a temporary folder until it is saved.
 
     If there is a `counts` file, word frequencies come from it rather than from the corpus. Without `vectors`,
     the embedding table starts from the teacher's token embeddings. Several fits may share `transforms`, a
     cache, and `revisions`, the versions of the Hugging Face models in use.
+
+    With `scripts`, the table keeps only the tokens of those writing systems, digits, signs and whatever else
+    the corpus uses. A `rounded` table is stored in eight bits.
     """
     check_inputs(vectors, options, corpus is not None, counts is not None)
     if corpus and options.unescape_html:
@@ -68,7 +73,7 @@ def fit_encoder(
         else:
             word_vectors = read_vectors(str(vectors), work.path, revisions)
         fit = TableFit(str(vectors), word_vectors, options, engine, corpus, work.path, transforms)
-        model = fit.run(None if counts is None else str(counts))
+        model = fit.run(None if counts is None else str(counts), scripts)
         if sample:
             model, fit.facts["teaching"] = _taught(model, *sample, teacher, engine, work.path)
         if revisions:
@@ -77,15 +82,10 @@ def fit_encoder(
             model = replace(model, tfidf=(tfidf := corpus.fit_tfidf()))
             fit.facts["tfidf"] = {"terms": tfidf.width}
         model = replace(model, unescape_html=options.unescape_html)
+        if rounded:
+            model = in_eight_bits(model, work.path)
         file = model.write_into(home.path)
-    manifest: ModelManifest = {
-        "fingerprint": fingerprint_of(file),
-        "settings": cast(FitRecord, options.record()),
-        "width": model.width,
-        "table_rows": len(model.table),
-        "tokenizer": model.tokenizer.stored()[0],
-        "fitted": fit.facts,
-    }
+    manifest = manifest_of(model, fingerprint_of(file), cast(FitRecord, options.record()), fit.facts)
     return Encoder(file, manifest, scratch=home)
 
 

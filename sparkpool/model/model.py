@@ -62,6 +62,9 @@ class Model:
     weights: np.ndarray | None = None  # float32 (rows,)
     tfidf: Tfidf | None = None
     unescape_html: bool = False
+    row_scales: np.ndarray | None = (
+        None  # float32 (rows,). If set, `table` is int8, to be multiplied by these.
+    )
 
     @property
     def width(self) -> int:
@@ -91,7 +94,7 @@ class Model:
 
     def pool_tokens(self, tokens: Tokens, out: np.ndarray) -> np.ndarray:
         """Write each text's features to `out`, and return how many known tokens it has."""
-        known = add_rows(self.table, tokens, out)
+        known = add_rows(self.table, tokens, out, self.row_scales)
         if self.exponents is None:
             finishing.divide_rows(out, known.astype(np.float64))
         else:
@@ -107,6 +110,7 @@ class Model:
         """Write an Arrow IPC file with one row and a binary column for each array, which `map` can map."""
         tokenizer, arrays = self.tokenizer.stored()
         own = {"table": self.table, "exponents": self.exponents, "weights": self.weights}
+        own |= {"row_scales": self.row_scales}
         if self.tfidf:
             own |= {"term_buckets": self.tfidf.buckets, "term_idf": self.tfidf.idf}
         arrays |= {name: array for name, array in own.items() if array is not None}
@@ -149,6 +153,7 @@ class Model:
             arrays.get("weights"),
             tfidf,
             unescapes,
+            arrays.get("row_scales"),
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparkpool.compiled import inlined, uncounted
-from sparkpool.intrinsics import LANES, add_lanes, load_lanes, prefetch, store_lanes, zero_lanes
+from sparkpool.intrinsics import LANES, add_lanes, load_lanes, prefetch, scale_lanes, store_lanes, zero_lanes
 from sparkpool.tokens.memo import Tokens
 
 _FLOAT32_ROWS = 256  # Longer sums are accumulated in float64, this many rows at a time.
@@ -19,8 +19,13 @@ _AHEAD = 16  # How many rows ahead to prefetch.
 _FLOATS_PER_LINE = 16  # A cache line is 64 bytes.
 
 
-def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
-    """Write the sums to `out`, contiguous float32 (texts, width). Return the counts of known tokens."""
+def add_rows(
+    table: np.ndarray, tokens: Tokens, out: np.ndarray, scales: np.ndarray | None = None
+) -> np.ndarray:
+    """Write the sums to `out`, contiguous float32 (texts, width). Return the counts of known tokens.
+
+    An int8 table has float32 `scales`, by which its rows are multiplied.
+    """
     texts, width = out.shape
     positions, firsts = np.empty(len(tokens.ids) + 3 * texts, np.uint32), np.zeros(texts + 1, np.int64)
     known, used = np.empty(texts, np.int64), np.empty(min(len(table), len(tokens.ids)), np.int64)
@@ -29,11 +34,11 @@ def add_rows(table: np.ndarray, tokens: Tokens, out: np.ndarray) -> np.ndarray:
     buffer = np.zeros((len(used) + 2) * LANES, np.float32)
     # Align the strip with a cache line, so that no load straddles two.
     strip = buffer[-buffer.ctypes.data // buffer.itemsize % _FLOATS_PER_LINE :]
-    sums = out
+    sums, scales = out, None if scales is None else scales[used]
     if width < LANES:
         table, used = np.pad(table[used], ((0, 0), (0, LANES - width))), np.arange(len(used))
         sums = np.empty((texts, LANES), np.float32)
-    _add_strips(table.ravel(), used, positions, firsts, strip, np.empty(LANES), sums.reshape(-1))
+    _add_strips(table.ravel(), used, scales, positions, firsts, strip, np.empty(LANES), sums.reshape(-1))
     if sums is not out:
         out[:] = sums[:, :width]
     return known
@@ -99,6 +104,7 @@ def _sum_tokens(strip: np.ndarray, positions: np.ndarray, start: int, stop: int)
 def _add_strips(
     table: np.ndarray,
     used: np.ndarray,
+    scales: np.ndarray | None,
     positions: np.ndarray,
     firsts: np.ndarray,
     strip: np.ndarray,
@@ -107,7 +113,7 @@ def _add_strips(
 ) -> None:
     """For each strip, copy the used rows into `strip`, and then sum each text from it.
 
-    `table` and `out` are flattened matrices with at least LANES columns.
+    `table` and `out` are flattened matrices with at least LANES columns. `scales` are those of the used rows.
     """
     texts = len(firsts) - 1
     width = len(out) // max(texts, 1)
@@ -115,7 +121,8 @@ def _add_strips(
         column = min(next_column, width - LANES)  # The last strip may overlap the one before.
         for i in range(len(used)):
             _prefetch_lanes(table, used[min(i + _AHEAD, len(used) - 1)] * width + column)
-            store_lanes(strip, (i + 1) * LANES, load_lanes(table, used[i] * width + column))
+            lanes = load_lanes(table, used[i] * width + column)
+            store_lanes(strip, (i + 1) * LANES, lanes if scales is None else scale_lanes(lanes, scales[i]))
         for text in range(texts):
             start, stop, at = firsts[text], firsts[text + 1], text * width + column
             _prefetch_lanes(out, at + 3 * width)

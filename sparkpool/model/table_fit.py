@@ -19,6 +19,7 @@ from sparkpool.model.frequencies import frequencies_in_file
 from sparkpool.model.method import POOLINGS, FittedPooling
 from sparkpool.model.model import Model
 from sparkpool.model.options import FitOptions
+from sparkpool.model.scripts import rows_in_scripts
 from sparkpool.progress import advance
 from sparkpool.stats.blocks import SharedMatrix
 from sparkpool.stats.counts import WordCounts, smoothed_idf
@@ -39,15 +40,26 @@ KnownTransforms = dict[tuple[Any, ...], Transform]
 RowMaker = Callable[[np.ndarray], np.ndarray]
 
 
-def write_table(work: Path, rows: np.ndarray, make_rows: RowMaker) -> np.ndarray:
+def write_table(work: Path, rows: np.ndarray, make_rows: RowMaker, dtype: type = np.float32) -> np.ndarray:
     """Write an embedding table to disk in blocks and map it, since it may not fit in the driver's memory."""
-    path = work / f"table-{uuid.uuid4().hex}.f32"
+    path = work / f"table-{uuid.uuid4().hex}.raw"
     with path.open("wb") as file:
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = make_rows(rows[start : start + _BLOCK_ROWS])
-            file.write(np.ascontiguousarray(block, np.float32).data)
+            file.write(np.ascontiguousarray(block, dtype).data)
             advance("Building the embedding table", start + len(block), len(rows))
-    return np.memmap(path, np.float32, "r").view(np.ndarray).reshape(len(rows), -1)
+    return np.memmap(path, dtype, "r").view(np.ndarray).reshape(len(rows), -1)
+
+
+def in_eight_bits(model: Model, work: Path) -> Model:
+    """Round the embedding table to int8. Each row has its own scale, since weighting makes some rows tiny."""
+    table = model.table
+    scales = np.maximum(table.max(axis=1), -table.min(axis=1)) / np.float32(127)
+    divisors = np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
+    codes = write_table(
+        work, np.arange(len(table)), lambda rows: np.rint(table[rows] / divisors[rows]), np.int8
+    )
+    return replace(model, table=codes, row_scales=scales)
 
 
 class TableFit:
@@ -76,7 +88,7 @@ class TableFit:
         rows, dimensions = self.matrix.shape
         self.facts: dict[str, Any] = {"vectors": {**vectors.facts, "rows": rows, "dimensions": dimensions}}
 
-    def run(self, counts_file: str | None) -> Model:
+    def run(self, counts_file: str | None, scripts: list[str] | None = None) -> Model:
         options, weighting = self.options, self.options.parsed.weighting
         needs_counts = (
             weighting == "idf" or options.corpus_words or (options.needs_frequencies and not counts_file)
@@ -95,7 +107,7 @@ class TableFit:
             weights = smoothed_idf(counts.n_texts, counts.texts)
 
         pooling = self._fit_pooling(frequencies)
-        kept = self._choose_rows(frequencies, counts)
+        kept = self._choose_rows(frequencies, counts, scripts)
 
         def weighted_rows(rows: np.ndarray) -> np.ndarray:
             block = pooling.rows_of(self.matrix[rows])
@@ -150,11 +162,16 @@ class TableFit:
             )
         return self.transforms[key]
 
-    def _choose_rows(self, frequencies: np.ndarray | None, counts: WordCounts | None) -> np.ndarray:
+    def _choose_rows(
+        self, frequencies: np.ndarray | None, counts: WordCounts | None, scripts: list[str] | None
+    ) -> np.ndarray:
         """The source rows to keep. Common words come first, so that they share a few pages of memory."""
         rows = self.tokenizer.reachable_rows()
         if self.options.corpus_words and counts is not None:
             rows = rows[counts.words[rows] > 0]
+        if scripts is not None and counts is not None:
+            rows = rows[np.isin(rows, rows_in_scripts(self.tokenizer, scripts)) | (counts.words[rows] > 0)]
+            self.facts["scripts"] = scripts
         if frequencies is not None:
             rows = rows[np.argsort(-frequencies[rows], kind="stable")]
         if not len(rows):

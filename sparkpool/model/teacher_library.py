@@ -54,7 +54,7 @@ class LibraryTeacher:
         )  # so that batches need little padding
         steps = np.split(order, range(_TEXTS_A_STEP, len(order), _TEXTS_A_STEP))
         steps = [steps[place] for place in np.random.default_rng(0).permutation(len(steps))]  # an even pace
-        started, vectors = time.monotonic(), []
+        started, vectors = time.monotonic(), list[np.ndarray]()
         for step in steps:
             report_progress(label, len(vectors), len(steps), started)
             with _library_errors():

@@ -62,7 +62,9 @@ def encoding_operation(encoder: Encoder, options: OperationOptions, dense_only: 
     model, pairing = encoder.model, options.pairing
     if pairing:
         pairing.check(model)
-    column = FeatureColumn.for_table(model.table, model.normalize, pairing is not None, options.bits)
+    column = FeatureColumn.for_table(
+        model.table, model.normalize, pairing is not None, options.bits, model.row_scales
+    )
 
     def computation(engine: Engine, join: TextJoin) -> Computation:
         tfidf = model.tfidf is not None and not dense_only

@@ -15,7 +15,7 @@ from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
-from sparkpool.learning.training.text_features import TableOptions
+from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.job import as_list
 from sparkpool.spark.api import as_predictor
@@ -33,6 +33,7 @@ def train(
     learner: str = "svm",
     vectors: PathLike | None = None,
     teacher: PathLike | None = None,
+    teacher_prefix: str | None = None,
     teacher_column: str | None = None,
     teacher_rows: int | None = None,
     dev: DataFrame | None = None,
@@ -44,7 +45,12 @@ def train(
 ) -> Predictor:
     """Train as `sparkpool train --input` does; the keywords are its flags. Call `save` to keep the result."""
     options = TrainingOptions(learner, class_weights, precision)
-    table = TableOptions.of(model, vectors, teacher, teacher_column, teacher_rows)
+    teaching = {
+        "teacher_prefix": teacher_prefix,
+        "teacher_column": teacher_column,
+        "teacher_rows": teacher_rows,
+    }
+    table = TableOptions.of(model, vectors, teacher, **teaching)
     unweighted = InputOptions(exact_labels=exact_labels, label_separator=label_separator)
     weighted = replace(unweighted, weight=weight)
     data = LabelledTexts(_opener(df), as_list(text), label, weighted, teacher_column=teacher_column)

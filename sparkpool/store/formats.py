@@ -5,7 +5,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 
 Kind = Literal["model", "features", "predictor", "predictions", "report"]
 # Raise a version only together with code that still reads the older ones.
-FORMAT_VERSIONS: dict[str, int] = {"model": 2, "features": 2, "predictor": 3, "predictions": 2, "report": 1}
+FORMAT_VERSIONS: dict[str, int] = {"model": 3, "features": 2, "predictor": 3, "predictions": 2, "report": 1}
 
 # What a result was made from: the keys of its manifest that a rerun compares.
 Recipe = dict[str, Any]

@@ -37,7 +37,7 @@ PYTHON_SETUP = {
     ),
 }
 # The hub is off, and its cache holds a tiny model under each of these names.
-HUB_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"]
+HUB_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2", "intfloat/e5-small-v2"]
 
 JOB = """
 model = "model"
@@ -91,6 +91,7 @@ def write_hub_cache():
         repository, commit = Path("huggingface/hub") / f"models--{name.replace('/', '--')}", "0" * 40
         snapshot = save_teacher(repository / "snapshots" / commit)
         save_file({"embeddings.word_embeddings.weight": ROWS}, snapshot / "model.safetensors")
+        (snapshot / "README.md").write_text("A tiny model")
         (repository / "refs").mkdir()
         (repository / "refs/main").write_text(commit)
 

@@ -54,3 +54,9 @@ def test_a_subword_model_of_format_1():
     sums = np.array([[1, 1, 1, 2], [1, 0, 0, 0]]) @ vectors
     features = Encoder.load(STORED / "model-1-subwords").encode(["Cats sat!!", "cát zebra"])
     assert_allclose(features, sums / np.linalg.norm(sums, axis=1, keepdims=True), atol=1e-6)
+
+
+def test_a_model_of_format_3_with_a_rounded_table():
+    # cat is (127, 10.4) and dog is (-0.3, 2.54), so their rows are multiples of 1 and of 0.02.
+    features = Encoder.load(STORED / "model-3-rounded").encode(["cat", "dog", "cat dog"])
+    assert_allclose(features, [[127, 10], [-0.3, 2.54], [63.35, 6.27]], rtol=1e-6)

@@ -28,3 +28,12 @@ def test_sums_are_numpys_whatever_the_width_length_and_neighbours(width):
 def test_a_huge_text_loses_no_precision():
     table = np.full((1, 40), 0.1, np.float32)
     assert_allclose(summed(table, [[0] * 3_000_000])[1], 300_000, rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [5, 32, 300])
+def test_an_int8_table_gives_the_sums_of_its_scaled_rows(width):
+    random = np.random.default_rng(width)
+    codes, scales = random.integers(-127, 128, (90, width), np.int8), random.random(90, np.float32)
+    texts = [random.integers(-1, 90, length).tolist() for length in (0, 1, 7, 300)]
+    add_rows(codes, Tokens.of(texts), out := np.empty((4, width), np.float32), scales)
+    assert_array_equal(out, summed(codes * scales[:, None], texts)[1])

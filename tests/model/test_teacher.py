@@ -1,7 +1,9 @@
 """A teacher runs just as its files say, or not at all. The expected vectors are the formula written out."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -248,3 +250,13 @@ def test_a_mistyped_name_is_blamed(hub, load, is_mirror):
     hub.is_mirror = is_mirror
     with pytest.raises(SparkpoolError, match="Check the name"):
         load("hf:org/tnyi")
+
+
+@pytest.mark.slow
+def test_real_models_give_the_vectors_of_sentence_transformers():
+    python = os.environ.get("SPARKPOOL_TORCH") or pytest.skip("set SPARKPOOL_TORCH to run this test")
+    checks = Path(__file__).with_name("library_checks.py")
+    done = subprocess.run(
+        [python, "-m", "pytest", "-q", checks], cwd=checks.parents[2], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -25,6 +25,9 @@ def describe_training(summary: Summary) -> list[str]:
         lines.append(f"Merged {listed}{'; ...' if merged[10:] else ''}. --exact-labels keeps them apart.")
     members = summary["tuning"].get("members", [])
     lines += [f"Model {number}: {_describe_tuning(each)}" for number, each in enumerate(members, 1)]
+    if (scripts := summary.get("table", {}).get("scripts")) is not None:
+        kept = ", ".join([*scripts, "digits and signs"])
+        lines.append(f"The texts are not English, so the embedding table is multilingual. It keeps {kept}.")
     lines += describe_teaching(summary.get("table", {}))
     lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
     if (threshold := summary["unsure_below"]) is not None and threshold > 1:

@@ -18,7 +18,8 @@ from sparkpool.learning.training.evidence import Evidence, with_familiarity
 from sparkpool.learning.training.holdout import Holdout
 from sparkpool.learning.training.steps import TrainingOptions, TrainingSet
 from sparkpool.learning.training.stored_features import StoredFeatures
-from sparkpool.learning.training.text_features import TableOptions, TextFeatures
+from sparkpool.learning.training.table_choice import TableOptions
+from sparkpool.learning.training.text_features import TextFeatures
 from sparkpool.learning.training.text_fit import TEXT_LEARNERS
 from sparkpool.model.encoder import Encoder
 

@@ -4,92 +4,29 @@ The engine's tasks read the texts, count terms and run the teacher. The features
 one block of rows at a time, so that memory does not grow with the corpus.
 """
 
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
-from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.labelled_texts import ENOUGH_TEXTS, LabelledTexts, TextSurvey
+from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.rows import TEXT, Examples, FeatureBatch, unit_rows
 from sparkpool.learning.data.targets import Classes, Target
 from sparkpool.learning.training.holdout import Holdout, with_dev_rows
 from sparkpool.learning.training.steps import Fit, TrainingOptions
+from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.learning.training.text_fit import TextFit
 from sparkpool.model.encoder import Encoder
-from sparkpool.model.fitting import Corpus, fit_encoder
-from sparkpool.model.options import TEACHER_ROWS, FitOptions
 from sparkpool.progress import advance, log
-from sparkpool.store.location import PathLike
 from sparkpool.tokens.grams import Grams
 
-DEFAULT_VECTORS = "hf:sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_TEACHER = "hf:Xenova/all-MiniLM-L6-v2"
-TEACHER_BYTES = 1_200_000  # of text, which takes the default teacher about a minute on one core
 MAX_WEIGHTS = 1 << 26  # terms times classes
 BLOCK_BYTES = 1 << 30  # of features and terms, held at one time
 PASS_BYTES = 256 << 20  # of texts, fetched in one pass over the corpus
 MAX_PASSES = 32
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """Where the embedding table comes from: a fitted `model`, or `vectors` and perhaps a teacher.
-
-    Teaching is distillation: the table is fitted to reproduce a sentence model's vectors. With nothing
-    given, the default teacher teaches its own token embeddings.
-    """
-
-    model: Encoder | None = None
-    vectors: str | None = None
-    teacher: str | None = None
-    teacher_column: str | None = None
-    teacher_rows: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.model and (self.vectors or self.teacher or self.teacher_column):
-            raise SparkpoolError(
-                "--model brings its own embedding table. Leave out either it, or --vectors and the teacher."
-            )
-
-    @classmethod
-    def of(
-        cls,
-        model: Encoder | PathLike | None,
-        vectors: PathLike | None,
-        teacher: PathLike | None,
-        teacher_column: str | None,
-        teacher_rows: int | None,
-    ) -> Self:
-        """From the flags of `train`, or the keywords of the Python functions."""
-        encoder = model if isinstance(model, Encoder | None) else Encoder.load(model)
-        vectors, teacher = (os.fspath(place) if place else None for place in (vectors, teacher))
-        return cls(encoder, vectors, teacher, teacher_column, teacher_rows)
-
-    def fit(self, data: LabelledTexts, survey: TextSurvey) -> Encoder:
-        if self.model:
-            return self.model
-        has_enough_texts, vectors, teacher = len(survey.distinct) >= ENOUGH_TEXTS, self.vectors, self.teacher
-        if not (vectors or teacher):
-            vectors = DEFAULT_VECTORS
-            teacher = DEFAULT_TEACHER if has_enough_texts and not self.teacher_column else None
-        rows = self.teacher_rows if has_enough_texts or self.teacher or self.teacher_column else None
-        if teacher and not rows:
-            rows = int(np.clip(TEACHER_BYTES * survey.grams.n_texts / survey.bytes, 500, TEACHER_ROWS))
-            log.info("Teaching the table with up to %s texts; --teacher-rows changes that.", f"{rows:,}")
-        options = FitOptions(
-            remove_components=int(has_enough_texts),
-            teacher=teacher,
-            teacher_column=self.teacher_column,
-            teacher_rows=rows,
-        )
-        corpus = Corpus.of(data.source, data.texts, data.join, options)
-        return fit_encoder(vectors, options, data.source.engine, corpus)
 
 
 class TextFeatures:

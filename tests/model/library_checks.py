@@ -1,4 +1,4 @@
-"""Teachers against sentence-transformers itself, from `scripts/torch-env.sh`. These download models."""
+"""Teachers against sentence-transformers itself, which `test_teacher.py` runs in a Python that has it."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentence_transformers as library
 from huggingface_hub import hf_hub_download, snapshot_download
 from numpy.testing import assert_allclose
 from sklearn.preprocessing import normalize
@@ -17,9 +18,6 @@ from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.teacher import Teacher
 from tests.tiny_teacher import describe_teacher
-
-library = pytest.importorskip("sentence_transformers")
-pytestmark = pytest.mark.slow
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["The Cat sat.", "Rain is expected in the North of the country by tomorrow evening, they say.", "Ok"]

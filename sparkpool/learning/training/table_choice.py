@@ -1,0 +1,159 @@
+"""The embedding table of a predictor: the one that was asked for, or a default for the corpus's language."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from sparkpool import __version__
+from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.labelled_texts import ENOUGH_TEXTS, LabelledTexts, TextSurvey
+from sparkpool.model.corpus import Corpus
+from sparkpool.model.corpus_profile import CorpusProfile
+from sparkpool.model.encoder import Encoder
+from sparkpool.model.fitting import fit_encoder
+from sparkpool.model.language import MAX_FOREIGN_SHARE, foreign_share
+from sparkpool.model.options import TEACHER_ROWS, FitOptions
+from sparkpool.model.scripts import scripts_of
+from sparkpool.model.teacher_files import teacher_stamps
+from sparkpool.progress import log
+from sparkpool.store.location import PathLike
+from sparkpool.vectors import hub, source_stamps
+from sparkpool.vectors.file_bytes import Unreadable
+
+DEFAULT_VECTORS = "hf:sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_TEACHER = "hf:Xenova/all-MiniLM-L6-v2"
+MULTILINGUAL_VECTORS = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEACHER_BYTES = 1_200_000  # of text, which takes the default teacher about a minute on one core
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Where the embedding table comes from: a fitted `model`, or `vectors` and perhaps a teacher.
+
+    Teaching is distillation: the table is fitted to reproduce a sentence model's vectors. With nothing
+    given, an English corpus gets MiniLM's token embeddings, taught by MiniLM, and any other corpus gets those
+    of the multilingual MiniLM. Any table but that of a given `model` is rounded to eight bits.
+    """
+
+    model: Encoder | None = None
+    vectors: str | None = None
+    teacher: str | None = None
+    teacher_column: str | None = None
+    teacher_rows: int | None = None
+    teacher_prefix: str | None = None
+    replaced: PathLike | None = None  # a predictor that is being replaced, whose table may still serve
+
+    def __post_init__(self) -> None:
+        if self.model and (self.vectors or self.teacher or self.teacher_column):
+            raise SparkpoolError(
+                "--model brings its own embedding table. Leave out either it, or --vectors and the teacher."
+            )
+        if self.teacher_prefix is not None and not self.teacher:
+            raise SparkpoolError("--teacher-prefix needs --teacher.")
+
+    @classmethod
+    def of(
+        cls,
+        model: Encoder | PathLike | None,
+        vectors: PathLike | None,
+        teacher: PathLike | None,
+        **others: Any,
+    ) -> Self:
+        """From the flags of `train`, or the keywords of the Python functions."""
+        encoder = model if isinstance(model, Encoder | None) else Encoder.load(model)
+        vectors, teacher = (os.fspath(place) if place else None for place in (vectors, teacher))
+        return cls(encoder, vectors, teacher, **others)
+
+    def stamps(self) -> dict[str, Any]:
+        """What a manifest keeps to tell whether the model, the vectors or the teacher have changed."""
+        return {
+            "model": self.model and self.model.fingerprint,
+            "vectors": _stamps_unless_on_hub(self.vectors, source_stamps),
+            "teacher": _stamps_unless_on_hub(self.teacher, teacher_stamps),
+        }
+
+    def fit(self, data: LabelledTexts, survey: TextSurvey) -> Encoder:
+        if self.model:
+            return self.model
+        corpus = Corpus.of(data.source, data.texts, data.join, FitOptions(teacher_column=self.teacher_column))
+        profile = CorpusProfile.of(corpus)
+        made_from = self._checksum(profile)
+        if encoder := self._reusable(made_from):
+            log.info("The texts and the table's options are unchanged, so the predictor's table is reused.")
+            return encoder
+        if self.vectors or self.teacher:
+            encoder = self._fit_given(data, corpus, survey)
+        else:
+            encoder = self._fit_default(data, corpus, survey, profile.sample)
+        encoder.manifest["fitted"]["made_from"] = made_from
+        return encoder
+
+    def _checksum(self, profile: CorpusProfile) -> str:
+        """A checksum of all that decides the table. Labels are no part of it, so they may be corrected."""
+        rows = self.teacher_rows and int(self.teacher_rows)
+        deciding = [__version__, profile.checksum, self.stamps(), rows, self.teacher_prefix]
+        return hashlib.sha256(json.dumps(deciding).encode()).hexdigest()
+
+    def _reusable(self, made_from: str) -> Encoder | None:
+        if self.replaced is None:
+            return None
+        try:
+            encoder = Encoder.load(self.replaced)
+        except SparkpoolError:  # There is no predictor yet, or it is damaged or has several tables.
+            return None
+        return encoder if encoder.manifest["fitted"].get("made_from") == made_from else None
+
+    def _fit_default(
+        self, data: LabelledTexts, corpus: Corpus, survey: TextSurvey, sample: list[str]
+    ) -> Encoder:
+        vectors, teacher, scripts = DEFAULT_VECTORS, None, None
+        if (share := foreign_share(sample)) > MAX_FOREIGN_SHARE:
+            vectors, scripts = MULTILINGUAL_VECTORS, scripts_of(sample)
+            log.warning(
+                "About %.0f%% of the texts are not English, so the embedding table comes from %s. "
+                "--vectors chooses another, and that model as --teacher is slower but more accurate.",
+                100 * share,
+                vectors,
+            )
+        elif len(survey.distinct) >= ENOUGH_TEXTS and not self.teacher_column:
+            teacher = DEFAULT_TEACHER
+        rows = self.teacher_rows if teacher or self.teacher_column else None
+        chosen = replace(self, vectors=vectors, teacher=teacher, teacher_rows=rows)
+        try:
+            return chosen._fit_given(data, corpus, survey, scripts)
+        except SparkpoolError as error:
+            if not isinstance(error.__cause__, Unreadable):
+                raise
+            # Falling back to another table would make the predictor depend on the state of the network.
+            raise SparkpoolError(
+                f"{error} That model is the default for these texts. To train without downloading it, give "
+                "--vectors a folder with its files, or other word vectors for their language."
+            ) from error
+
+    def _fit_given(
+        self, data: LabelledTexts, corpus: Corpus, survey: TextSurvey, scripts: list[str] | None = None
+    ) -> Encoder:
+        has_enough_texts = len(survey.distinct) >= ENOUGH_TEXTS
+        rows = self.teacher_rows if has_enough_texts or self.teacher or self.teacher_column else None
+        if self.teacher and not rows:
+            affordable = TEACHER_BYTES * survey.grams.n_texts / survey.bytes
+            rows = int(np.clip(affordable, 500, TEACHER_ROWS))
+            log.info("Teaching the table with up to %s texts; --teacher-rows changes that.", f"{rows:,}")
+        options = FitOptions(
+            remove_components=int(has_enough_texts),
+            teacher=self.teacher,
+            teacher_prefix=self.teacher_prefix,
+            teacher_column=self.teacher_column,
+            teacher_rows=rows,
+        )
+        return fit_encoder(self.vectors, options, data.source.engine, corpus, scripts=scripts, rounded=True)
+
+
+def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:
+    """A hub's model is recorded by name: the predictor has its own copy, whatever the hub does later."""
+    return source if not source or source.startswith(hub.PREFIX) else stamps(source, {})

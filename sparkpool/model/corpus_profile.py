@@ -1,0 +1,66 @@
+"""One pass that gives a corpus's checksum and a small sample, however its rows are ordered or split."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.model.corpus import Corpus
+from sparkpool.tokens.texts import TextJoin, is_word_list, plain_texts
+
+SAMPLE_TEXTS = 1000
+_SAMPLE_CHARACTERS = 500  # of each text
+
+
+@dataclass(frozen=True)
+class CorpusProfile:
+    checksum: int = 0  # the sum of the rows' 64-bit hashes
+    _lowest: dict[int, str] = field(default_factory=dict)  # the texts with the lowest hashes, by hash
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "CorpusProfile":
+        """The checksum covers the texts and any column of a teacher's vectors, and no other column."""
+        task = partial(_profile, corpus.join, corpus.with_vectors is not None)
+        return (corpus.with_vectors or corpus.batches).fold(task, "Looking at the texts")
+
+    @property
+    def sample(self) -> list[str]:
+        """The beginnings of up to `SAMPLE_TEXTS` different texts, drawn at random."""
+        return list(self._lowest.values())
+
+    def merge(self, other: "CorpusProfile") -> "CorpusProfile":
+        lowest = sorted((self._lowest | other._lowest).items())[:SAMPLE_TEXTS]
+        return CorpusProfile((self.checksum + other.checksum) % 2**64, dict(lowest))
+
+
+def _profile(join: TextJoin, has_vectors: bool, batches: Iterator[pa.RecordBatch]) -> CorpusProfile:
+    from pandas.util import hash_array
+
+    profile = CorpusProfile()
+    for batch in batches:
+        joined = join(batch.columns[:-1] if has_vectors else batch.columns)
+        texts = plain_texts(joined).to_numpy(zero_copy_only=False)
+        hashes = hash_array(texts, categorize=False)
+        lowest, places = (each[:SAMPLE_TEXTS] for each in np.unique(hashes, return_index=True))
+        sample = {
+            int(key): text[:_SAMPLE_CHARACTERS] for key, text in zip(lowest, texts[places], strict=True)
+        }
+        if is_word_list(joined.type):  # Where the words are split matters to the table.
+            hashes = hash_array(np.array(list(map(repr, joined.to_pylist())), object), categorize=False)
+        if has_vectors:
+            hashes = hash_array(hashes ^ _vector_hashes(batch.columns[-1]), categorize=False)
+        profile = profile.merge(CorpusProfile(int(hashes.sum()), sample))
+    return profile
+
+
+def _vector_hashes(column: pa.Array) -> np.ndarray:
+    """A column that holds no lists of numbers is refused later, when the table is taught."""
+    hashes = np.zeros(len(column), np.uint64)
+    for place, vector in enumerate(column):
+        if isinstance(vector, pa.ListScalar) and vector.is_valid:
+            numbers = vector.values.to_numpy(zero_copy_only=False).tobytes()
+            hashes[place] = int.from_bytes(hashlib.blake2b(numbers, digest_size=8).digest())
+    return hashes
