@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tests.cluster.machines import SPARK_BIN, environment, run
+from sparkpool import Predictor
+from tests.cluster.machines import ROOT, SPARK_BIN, environment, run
 from tests.feeds import check_folder, drop
 
 SPARKPOOL = [sys.executable, "-m", "sparkpool"]
@@ -88,22 +89,24 @@ def test_a_large_pass_runs_on_a_system_without_semaphores(tmp_path):
 
 FORKING = """
 import os, pickle, sys
-from sparkpool import Encoder
+from sparkpool import Predictor
 
-encoder = pickle.loads(pickle.dumps(Encoder.load(sys.argv[1])))
+# A predictor opens its files only when it is first asked, which is after the other process has ended.
+predictor = pickle.loads(pickle.dumps(Predictor.load(sys.argv[1])))
 reader, writer = os.pipe()
 if (os.fork() == 0) == (sys.argv[2] == "child"):
     sys.exit()
 os.close(writer)
 os.read(reader, 1)  # returns when the other process has ended
-print(encoder.encode(["w1"])[0, 0])
+print(predictor.scores(["w1"])[0, 0])
 """
 
 
 @pytest.mark.parametrize("first_to_exit", ["child", "parent"])
-def test_a_temporary_model_lasts_until_both_sides_of_a_fork_have_ended(toy, tmp_path, first_to_exit):
-    printed = run_script(FORKING, tmp_path, toy.model, first_to_exit)
-    assert float(printed) == pytest.approx(toy.table["w1"][0], abs=1e-3)
+def test_an_unpickled_predictor_lasts_until_both_sides_of_a_fork_have_ended(tmp_path, first_to_exit):
+    stored = ROOT / "tests/stored/predictors-2/text"
+    printed = run_script(FORKING, tmp_path, stored, first_to_exit)
+    assert float(printed) == pytest.approx(Predictor.load(stored).scores(["w1"])[0, 0])
 
 
 SUBMITTED_JOB = """
