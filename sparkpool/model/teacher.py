@@ -64,7 +64,7 @@ class Teacher:
         """Return a table to start from, with a row for each of the teacher's tokens.
 
         That is the model's input table where the library gives access to it. An ONNX network reads each
-        token alone instead, which takes longer and makes an equally good start.
+        token alone instead.
         """
         if isinstance(self._runner, LibraryTeacher):
             vectors = self._runner.input_table(self._vocabulary)

@@ -17,7 +17,9 @@ def test_a_stored_predictor_scores_as_when_it_was_written(name):
     np.testing.assert_allclose(found, EXPECTED[name]["scores"], atol=1e-4, equal_nan=False)
 
 
-@pytest.mark.parametrize(("version", "name"), [(2, "text"), (2, "several"), (3, "text")])
+@pytest.mark.parametrize(
+    ("version", "name"), [(2, "text"), (2, "several"), (3, "text"), ("3-rounded", "text")]
+)
 def test_a_stored_predictor_of_text_answers_as_when_it_was_written(version, name):
     """This pins the rules of its terms and words, their hash and the calibration."""
     folder = STORED.parent / f"predictors-{version}"
