@@ -48,6 +48,7 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
     else:
         predictor.check_pairs(bool(settings.pair_text), "--pair-text")
         corpus = Input(settings, context)
+        corpus.check_is_one_split()
         stamps = corpus.stamps()
         recorded |= settings.corpus_recipe() | {"pair_text": settings.pair_text}
         if settings.report:

@@ -135,6 +135,7 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         raise SparkpoolError("From text, `train` takes one --model and one --dev. Give each once.")
     corpus, dev = Input(settings, context), None
     corpus.check_apart_from(Location.of(settings.predictor))
+    corpus.check_is_one_split()
     if settings.dev:
         dev = Input(
             settings.model_copy(update={"input": settings.dev[0], "table": None, "where": None}), context

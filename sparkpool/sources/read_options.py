@@ -6,6 +6,7 @@ from sparkpool.errors import SparkpoolError
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "text", "fasttext", "documents")
 MAX_COLUMNS = 10_000
+MAX_WHOLE_BYTES = 256 << 20  # of a file that can only be loaded whole
 BATCH_ROWS = 10_000
 BATCH_BYTES = 8 << 20
 CONTENT_BYTES = 2_000  # how much of a bad row is kept in the quarantine

@@ -1,8 +1,6 @@
 """Streaming a file of vectors or counts in blocks of bounded size, and reporting what is wrong with it."""
 
 import codecs
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -10,12 +8,14 @@ from typing import IO
 import pyarrow as pa
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.sources.compression import DECODER_ERRORS, DECOMPRESSORS
 
 BLOCK_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 20
 _CODECS = {
     b"\x1f\x8b\x08": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ": "xz",
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }
 
@@ -31,7 +31,7 @@ def reading(what: str) -> Iterator[None]:
         yield
     except Unreadable as error:
         raise SparkpoolError(f"Cannot read {what}. {error}") from error
-    except (OSError, EOFError, UnicodeError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+    except (UnicodeError, *DECODER_ERRORS) as error:
         detail = str(error).strip().rstrip(".")[:300]
         raise SparkpoolError(
             f"Cannot read {what}: {detail}. If the file is cut off or damaged, fetch it again; "
@@ -43,12 +43,12 @@ def excerpt(line: bytes) -> str:
     return repr(line[:60].decode(errors="replace") + "..." * (len(line) > 60))
 
 
-def decompressed(file: pa.NativeFile) -> pa.NativeFile:
-    """The file's content, decompressed if its first bytes are those of gzip, zstd or bzip2."""
+def decompressed(file: pa.NativeFile) -> IO[bytes]:
+    """The file's content, decompressed if its first bytes are those of gzip, zstd, xz or bzip2."""
     magic = file.read(8)
     file.seek(0)
     codec = next((name for start, name in _CODECS.items() if magic.startswith(start)), None)
-    return pa.CompressedInputStream(pa.BufferedInputStream(file, 1 << 20), codec) if codec else file
+    return DECOMPRESSORS[codec](pa.BufferedInputStream(file, 1 << 20)) if codec else file
 
 
 def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:

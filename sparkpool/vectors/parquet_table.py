@@ -56,7 +56,9 @@ def _rows(files: list[Location]) -> Iterator[WordBlock]:
     dimensions = None
     for location in files:
         with location.open() as file:
-            table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            table = pq.ParquetFile(
+                file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
             word, vector = _columns(table.schema_arrow)
             for batch in table.iter_batches(_BATCH_ROWS, columns=[word, vector], use_threads=False):
                 words = batch[word].cast(pa.large_string()).view(pa.large_binary()).to_pylist()

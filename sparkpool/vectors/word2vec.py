@@ -50,8 +50,8 @@ _FOREIGN = {
     rb'.{4}\0{4}\{"': "It is a .safetensors file. Give its folder, which must also hold tokenizer.json.",
     rb"version https://git-lfs": "It is a Git LFS pointer. Run `git lfs pull` to get the file itself.",
     rb"\s*<(!(?i:doctype) |html[^\n]*>\s*<)": "It is a web page, so the download failed. Fetch it again.",
-    rb"\xfd7zXZ|7z\xbc\xaf|.{257}ustar(  )?\0": "It is an xz, 7z or tar archive. Unpack it first.",
-    rb"\x1f\x8b|PK\x03\x04|PAR1\x15": "It is one compressed file inside another. Unpack it first.",
+    rb"7z\xbc\xaf|.{257}ustar(  )?\0": "It is a 7z or tar archive. Unpack it first.",
+    rb"\x1f\x8b|\xfd7zXZ|PK\x03\x04|PAR1\x15": "It is one compressed file inside another. Unpack it first.",
 }
 
 

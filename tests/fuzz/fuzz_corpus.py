@@ -30,8 +30,8 @@ with atheris.instrument_imports(
     from sparkpool.engine.interface import InlineEngine
     from sparkpool.errors import SparkpoolError
     from sparkpool.features.portable import as_batch, portable_type
+    from sparkpool.sources.compression import zstd
     from sparkpool.sources.files import BadRow, ReadOptions, list_files, open_corpus, splits
-    from sparkpool.sources.files.content import zstd
     from sparkpool.sources.files.formats import records
 
 CSV = b'Title,\r\n\r\nn,text\r\n1,"a ""b""\nc"\r\n,\r\n2,\\"d\xc3\xa9\r\nn,text\r\n'

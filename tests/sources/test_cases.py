@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sparkpool.sources.files.content import zstd
+from sparkpool.sources.compression import zstd
 
 
 def parquet_of(columns, **options):

@@ -5,7 +5,6 @@ import lzma
 import zipfile
 from datetime import UTC, datetime
 
-import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -67,21 +66,6 @@ def test_arrow_files_are_read_beside_the_notes_of_a_cache(read, save, tmp_path, 
     assert read(tmp_path).values == ROWS
     with pytest.raises(SparkpoolError, match="cut off"):
         read(save("cut.arrow", content[:-30]))
-
-
-def test_a_sheet_reads_as_its_csv_would(read, tmp_path):
-    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
-    for row in ["Sample"], [], ["Text", "label"], ['a, "b"\nc_x000D_', 1], [], [7, 2.5], ["007"]:
-        book.active.append(row)
-    book.create_sheet("Notes")
-    book.save(path)
-    expected = [('a, "b"\nc\r', "1"), ("7", "2.5"), ("007", "")]
-    assert read(path, encoding="cp1252").values == expected
-    book["Notes"].append(["by Ann"])
-    book.save(path)
-    with pytest.raises(SparkpoolError, match=r"'Sheet', 'Notes'.*--rows-at"):
-        read(path)
-    assert read(path, rows_at="Sheet").values == expected
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ FOREIGN = {
     "NumPy": (b"\x93NUMPY\x01\x00", "has no words"),
     "LFS": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "web page": ("<!DOCTYPE html>\n<title>404</title>", "web page"),
-    "xz": (lzma.compress(TEXT.encode()), "Unpack"),
+    "xz in gzip": (gzip.compress(lzma.compress(TEXT.encode())), "Unpack"),
     "tar": (tar(), "Unpack"),
     "UTF-16": (TEXT.encode("utf-16"), "Save it as UTF-8"),
     "corpus": ("id,text\n1,hello\n", "starts with 'id,text'.*--vectors takes"),

@@ -12,6 +12,7 @@ from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files import CorpusFile, list_files, open_corpus
 from sparkpool.sources.files.file_source import FileSource
+from sparkpool.sources.files.listing import refuse_several_splits
 from sparkpool.sources.source import Source
 from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
@@ -70,6 +71,11 @@ class Input:
         folders = {file.stored.location.parent for file in self.files}
         if any(each.resolved().relative_to(output).split("/")[0] != ".." for each in folders):
             raise SparkpoolError(f"The input {source} has files inside {output}. Choose another folder.")
+
+    def check_is_one_split(self) -> None:
+        """For training and scoring, which must not share rows."""
+        if self._settings.input:
+            refuse_several_splits(self._settings.input, self.files, self.options)
 
     def open_files(
         self,

@@ -24,6 +24,8 @@ def cast_column(column: Column, target: pa.DataType, encoding: str, rejected: di
         try:
             value = value.as_py() if isinstance(value, pa.Scalar) else value
             values.append(_cast_value(value, target, encoding))
+        except MemoryError:  # Arrow's own is among its other errors, but is no fault of the value
+            raise
         except _CONVERSION_ERRORS:
             values.append(None)
             # A value that is still a scalar has no Python form, so its type stands in for it in messages.

@@ -2,30 +2,20 @@
 
 import codecs
 import io
-import lzma
-import sys
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
 
-from sparkpool.sources.files.formats.conversions import json_as_lines, sheet_as_csv
+from sparkpool.sources.compression import DECODER_ERRORS, DECOMPRESSORS
+from sparkpool.sources.files.formats.conversions import json_as_lines, read_whole
 from sparkpool.sources.files.listing import CorpusFile, is_temporary
 from sparkpool.sources.read_options import ENCODING_ADVICE, BadFile, ReadOptions, Unreachable
 from sparkpool.store.location import storage_errors
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 HEAD_BYTES = 120_000  # how much of a file is read to detect its layout
-_DECODER_ERRORS: tuple[Any, ...] = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile)
-_DECODER_ERRORS += (zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 
 def check_unchanged(file: CorpusFile, size: int | None = None) -> None:
@@ -81,29 +71,34 @@ class _StoredBytes(io.RawIOBase):
 
 
 @contextmanager
-def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
-    """Open the raw, seekable bytes. A decoder's error inside the block is raised as a BadFile."""
-    stored = _StoredBytes(file)
+def decoding() -> Iterator[None]:
+    """Raise a decoder's error as a BadFile. Keep other work out of the block, or a sound file is blamed."""
     try:
-        yield stored
+        yield
     except UnicodeError as error:
         raise BadFile(f"Its bytes are not valid text ({error}). {ENCODING_ADVICE}") from error
-    except MemoryError:
-        raise
-    except _DECODER_ERRORS as error:
+    except DECODER_ERRORS as error:
+        # Only the operating system's errors have a number. They say nothing about the file's content.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
         detail = str(error).strip().rstrip(".")[:300]
         raise BadFile(f"It is cut off, damaged or not what its name says: {detail}.") from error
-    finally:
-        stored.stream.close()
 
 
-def _is_utf8(encoding: str) -> bool:
+@contextmanager
+def open_stored(file: CorpusFile) -> Iterator[io.RawIOBase]:
+    """Open the raw, seekable bytes, for a block that decodes them."""
+    with closing((stored := _StoredBytes(file)).stream), decoding():
+        yield stored
+
+
+def names_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
 def can_seek(file: CorpusFile, options: ReadOptions) -> bool:
     """Whether the stored bytes are already the UTF-8 text, so that reading can start in the middle."""
-    return not (file.codec or options.conversion) and _is_utf8(options.encoding)
+    return not (file.codec or options.conversion) and names_utf8(options.encoding)
 
 
 def _open_zip(stored: Any) -> Any:
@@ -113,51 +108,60 @@ def _open_zip(stored: Any) -> Any:
         names = [name for name in archive.namelist() if not (name.endswith("/") or is_temporary(name))]
         if len(names) != 1:
             raise BadFile(f"It is a zip archive of {len(names):,} files, not of one. Unpack it.")
+        if min(member.header_offset for member in archive.infolist()):  # zipfile sees only the last archive
+            raise BadFile("It has more before its zip archive, as when several are joined. Unpack each.")
         return archive.open(names[0])
     except RuntimeError as error:  # it is encrypted, or uses a compression that zipfile lacks
         raise BadFile(f"Its zip archive cannot be opened: {error}. Unpack it.") from error
 
 
-_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "gzip": igzip.open,
-    "bz2": lambda stored: pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), "bz2"),
-    "zstd": lambda stored: zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31}),
-    "xz": lzma.open,
-    "zip": _open_zip,
-}
+def _decompressed(file: CorpusFile, stored: Any) -> Any:
+    if not file.codec:
+        return stored
+    decompress = _open_zip if file.codec == "zip" else DECOMPRESSORS[file.codec]
+    return decompress(io.BufferedReader(stored, 1 << 18))
 
 
 @contextmanager
 def open_content(file: CorpusFile) -> Iterator[Any]:
     """Open the file's bytes, decompressed if its name ends in a compression's suffix."""
     with open_stored(file) as stored:
-        yield _DECOMPRESSORS[file.codec](io.BufferedReader(stored, 1 << 18)) if file.codec else stored
+        yield _decompressed(file, stored)
 
 
 @contextmanager
 def open_text(file: CorpusFile, options: ReadOptions, start: int = 0) -> Iterator[Any]:
-    """Open the file as UTF-8, at byte `start`. Invalid bytes stay invalid, so only their own row is bad."""
-    with open_content(file) as stream:
-        if options.conversion == "xlsx":
-            stream = io.BytesIO(sheet_as_csv(stream, options.rows_at))
-        elif not _is_utf8(options.encoding):
-            decode = codecs.getincrementaldecoder(options.encoding)("surrogateescape").decode
-            stream = pa.TransformInputStream(
-                pa.PythonFile(stream, mode="r"),
-                lambda block: decode(block.to_pybytes(), not len(block)).encode(errors="surrogatepass"),
-            )
-        if options.conversion == "json":
-            stream = io.BytesIO(json_as_lines(stream, options.rows_at))
-        if can_seek(file, options):
-            stream.seek(start)
-        else:
-            stream.read(start)
+    """Open the file as UTF-8, at byte `start`. Invalid bytes stay invalid, so only their own row is bad.
+
+    The caller parses between reads, so it puts `decoding` round each read itself.
+    """
+    with closing((stored := _StoredBytes(file)).stream):
+        with decoding():
+            stream = _as_utf8(_decompressed(file, stored), options)
+            if can_seek(file, options):
+                stream.seek(start)
+            else:
+                stream.read(start)
         yield stream
+
+
+def _as_utf8(stream: Any, options: ReadOptions) -> Any:
+    if options.conversion == "xlsx":
+        from sparkpool.sources.files.formats.workbooks import sheet_as_csv  # openpyxl is slow to import
+
+        return io.BytesIO(sheet_as_csv(read_whole(stream), options.rows_at))
+    if not names_utf8(options.encoding):
+        decode = codecs.getincrementaldecoder(options.encoding)("surrogateescape").decode
+        stream = pa.TransformInputStream(
+            pa.PythonFile(stream, mode="r"),
+            lambda block: decode(block.to_pybytes(), not len(block)).encode(errors="surrogatepass"),
+        )
+    return io.BytesIO(json_as_lines(read_whole(stream), options.rows_at)) if options.conversion else stream
 
 
 def read_head(file: CorpusFile, options: ReadOptions) -> tuple[bytes, int]:
     """The first bytes of the text without a byte-order mark, and the offset at which they start."""
-    with open_text(file, options) as stream:
+    with open_text(file, options) as stream, decoding():
         first_bytes = stream.read(HEAD_BYTES)
     head = first_bytes.removeprefix(codecs.BOM_UTF8)
     return head, len(first_bytes) - len(head)

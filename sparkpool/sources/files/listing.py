@@ -15,9 +15,11 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
 from sparkpool.sources.files.table_logs import (
     LOG_IN_PATH,
+    WRITE_ID,
     committed_by_spark_stream,
     refuse_table,
     table_root,
+    uncommitted_by_databricks,
 )
 from sparkpool.sources.read_options import FORMATS, BadRow, ReadOptions
 from sparkpool.store.location import Location, StoredFile, storage_errors
@@ -35,6 +37,7 @@ _FORMATS = {
 _WILDCARD = re.compile(r"[*?[]")
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e)(\.(md|rst|txt))?", re.IGNORECASE)
 _HUGGING_FACE_SIDE_FILE = re.compile(r"(dataset_info|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow")
+_SPLIT_NAME = re.compile(r"(?<![^-_./])(train|test|validation|valid|val|dev)(?![^-_./])", re.IGNORECASE)
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)$", re.IGNORECASE)
 
 
@@ -131,7 +134,9 @@ class InputFolder:
         folders |= {"", *(file.name.rpartition("/")[0] for file in found if self.pattern)}
         for root in {table_root(self.folder / name if name else self.folder) for name in folders}:
             found = _committed_files(root, found)
-        return found
+        written = {file.stored.location.parent for file in found if WRITE_ID.search(file.name)}
+        left_out = {folder / name for folder in written for name in uncommitted_by_databricks(folder)}
+        return [file for file in found if file.stored.location not in left_out]
 
     def _list(self, place: Location, parts: list[str]) -> list[StoredFile]:
         """The files below `place`, whose relative path is `parts`. Skips folders that cannot match."""
@@ -235,3 +240,22 @@ def _data_files(files: Sequence[CorpusFile]) -> list[CorpusFile]:
         elif file.stored.size:
             data.append(file)
     return data
+
+
+def refuse_several_splits(input: str, files: Sequence[CorpusFile], options: ReadOptions) -> None:
+    """Refuse a folder that holds a data set's training split and another. A glob is taken as a choice."""
+    splits: dict[str, str] = {}
+    for file in files:
+        # A document's own name is a title, in which such a word means nothing.
+        path = file.name.rpartition("/")[0] if options.format == "documents" else file.name
+        is_data = file.stored.size and (options.format or file.named_format)
+        if is_data and not _HUGGING_FACE_SIDE_FILE.fullmatch(file.stored.location.name):
+            for split in _SPLIT_NAME.findall(path)[-1:]:
+                splits.setdefault(split.lower(), file.name)
+    if "train" in splits and len(splits) > 1 and (folder := Location.of(input)).is_folder():
+        listed = ", ".join(f"{split} ({name})" for split, name in splits.items())
+        raise SparkpoolError(
+            f"{folder} holds several splits of a data set: {listed}. Mixing them would score a predictor on "
+            "rows that it has learnt. Give --input one split's file or folder, or a pattern for its files. "
+            f"To use them all, give '{folder}/*'."
+        )

@@ -11,7 +11,7 @@ from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files.column_types import TEXT, common_fields
 from sparkpool.sources.files.content import HEAD_BYTES, can_seek, check_unchanged, open_text
-from sparkpool.sources.files.formats.delimited import DocumentLayout
+from sparkpool.sources.files.formats.documents import DocumentLayout
 from sparkpool.sources.files.formats.header import detect_table_layout, detect_text_layout
 from sparkpool.sources.files.formats.json_rows import JsonLayout, SchemaInference, check_keys
 from sparkpool.sources.files.formats.parquet_rows import survey_arrow, survey_parquet

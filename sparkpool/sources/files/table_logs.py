@@ -1,5 +1,6 @@
 """Folders whose writer keeps a log of which files count. Reading every file there would give wrong rows."""
 
+import json
 import re
 
 from sparkpool.errors import SparkpoolError
@@ -7,6 +8,8 @@ from sparkpool.store.location import Location
 
 # Finds a log in a relative path. What comes before the match is the table's root folder.
 LOG_IN_PATH = re.compile(r"(?:^|/)(?:_delta_log/|_spark_metadata/|\.hoodie|metadata/[^/]*\.metadata\.json$)")
+# Databricks puts the id of a write in the names of its files, and of the two markers beside them.
+WRITE_ID = re.compile(r"-tid-(\d+)-")
 _BATCH = re.compile(r"\d+(\.compact)?")
 
 
@@ -36,3 +39,32 @@ def committed_by_spark_stream(root: Location) -> set[str] | None:
     first = max((number for number, file in batches if file.name.endswith(".compact")), default=0)
     entries = b"".join(file.read_bytes() for number, file in batches if number >= first)
     return set(re.findall(r'"path":"[^"]*/([^"/]*)"', str(entries)))
+
+
+def uncommitted_by_databricks(folder: Location) -> set[str]:
+    """The names of the files in `folder` that a Databricks job has not committed, or has since replaced."""
+    names = {child.name for child in folder.children()}
+    added, left_out = dict[str, set[str]](), set[str]()
+    for name in names:
+        # An empty marker is still being written.
+        if name.startswith("_committed_") and (content := (folder / name).read_bytes()):
+            try:
+                commit = json.loads(content)
+                added[name.removeprefix("_committed_")] = set(map(_stem, commit["added"]))
+                left_out.update(commit["removed"])
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                raise SparkpoolError(
+                    f"{folder / name} is damaged, so it is unclear which files are committed. Copy it again."
+                ) from error
+    for name in names:
+        if write := WRITE_ID.search(name):
+            is_open = write[1] not in added and f"_started_{write[1]}" in names
+            is_failed_attempt = write[1] in added and _stem(name) not in added[write[1]]
+            if is_open or is_failed_attempt:
+                left_out.add(name)
+    return left_out
+
+
+def _stem(name: str) -> str:
+    """A file that was compressed or unpacked after its commit has another suffix."""
+    return name.partition(".")[0]

@@ -1,6 +1,5 @@
 """Reads CSV, TSV, plain text, fastText's lines and whole documents."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -159,11 +158,3 @@ class FastTextLayout(DelimitedLayout):
             texts.append("".join(pieces[::2]).strip())
             labels.append(found if wants_lists or len(found) > 1 else next(iter(found), None))
         return {"label": labels, self.names[0]: pa.array(texts, TEXT)}, {}
-
-
-class DocumentLayout(DelimitedLayout):
-    """The whole file is one record."""
-
-    def scan(self, data: np.ndarray, final: bool, with_fields: bool) -> Records:
-        span = np.array([3 if data[:3].tobytes() == codecs.BOM_UTF8 else 0, len(data)])
-        return Records(data if final else data[:0], span[None], np.array([scanners.OK]), strings(data, span))

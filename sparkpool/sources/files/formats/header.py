@@ -114,6 +114,7 @@ def detect_table_layout(
         sample, index = _find_header(candidates, head, wanted)
     layout = replace(sample.layout, is_padded=sample.is_padded(index))
     cells, end = layout.cells_at(sample.data, sample.starts[index])
+    end = _after_survey_headers(layout, sample.data, cells or [], end)
     if end > len(head) and not is_whole_file:
         raise BadFile(f"It has no header in its first {HEAD_BYTES:,} bytes. If it has none, give --columns.")
     if cells is None:
@@ -124,6 +125,22 @@ def detect_table_layout(
         log.warning("The header of %s is on line %d; the lines above are skipped.", file.name, index + 1)
     names = tuple(given[name] for name in first_row) if given else _unique_names(cells, wanted)
     return replace(layout, start=offset + min(end, len(head)), names=names, header=tuple(cells))
+
+
+def _after_survey_headers(layout: DelimitedLayout, data: np.ndarray, header: list[str], end: int) -> int:
+    """Where the rows start, given the `end` of the header.
+
+    Below the header, Qualtrics writes the questions, and in CSV and TSV then a row of {"ImportId": ...}.
+    """
+    if end >= len(data):
+        return end
+    questions, after_questions = layout.cells_at(data, end)
+    if after_questions < len(data):
+        ids, after_ids = layout.cells_at(data, after_questions)
+        if ids and re.match(r"""\{["']ImportId["']:""", ids[0]):
+            return after_ids
+    has_questions = ("ResponseId", "Response ID") in zip(header, questions or (), strict=False)
+    return after_questions if has_questions else end
 
 
 def _best_for_width(width: int, samples: Sequence[_Sample]) -> _Sample:

@@ -72,7 +72,7 @@ class JsonLayout(TextLayout):
     def explain(self, status: int, raw: np.ndarray) -> str:
         if status == scanners.TOO_DEEP:
             return f"It is nested deeper than the limit of {scanners.MAX_DEPTH} levels."
-        if status == scanners.UNFINISHED:
+        if status == scanners.UNFINISHED and int(raw[0]) in b"{[":
             return "Its JSON is cut off, or goes on in the next line. Save one object a line, or an array."
         return 'It is not one whole JSON object, such as {"text": "..."}.'
 

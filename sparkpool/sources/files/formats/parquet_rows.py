@@ -20,6 +20,7 @@ from sparkpool.sources.files.listing import CorpusFile
 from sparkpool.sources.read_options import BATCH_BYTES, BATCH_ROWS, BadFile
 
 _SMALL_ROW_BYTES = 100
+_END_OF_STREAM = (b"\xff" * 4 + bytes(4), bytes(4))  # the second is from before Arrow 0.15
 _UNNAMED_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -36,8 +37,25 @@ def _open_arrow(stream: Any) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """Open either of Arrow's formats: a file, as Feather is, or a stream, as Hugging Face's caches are."""
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
-    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-    return reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    if is_file:
+        reader = pa.ipc.open_file(stream)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    reader = pa.ipc.open_stream(stream)
+    return reader.schema, _whole_stream(reader, stream)
+
+
+def _whole_stream(reader: pa.RecordBatchReader, stream: Any) -> Iterator[pa.RecordBatch]:
+    """pyarrow accepts a stream that is cut between two batches, and ignores whatever follows a stream."""
+    end = stream.tell()
+    for batch in reader:
+        end = stream.tell()
+        yield batch
+    stream.seek(end)
+    if stream.read(9) not in _END_OF_STREAM:
+        raise BadFile(
+            "It is cut off, or is several Arrow streams joined: its batches are not followed by the end "
+            "marker alone. Copy it again, or have the program that writes it close its writer."
+        )
 
 
 def _column_types(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -109,7 +127,7 @@ class ParquetLayout:
     def _batches(self, stream: Any, span: RecordRange, names: list[str]) -> Iterator[pa.RecordBatch]:
         """Read page by page, so that memory does not grow with the size of a row group."""
         open_parquet = partial(pq.ParquetFile, stream, buffer_size=1 << 20, pre_buffer=False)
-        parquet = open_parquet(coerce_int96_timestamp_unit="us")
+        parquet = open_parquet(coerce_int96_timestamp_unit="us", page_checksum_verification=True)
         types = _column_types(parquet.schema_arrow)
         texts = [name for name in names if types[name] in (TEXT, pa.binary())]
         is_very_compressed = 4 * stream.seek(0, 2) < _SMALL_ROW_BYTES * parquet.metadata.num_rows
@@ -122,7 +140,12 @@ class ParquetLayout:
                 probe = open_parquet(metadata=parquet.metadata, read_dictionary=texts)
                 row_bytes += _longest_dictionary_entries(probe, index, texts) // 4
             batch_rows = min(BATCH_BYTES // max(row_bytes, 1) + 1, BATCH_ROWS)
-            yield from parquet.iter_batches(batch_rows, [index], names, use_threads=False)
+            missing = group.num_rows
+            for batch in parquet.iter_batches(batch_rows, [index], names, use_threads=False):
+                missing -= batch.num_rows
+                yield batch
+            if missing:  # pyarrow skips a page whose damaged header gives it an unknown type
+                raise BadFile("It is damaged: its pages do not hold the rows that its footer counts.")
 
 
 def _longest_dictionary_entries(parquet: pq.ParquetFile, group: int, names: list[str]) -> int:

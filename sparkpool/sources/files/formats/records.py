@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sparkpool.arrays import is_utf8
 from sparkpool.sources.files.casting import Column
-from sparkpool.sources.files.content import can_seek, open_text
+from sparkpool.sources.files.content import can_seek, decoding, open_text
 from sparkpool.sources.files.formats import scanners
 from sparkpool.sources.files.layout import ParsedRows, RecordRange, Segment
 from sparkpool.sources.files.listing import CorpusFile
@@ -97,7 +97,8 @@ class TextLayout(ABC):
                 size = size if end is None else min(size, end - position)
                 buffer = np.empty(len(data) + size, np.uint8)
                 buffer[: len(data)] = data
-                added = stream.readinto(buffer[len(data) :])
+                with decoding():
+                    added = stream.readinto(buffer[len(data) :])
                 data, position = buffer[: len(data) + added], position + added
                 final = not added or position == end
                 while len(data) and len((records := self.scan(data, final, with_fields)).data):
