@@ -47,3 +47,8 @@ def test_a_body_that_is_not_in_its_charset_is_bad(read, save, charset):
 def test_other_documents_follow_the_encoding_flag(read, save):
     path = save("note", "From: Zoë\n\nhello".encode("utf-16"))
     assert read(path, format="documents", encoding="utf-16")["text"] == ["From: Zoë\n\nhello"]
+
+
+def test_spaces_at_the_ends_of_lines_change_nothing(read, save):
+    path = save("1.eml", bytes(mail(cte="base64")).replace(b"base64\n", b"base64 \n"))
+    assert read(path, format="documents")["text"] == ["Zugänge\nDie Tür klemmt."]

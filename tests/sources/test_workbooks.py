@@ -38,6 +38,9 @@ def test_a_sheet_reads_as_its_csv_would(read, tmp_path):
     assert read(path, encoding="cp1252").values == expected
     book["Notes"].append(["by Ann"])
     book.save(path)
+    assert read(path).values == expected
+    book["Notes"].append(["text"])  # Now it may hold texts too.
+    book.save(path)
     with pytest.raises(SparkpoolError, match=r"'Sheet', 'Notes'.*--rows-at"):
         read(path)
     assert read(path, rows_at="Sheet").values == expected

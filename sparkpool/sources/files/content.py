@@ -149,7 +149,7 @@ def _as_utf8(stream: Any, options: ReadOptions) -> Any:
     if options.conversion == "xlsx":
         from sparkpool.sources.files.formats.workbooks import sheet_as_csv  # openpyxl is slow to import
 
-        return io.BytesIO(sheet_as_csv(read_whole(stream), options.rows_at))
+        return io.BytesIO(sheet_as_csv(read_whole(stream), options))
     if not names_utf8(options.encoding):
         decode = codecs.getincrementaldecoder(options.encoding)("surrogateescape").decode
         stream = pa.TransformInputStream(

@@ -65,6 +65,8 @@ def _mail_text(content: bytes, default_encoding: str) -> str:
         raise BadFile("It is a mail whose parts are cut off or damaged. Export it again.")
     text = ""
     if (body := message.get_body(("plain", "html"))) is not None:
+        if transfer := body.get("content-transfer-encoding"):  # `email` does not know it with a space.
+            body.replace_header("content-transfer-encoding", transfer.strip())
         payload = cast(bytes, body.get_payload(decode=True))
         # Many programs declare ASCII whatever they send, so that says no more than a missing charset.
         charset = body.get_content_charset("us-ascii")

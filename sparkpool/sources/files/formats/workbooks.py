@@ -8,6 +8,7 @@ import csv
 import io
 import re
 import warnings
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -18,16 +19,19 @@ from openpyxl.utils import get_column_letter
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
 
-from sparkpool.sources.read_options import MAX_WHOLE_BYTES, BadFile, MissingColumn
+from sparkpool.columns import loose_name
+from sparkpool.sources.read_options import MAX_WHOLE_BYTES, BadFile, MissingColumn, ReadOptions
 
+_MAX_NOTE_LINES = 30
 _STRICT_NAMESPACE = b"purl.oclc.org/ooxml/spreadsheetml/main"
 # A number format for codes, such as 00000, 000\-00\-0000 or "A"000: zeros among literal characters.
 _CODE_FORMAT = re.compile(r'(?:0|[-+() ]|\\.|"[^"]*")+')
 _CODE_PIECE = re.compile(r'(0)|\\(.)|"([^"]*)"|(.)')
 
 
-def sheet_as_csv(content: bytes, name: str | None) -> bytes:
-    """The sheet called `name`, or else the only sheet that is not empty."""
+def sheet_as_csv(content: bytes, options: ReadOptions) -> bytes:
+    """The sheet that --rows-at names, or else the only sheet that holds more than notes."""
+    name = options.rows_at
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles and charts, which are not read
     try:
         names, sheets = _filled_sheets(content, name)
@@ -35,6 +39,8 @@ def sheet_as_csv(content: bytes, name: str | None) -> bytes:
         raise
     except Exception as error:  # openpyxl has no exception class of its own for a damaged file
         raise BadFile(f"It is cut off, damaged or no .xlsx workbook: {str(error)[:200]}.") from error
+    tables = [sheet for sheet in sheets if options.columns or not sheet.is_notes(options.texts)]
+    sheets = tables or sheets
     if len(sheets) > 1 or name not in (None, *names):
         raise MissingColumn(f"Its sheets are {names}. Choose one with --rows-at.")
     return sheets[0].as_csv() if sheets else b""
@@ -90,6 +96,13 @@ class _Sheet(WorkSheetParser):
             if text := self.rows.get(merged.min_row, {}).get(merged.min_col):
                 for row in filter(self.rows.__contains__, range(merged.min_row + 1, merged.max_row + 1)):
                     self.rows[row][merged.min_col] = text
+
+    def is_notes(self, text_columns: Sequence[str]) -> bool:
+        """Whether the sheet is a few lines in one column, none of which is the heading of a text column."""
+        if self.uncomputed or len(self.rows) > _MAX_NOTE_LINES or len(set().union(*self.rows.values())) > 1:
+            return False
+        lines = {loose_name(text) for row in self.rows.values() for text in row.values()}
+        return lines.isdisjoint(map(loose_name, text_columns))
 
     def as_csv(self) -> bytes:
         if self.uncomputed:
