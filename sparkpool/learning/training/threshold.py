@@ -18,7 +18,9 @@ def threshold_for(
     confidence, answers, right, weights = (each[order] for each in (confidence, answers, right, weights))
     answered = np.cumsum(weights)
     effective_rows = answered**2 / np.cumsum(weights**2)
-    assured = binomial_interval(np.cumsum(weights * right) / answered, effective_rows)[0]
+    hits = effective_rows * np.cumsum(weights * right) / answered
+    # Many thresholds are tried, and one may have been lucky. So each is charged one more mistake.
+    assured = binomial_interval(hits / (effective_rows + 1), effective_rows + 1)[0]
 
     possible = confidence > np.append(confidence[1:], -1)  # Rows of equal confidence are answered together.
     # A class may have few answers, so its errors are those that the confidence expects.
