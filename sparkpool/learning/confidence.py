@@ -11,6 +11,7 @@ from scipy.special import expit
 # known class, which they lack, would then often look sure.
 _SECOND_SHARE = 0.25
 _SMOOTHING_ROWS = 20  # added to each class's size, so that chance does not make small classes look unequal
+_NEAR_MISS_FACTOR = 4  # Rows further from the border would bend the curve.
 
 
 class _Prior(NamedTuple):
@@ -115,9 +116,28 @@ def _calibrate_answers(scores: np.ndarray, truths: np.ndarray, weights: np.ndarr
     fitted = _fit_curve(inputs, answers == truths, weights, priors)
 
     own_slopes, own_intercepts, (slope, intercept, by_size) = np.split(fitted, [classes, 2 * classes])
-    slopes = np.maximum(slope + own_slopes, 0) / unit
-    intercepts = intercept + own_intercepts + by_size * log_sizes - slopes * middle
+    curves = np.column_stack([slope + own_slopes, intercept + own_intercepts + by_size * log_sizes])
+    if classes == 2:
+        other_leads = (second - _SECOND_SHARE * best - middle) / unit
+        for own, curve in enumerate(curves):
+            own_leads = np.where(answers == own, leads[:, 0], other_leads)
+            curve[:] = _with_near_misses(curve, own_leads, truths == own, weights, weights @ (answers == own))
+    slopes = np.maximum(curves[:, 0], 0) / unit
+    intercepts = curves[:, 1] - slopes * middle
     return Calibration(np.column_stack([slopes, -_SECOND_SHARE * slopes, intercepts]).tolist(), logarithmic)
+
+
+def _with_near_misses(
+    curve: np.ndarray, leads: np.ndarray, right: np.ndarray, weights: np.ndarray, answered: float
+) -> np.ndarray:
+    """Refit one of two classes' curves on its answers and on the rows that it only just lost.
+
+    With two classes one curve runs on across the border, so those rows steady it where answers are few.
+    """
+    order = np.argsort(-leads, kind="stable")
+    near = order[np.cumsum(weights[order]) <= _NEAR_MISS_FACTOR * answered + _SMOOTHING_ROWS]
+    inputs = np.column_stack([leads[near], np.ones(len(near))])
+    return _fit_curve(inputs, right[near], weights[near], [_Prior(mean) for mean in curve])
 
 
 def _calibrate_labels(scores: np.ndarray, truths: np.ndarray, weights: np.ndarray) -> Calibration:
