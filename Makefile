@@ -37,7 +37,7 @@ FORM ?= full
 CLUSTER_TESTS = -m pytest -m 'cluster$(if $(filter short,$(FORM)), and not long)' $(ARGS)
 test-cluster: export SPARKPOOL_CLUSTER = $(FORM)
 test-cluster: cluster-setup
-	.venv/spark41/bin/python $(CLUSTER_TESTS) tests/cluster/tables
+	.venv/spark41/bin/python $(CLUSTER_TESTS) tests/cluster/tables tests/manual
 
 lifetimes: setup
 	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/destinations/test_lifetimes.py

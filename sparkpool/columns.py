@@ -13,6 +13,7 @@ COSINE = "cosine"
 SIMILARITIES = "similarities"
 SOURCE_FILE = "source_file"
 SOURCE_ROW = "source_row"
+SOURCE_HASH = "source_hash"  # only in a table that follows its source
 
 # These two trace an output row back to its input.
 TRACE = (SOURCE_FILE, SOURCE_ROW)

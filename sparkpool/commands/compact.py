@@ -9,6 +9,7 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.rewriting import merge_groups, open_output, small_groups
+from sparkpool.destinations.tables.table_rules import refuse_to_change_table
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry
@@ -21,6 +22,7 @@ class CompactSettings(Settings):
 
 def compact(settings: CompactSettings, context: Context) -> Summary:
     started, max_bytes = time.monotonic(), settings.file_mb * 1e6
+    refuse_to_change_table(settings.path, "OPTIMIZE")
     with open_output(settings.path) as (publisher, manifest):
         folder = publisher.folder
         if "stream" not in manifest:

@@ -15,6 +15,7 @@ from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.destinations.folder.deletion import delete_rows
 from sparkpool.destinations.folder.erased import Erased, Row, as_rows
 from sparkpool.destinations.folder.rewriting import open_output, reaching
+from sparkpool.destinations.tables.table_rules import refuse_to_change_table
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.features.partition_names import partition_column
@@ -44,6 +45,7 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
     if bool(settings.where) == bool(settings.column) or bool(settings.column) != bool(settings.values):
         raise SparkpoolError("Say what to delete with either --column COL --values FILE, or --where SQL.")
     started = time.monotonic()
+    refuse_to_change_table(settings.path, "DELETE")
     with open_output(settings.path, lock=not settings.dry_run) as (publisher, manifest):
         folder, before = FeatureFolder(publisher.folder, manifest), Erased.of(publisher.folder, manifest)
         names = [column["name"] for column in manifest["schema"]]

@@ -8,9 +8,11 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.commands.common.wording import describe_counts, describe_teaching
 from sparkpool.errors import SparkpoolError
-from sparkpool.store.formats import BatchRecord, ModelManifest, ReportManifest
-from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import open_manifest
+from sparkpool.features.counters import TOKEN_COUNTERS, UNFAMILIAR_COUNTER
+from sparkpool.features.folder import FeatureFolder
+from sparkpool.store.formats import BatchRecord, Counts, ModelManifest, ReportManifest, total_counts
+from sparkpool.store.location import storage_errors
+from sparkpool.store.manifest import open_result
 from sparkpool.store.publish import Publisher
 from sparkpool.store.stream_folder import read_history
 
@@ -24,21 +26,37 @@ _BATCHES_SHOWN = 10
 
 
 class InspectSettings(Settings):
-    path: str = setting(..., "PATH", "a folder that sparkpool wrote", positional=True)
+    path: str = setting(..., "PATH", "a folder or a table that sparkpool wrote", positional=True)
     report: str | None = setting(None, "DIR", f"a folder to draw {SHAPES} into, for a ggd-fv model")
 
 
 def inspect(settings: InspectSettings, context: Context) -> Summary:
-    folder = Location.of(settings.path)
-    manifest = open_manifest(folder)
+    folder, manifest = open_result(settings.path)
     if manifest["kind"] == "model":
         from sparkpool.model.encoder import Encoder
 
         Encoder.load(folder)  # checks the table against its checksum
-    if "stream" in manifest:
+    if "table" in manifest:
+        manifest["counts"] = _count_table(FeatureFolder(folder, manifest))
+    elif "stream" in manifest:
         manifest["history"] = with_falls(read_history(folder, manifest))
     drawn = {"report": _draw_shapes(manifest, settings.report)} if settings.report else {}
     return {"path": str(folder), **manifest, **drawn}
+
+
+def _count_table(table: FeatureFolder) -> Counts:
+    """Any engine may change a table, so its totals are taken from its files and not from a record."""
+    counters = [
+        counter for counter in (*TOKEN_COUNTERS, UNFAMILIAR_COUNTER) if counter.column in table.schema.names
+    ]
+    columns, parts = list({counter.column for counter in counters}), [{"rows": table.rows}]
+    with storage_errors(f"read {table.location}"):
+        for batch in (batch for file in table.files for batch in file.batches(columns, 1 << 18)):
+            parts.append({counter.name: counter.count(batch) for counter in counters})
+        for file in (file for file in table.manifest["files"] if "rows" not in file):
+            for bad in map(json.loads, (table.location / file["name"]).read_bytes().splitlines()):
+                parts.append({"quarantined_files" if bad["row"] is None else "quarantined_rows": 1})
+    return total_counts(parts)
 
 
 def _draw_shapes(manifest: ModelManifest, folder: str) -> str:
@@ -67,6 +85,9 @@ def describe(summary: Summary) -> list[str]:
         lines += _describe_model(summary)
     elif "schema" in summary:
         lines += _describe_output(summary)
+    if table := summary.get("table"):
+        follows = f", and follows {summary['source']}" if summary.get("follows") else ""
+        lines.append(f"Table: {table['format'].capitalize()}, at version {table['version']}{follows}.")
     if "history" in summary:
         lines += describe_history(summary["history"])
     if column := summary.get("partition_by"):

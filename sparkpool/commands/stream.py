@@ -5,14 +5,16 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.file_stream import Decisions, FileStream
+from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import AnyCase, Names, SinkSettings, setting
+from sparkpool.commands.common.table_writing import write_table
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.commands.common.writing import make_job, operation_options
 from sparkpool.commands.encode import FeatureSettings
@@ -22,6 +24,7 @@ from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.job import Operation
 from sparkpool.progress import log
 from sparkpool.sources.read_options import Unreachable
+from sparkpool.store.delta_log import is_delta
 from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 
@@ -44,16 +47,21 @@ class StreamSettings(FeatureSettings, SinkSettings):
     take: Names = setting([], "NAME", "a waiting file, or a glob of them: take all its rows")
     take_rest: Names = setting([], "NAME", "likewise: take the rows after those that were taken before")
     skip: Names = setting([], "NAME", "likewise: take none of its rows")
+    allow_shrink: bool = setting(False, "", "when following a table, go on even though the output loses rows")
     bad_rows: Annotated[Literal["fail", "quarantine"], AnyCase] = setting(
         "quarantine", "", "stop at a malformed row or file, or set it aside and go on"
     )
 
 
 def stream(settings: StreamSettings, context: Context) -> Summary:
-    if settings.table or not settings.input:
+    if settings.table or (settings.input and is_delta(Location.of(settings.input))):
+        return _follow_table(settings, context)
+    if not settings.input:
+        raise SparkpoolError("stream watches a folder or a table: give it with --input or --table.")
+    if settings.output_table:
         raise SparkpoolError(
-            "stream watches a folder: give it with --input. "
-            "For a table, pass spark.readStream.table(NAME) to sparkpool.spark.write_stream."
+            "A stream of files keeps its checkpoint in its output, so it needs a path. Give --output with "
+            "--output-format delta, or pass a streaming DataFrame to sparkpool.spark.write_stream."
         )
     started, stop = time.monotonic(), threading.Event()
     job = make_job(settings, _operation(settings))
@@ -89,6 +97,34 @@ def _watch(files: FileStream, settings: StreamSettings, decisions: Decisions, st
         for question in files.questions():
             log.warning("%s", question)
         stop.wait(settings.every)
+
+
+def _follow_table(settings: StreamSettings, context: Context) -> Summary:
+    """A table's rows may change and go, so each look at it is a run of `encode --changed-only`."""
+    if not (settings.id and (settings.output_table or settings.output_format == "delta")):
+        raise SparkpoolError(
+            "stream follows a table only into another table. Give --id, and --output-format delta or "
+            "--output-table. To append its new rows to a folder, pass spark.readStream.table(NAME) to "
+            "sparkpool.spark.write_stream."
+        )
+    started, stop, seen = time.monotonic(), threading.Event(), None
+    job = make_job(settings, _operation(settings))
+    job.output.changed_only = True
+    context.so_far = total = {"batches": 0, "removed_rows": 0, **total_counts([]), "changed_files": []}
+    with _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
+        while not stop.is_set():
+            corpus = Input(settings, context)
+            if seen != (seen := corpus.stamps()):
+                done = write_table(corpus, context, job)
+                total |= {"output": done["output"], **total_counts([total, done])}
+                total["batches"] += done["status"] == "written"
+                total["removed_rows"] += done.get("removed_rows", 0)
+                job.output.allow_shrink = False  # It was a decision about the table as it was at the start.
+            if settings.once:
+                break
+            stop.wait(settings.every)
+    status = "stopped" if stop.is_set() else "written" if total["batches"] else "up to date"
+    return {"status": status, **total, "seconds": round(time.monotonic() - started, 2)}
 
 
 def _operation(settings: StreamSettings) -> Operation:
@@ -145,6 +181,9 @@ def _each_warning_once() -> Iterator[None]:
 
 
 def describe(summary: Summary) -> list[str]:
+    if "removed_rows" in summary:
+        encoded, removed = summary["rows"], summary["removed_rows"]
+        return [f"Followed the table: {encoded:,} rows were encoded, and {removed:,} removed."]
     lines = [f"Nothing to do: no file is new to {summary['output']}."]
     if summary["batches"]:
         lines = [

@@ -52,7 +52,8 @@ class StagedOutput:
 class Destination(ABC):
     """`begin` and `commit` are all that an implementation needs. The rest has defaults."""
 
-    reserved_names: ClassVar[tuple[str, ...]] = ()  # of columns that the destination adds itself
+    reserved_names: tuple[str, ...] = ()  # of columns that the destination adds itself
+    has_spark_types: ClassVar[bool] = False  # whether its columns can have only the types that Spark has
     partition_by: str | None = None
     adds_columns = False  # whether new input columns may join the pinned ones
 

@@ -1,6 +1,5 @@
 """A folder of features or predictions, as a list of files that tasks can read independently."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,17 +13,11 @@ from sparkpool.engine.pools import stop_if_cancelled
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FEW_VALUES, FeatureColumn
 from sparkpool.features.partition_names import partition_column
+from sparkpool.features.portable import as_batch
 from sparkpool.store.formats import OutputManifest
 from sparkpool.store.location import Location, PathLike
-from sparkpool.store.manifest import open_manifest
-
-
-def schema_as_text(schema: pa.Schema) -> str:
-    return base64.b64encode(schema.serialize()).decode()
-
-
-def schema_from(text: str) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+from sparkpool.store.manifest import open_result
+from sparkpool.store.table_record import schema_from
 
 
 @dataclass(frozen=True)
@@ -36,6 +29,8 @@ class FeatureFile:
     # In a partitioned folder: the partition column's index, its field, and this file's value as text.
     partition: tuple[int, pa.Field, str | None] | None = None
     added: tuple[pa.Field, ...] = ()  # columns added to the folder later, which this file may lack
+    # A table's columns. Its files may have been rewritten by any engine, each in its own types.
+    table_schema: pa.Schema | None = None
 
     def unpack(self, bits: bytes) -> np.ndarray:
         """A mask of this file's rows, from the packed bits in which masks travel to and from tasks."""
@@ -52,7 +47,8 @@ class FeatureFile:
             return
         with self.location.open() as file:
             parquet = pq.ParquetFile(file, pre_buffer=False)
-            lacking = [field for field in self.added if field.name not in parquet.schema_arrow.names]
+            declared = self.table_schema or self.added
+            lacking = [field for field in declared if field.name not in parquet.schema_arrow.names]
             constants = {field.name: pa.scalar(None, field.type) for field in lacking}
             if self.partition:
                 _, field, value = self.partition
@@ -63,6 +59,9 @@ class FeatureFile:
                 for index, name in enumerate(columns):
                     if name in constants:
                         batch = batch.add_column(index, name, pa.repeat(constants[name], batch.num_rows))
+                if self.table_schema:
+                    schema = pa.schema(map(self.table_schema.field, columns))
+                    batch = as_batch([batch[name] for name in columns], schema)
                 if mask is not None:
                     marked, mask = mask[: len(batch)], mask[len(batch) :]
                     batch = batch if marked.all() else batch.filter(marked)
@@ -70,6 +69,8 @@ class FeatureFile:
 
     def schema(self) -> pa.Schema:
         """The file's columns, including the partition column."""
+        if self.table_schema:
+            return self.table_schema
         with self.location.open() as file:
             parquet = pq.ParquetFile(file)
             schema = parquet.schema_arrow.remove_metadata()
@@ -103,8 +104,7 @@ class FeatureFolder:
 
     @classmethod
     def open(cls, path: PathLike | Location) -> "FeatureFolder":
-        location = Location.of(path)
-        return cls(location, open_manifest(location, "features"))
+        return cls(*open_result(path, "features"))
 
     @property
     def model_fingerprint(self) -> str:
@@ -128,6 +128,10 @@ class FeatureFolder:
         """The columns that were added after the folder's first files were written."""
         return tuple(schema_from(self.manifest["added_schema"])) if "added_schema" in self.manifest else ()
 
+    @cached_property
+    def table_schema(self) -> pa.Schema | None:
+        return schema_from(self.manifest["table"]["schema"]) if "table" in self.manifest else None
+
     @property
     def files(self) -> list[FeatureFile]:
         listed, column = self.manifest["files"], partition_column(self.manifest)
@@ -137,6 +141,7 @@ class FeatureFolder:
                 f["rows"],
                 (*column, f["partition"]) if column and "partition" in f else None,
                 self.added,
+                self.table_schema,
             )
             for f in listed
             if f["name"].endswith(".parquet")
@@ -144,6 +149,8 @@ class FeatureFolder:
 
     @cached_property
     def schema(self) -> pa.Schema:
+        if self.table_schema:
+            return self.table_schema
         if not self.files:
             raise SparkpoolError(f"{self.location} has no rows yet. Run its stream on some input first.")
         fields = {field.name: field for field in (*self.files[0].schema(), *self.added)}

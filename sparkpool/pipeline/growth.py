@@ -14,7 +14,7 @@ import numpy as np
 
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.rewriting import with_bad_rows_changed, without_rows
-from sparkpool.features.folder import FeatureFile
+from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.pipeline.plan import Plan
 from sparkpool.sources.files import BadRow, CorpusFile
 from sparkpool.sources.files.content import open_content
@@ -73,15 +73,17 @@ class Growth:
             return None
 
         manifest: OutputManifest = read_manifest(folder)
+        table_schema = FeatureFolder(folder, manifest).table_schema
         staging.make_folder()
         own_batch, changed = f"{batch_name(earlier.batch)}/", dict[str, FileEntry]()
         newest_first = manifest["files"][::-1]
         for entry in sorted(newest_first, key=lambda entry: not entry["name"].startswith(own_batch)):
             copy = None
             if rows and entry.get("rows"):
-                found = _find_and_pop(rows, folder, entry, plan.key_columns[-1])
-                copy = without_rows(folder, entry, found, staging) if found.any() else None
-            elif bad_rows and entry.get("quarantined_rows"):
+                file = FeatureFile(folder / entry["name"], entry["rows"], table_schema=table_schema)
+                found = _find_and_pop(rows, file, plan.key_columns[-1])
+                copy = without_rows(folder, entry, found, staging, table_schema) if found.any() else None
+            elif bad_rows and entry["name"].endswith(".jsonl"):
                 copy = with_bad_rows_changed(folder, entry, unless_cut, staging)
             if copy:
                 changed[entry["name"]] = copy
@@ -145,12 +147,12 @@ def _numbered_rows(source: FileSource, bad: dict[int | None, str]) -> Iterator[t
                 yield from zip(numbers, map(repr, zip(*columns, strict=True)), strict=True)
 
 
-def _find_and_pop(rows: list[dict], folder: Location, entry: FileEntry, key: str) -> np.ndarray:
+def _find_and_pop(rows: list[dict], file: FeatureFile, key: str) -> np.ndarray:
     """A mask of the rows of a published file that are among `rows`. Each is removed from that list."""
-    file, found, start = FeatureFile(folder / entry["name"], entry["rows"]), np.zeros(entry["rows"], bool), 0
+    found, start = np.zeros(file.rows, bool), 0
     wanted = {repr(row[key]) for row in rows}
     keys = (repr(value) for batch in file.batches([key]) for value in batch[0].to_pylist())
-    has_key = np.fromiter((value in wanted for value in keys), bool, entry["rows"])
+    has_key = np.fromiter((value in wanted for value in keys), bool, file.rows)
     for batch in file.batches(file.schema().names) if has_key.any() else ():
         for place in np.flatnonzero(has_key[start : start + len(batch)]).tolist():
             (published,) = batch[place : place + 1].to_pylist()

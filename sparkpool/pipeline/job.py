@@ -4,6 +4,8 @@ The commands, `write_features` and `write_stream` all build one, so they check a
 Messages name flags, which are also the functions' keywords.
 """
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sparkpool.destinations.destination import Destination
+from sparkpool.destinations.folder.batches import Checkpoint, StreamBatches
 from sparkpool.destinations.folder.partitioned import PartitionedFolder
 from sparkpool.destinations.folder.whole import WholeFolder
+from sparkpool.destinations.tables.delta_commits import DeltaPublisher
+from sparkpool.destinations.tables.delta_destinations import DeltaBatches, DeltaDestination
+from sparkpool.destinations.tables.table_rules import TableRequest
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
-from sparkpool.features.folder import schema_as_text
 from sparkpool.model.encoder import Encoder
 from sparkpool.pairs.pairing import Pairing
 from sparkpool.pipeline.computation import Computation
@@ -28,10 +33,13 @@ from sparkpool.sources.source import Source
 from sparkpool.store.formats import Kind, ModelNote, OutputManifest, Recipe, Stamp, UnknownWord
 from sparkpool.store.location import PathLike
 from sparkpool.store.publish import Publisher
+from sparkpool.store.table_record import schema_as_text
 from sparkpool.tokens.texts import TextJoin, small_slices
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 1 << 18  # of the texts that are searched for unknown words
 _UNKNOWN_WORDS_SHOWN = 10
+_MOST_TABLE_STAMPS = 3
+_PATH_FORMATS, _CATALOG_FORMATS = ("parquet", "delta"), ("delta", "iceberg")
 
 
 @dataclass(frozen=True)
@@ -86,17 +94,46 @@ def as_list(names: str | Sequence[str]) -> list[str]:
 
 @dataclass
 class OutputOptions:
-    path: PathLike
+    path: PathLike | None
     gates: Gates
     writer: str = "auto"
     add_columns: bool = False
     partition_by: str | None = None
     overwrite: bool = False
+    output_format: str | None = None
+    output_table: str | None = None
+    changed_only: bool = False
+    allow_shrink: bool = False
 
     def __post_init__(self) -> None:
         given, self.writer = self.writer, str(self.writer).strip().lower()
         if self.writer not in ("auto", "arrow", "spark"):
             raise SparkpoolError(f"--writer is {given!r}, but must be auto, arrow or spark.")
+        if bool(self.path) == bool(self.output_table):
+            raise SparkpoolError("Say where to write, with either --output DIR or --output-table NAME.")
+        formats = _CATALOG_FORMATS if self.output_table else _PATH_FORMATS
+        if self.output_format not in (None, *formats):
+            raise SparkpoolError(
+                f"--output-format is {self.output_format!r}. With --output it must be "
+                f"{' or '.join(_PATH_FORMATS)}, and with --output-table {' or '.join(_CATALOG_FORMATS)}."
+            )
+        if self.is_table and self.partition_by:
+            raise SparkpoolError(
+                "--partition-by is for plain folders. Leave it out: a table is kept up to date row by row, "
+                "with --changed-only and --id."
+            )
+        if self.output_table and self.writer == "arrow":
+            raise SparkpoolError("Only Spark writes a catalog table. Leave --writer out.")
+
+    @property
+    def is_table(self) -> bool:
+        return bool(self.output_table) or self.output_format == "delta"
+
+    @property
+    def place(self) -> PathLike:
+        """The path of an output that has one."""
+        assert self.path is not None
+        return self.path
 
 
 @dataclass(frozen=True)
@@ -138,13 +175,40 @@ class Job:
         """--bad-rows may change during a stream: it decides whether a batch is written, not what it holds."""
         return self._recipe(inputs, {k: v for k, v in self.read_settings.items() if k != "bad_rows"})
 
+    def table_request(self, source: str, inputs: list[Stamp]) -> TableRequest:
+        """For a table that is not a stream's. `source` is the path or the name of what is read."""
+        if len(inputs) > _MOST_TABLE_STAMPS:  # A table's properties and commits are no place for a long list.
+            inputs = [{"path": source, "stamps": hashlib.sha256(json.dumps(inputs).encode()).hexdigest()}]
+        settings, output = {"where": None, "bad_rows": "fail", **self.read_settings}, self.output
+        recipe = self._recipe(list(inputs), settings) | {"source": source}
+        return TableRequest(
+            self.operation.kind, recipe, output.overwrite, output.changed_only, output.allow_shrink
+        )
+
+    @contextmanager
+    def open_delta(self, request: TableRequest, engine: Engine) -> Iterator[DeltaDestination]:
+        """Lock a Delta table by path, for a job that is not a stream, and give it as a destination."""
+        with DeltaPublisher(self.output.place, request.kind) as publisher:
+            yield DeltaDestination(publisher, request, engine)
+
+    def stream_publisher(self) -> Publisher[OutputManifest]:
+        return (DeltaPublisher if self.output.is_table else Publisher)(self.output.place, self.operation.kind)
+
+    def stream_batches(
+        self, publisher: Publisher[OutputManifest], inputs: list[Stamp], checkpoint: Checkpoint
+    ) -> StreamBatches:
+        """The destination of a stream: over the folder in `inputs`, or without any over a DataFrame."""
+        kind = DeltaBatches if self.output.is_table else StreamBatches
+        source: Any = "files" if inputs else "dataframe"
+        return kind(publisher, self.stream_recipe(inputs), source, checkpoint, self.output.add_columns)
+
     @contextmanager
     def open_folder(self, inputs: list[Stamp], engine: Engine) -> Iterator[WholeFolder]:
         """Lock the output of a job that is not a stream, and give it as a destination."""
         output = self.output
         settings = {"where": None, "bad_rows": "fail", **self.read_settings}
         recipe = self._recipe(inputs, settings | {"partition_by": output.partition_by})
-        with Publisher[OutputManifest](output.path, self.operation.kind, resume_key(recipe)) as publisher:
+        with Publisher[OutputManifest](output.place, self.operation.kind, resume_key(recipe)) as publisher:
             if output.partition_by:
                 yield PartitionedFolder(publisher, recipe, output.overwrite, engine, output.add_columns)
             else:

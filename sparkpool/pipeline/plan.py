@@ -126,6 +126,9 @@ def plan_output(
 ) -> Plan:
     """A plan whose rows `destination` accepts, with its exclusions applied first."""
     plan = plan_columns(source, choice, computation, destination.partition_by, destination.reserved_names)
+    if destination.has_spark_types:
+        kept = [(field.name, portable_type(field.type, for_jvm=True)) for field in plan.kept]
+        plan = replace(plan, kept=pa.schema(kept))
     destination.check_schema(plan.schema)
     positions = {name: position for position, name in enumerate(plan.kept.names)}
     positions |= {name: position for position, name in enumerate(plan.added.names, len(plan.columns))}

@@ -12,8 +12,7 @@ from sparkpool.destinations.parquet_file import attempt_name
 from sparkpool.sources.files import BadRow
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location
-
-QUARANTINE = "_quarantine"
+from sparkpool.store.table_record import QUARANTINE
 
 
 class Quarantine(ExitStack):

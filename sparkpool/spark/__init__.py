@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sparkpool.store.storage import Hadoop
+from sparkpool.store.table_record import Catalog
 
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit, predict, predict_udf, write_features
@@ -38,4 +39,11 @@ def _hadoop_filesystem(root: str) -> Any:
     return active_filesystem(root)
 
 
+def _describe_table(name: str) -> Any:
+    from sparkpool.spark.tables import describe_table
+
+    return describe_table(name)
+
+
 Hadoop.connect = _hadoop_filesystem
+Catalog.describe = _describe_table

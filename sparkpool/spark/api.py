@@ -1,13 +1,15 @@
 """Fitting, encoding and predicting for people who already hold a DataFrame."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkpool.destinations.destination import Destination
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
@@ -19,10 +21,13 @@ from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions, as_list
 from sparkpool.pipeline.plan import ColumnChoice, plan_columns, text_columns
+from sparkpool.pipeline.writer import Writer
+from sparkpool.spark.catalog_output import CatalogDestination
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import choose_writer
 from sparkpool.spark.udfs import first_field_udf, with_computed
+from sparkpool.store.formats import Stamp
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import TextJoin
 
@@ -112,11 +117,13 @@ def predict_udf(predictor: Predictor | PathLike) -> Any:
 def write_features(
     df: DataFrame,
     model: Encoder | PathLike,
-    output: PathLike,
+    output: PathLike | None = None,
     text: str | Sequence[str] = "text",
     *,
     id: str | None = None,
     keep: str | Sequence[str] | None = None,
+    output_table: str | None = None,
+    output_format: str | None = None,
     partition_by: str | None = None,
     overwrite: bool = False,
     add_columns: bool = False,
@@ -132,16 +139,33 @@ def write_features(
     if df.isStreaming:
         raise SparkpoolError("write_features needs a batch DataFrame. For a streaming one, use write_stream.")
     gates = Gates(min_known_share=min_known_share, min_rows=min_rows)
-    options = OutputOptions(output, gates, writer, add_columns, partition_by, overwrite)
+    options = OutputOptions(
+        output, gates, writer, add_columns, partition_by, overwrite, output_format, output_table
+    )
     operation = encoding_operation(as_encoder(model), OperationOptions(bits))
     job = Job(operation, operation.columns(text, id, keep), options)
     source = source_for(df, job.columns, partition_by)
     inputs = [{"dataframe": df.schema.simpleString(), "read": uuid.uuid4().hex}]
-    with job.open_folder(inputs, source.engine) as destination:
+    with _open_output(job, inputs, source.engine) as (name, destination, chosen_writer):
         destination.is_up_to_date()  # Never true for a DataFrame, but it refuses what needs `overwrite`.
-        chosen_writer = choose_writer(options.writer, destination.publisher.staging, source.engine)
         result = job.pipeline(source, destination, chosen_writer).run(source)
-    return {"output": str(destination.folder), **result.counts, **result.facts}
+    return {"output": name, **result.counts, **result.facts}
+
+
+@contextmanager
+def _open_output(
+    job: Job, inputs: list[Stamp], engine: SparkEngine
+) -> Iterator[tuple[str, Destination, Writer]]:
+    output, request = job.output, job.table_request("a DataFrame", inputs)
+    if output.output_table:
+        table = CatalogDestination(engine, output, request)
+        yield table.name, table, table.writer
+    else:
+        with (
+            job.open_delta(request, engine) if output.is_table else job.open_folder(inputs, engine) as by_path
+        ):
+            publisher = by_path.publisher
+            yield str(publisher.folder), by_path, choose_writer(output.writer, publisher.staging, engine)
 
 
 def features_udf(spark: SparkSession, encoder: Encoder) -> Any:

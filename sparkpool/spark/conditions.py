@@ -58,7 +58,9 @@ def _frame(spark: SparkSession, folder: FeatureFolder) -> DataFrame:
     """Read with Spark, taking the files and partition values from the manifest, not from folder names."""
     files = [file for file in folder.files if file.rows] or folder.files
     paths = spark_paths(file.location for file in files)
-    frame = spark.read.parquet(*paths, recursiveFileLookup=True, mergeSchema=bool(folder.added))
+    frame = spark.read.parquet(
+        *paths, recursiveFileLookup=True, mergeSchema=bool(folder.added or folder.table_schema)
+    )
     if not (partition := files[0].partition):
         return frame
     name, kind = partition[1].name, from_arrow_type(partition[1].type)

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, DataFrameWriter, Observation
+from pyspark.sql import Column, DataFrame, DataFrameWriter, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import LongType, StructField, StructType
@@ -33,7 +33,7 @@ from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import keep_only
 
 _TAG = "sparkpool_partition"
-_ROWS_READ = "rows_read"
+ROWS_READ = "rows_read"
 
 
 def choose_writer(name: str, staging: Location, engine: SparkEngine) -> Writer:
@@ -89,38 +89,65 @@ class JvmWriter:
             # Spark skips a query that it knows to be empty, and its observation would never arrive.
             if written.files or not frame.isEmpty():
                 written.row_counts += Counter({name: count or 0 for name, count in observation.get.items()})
-        rows_read = written.row_counts.pop(_ROWS_READ, 0)
+        rows_read = written.row_counts.pop(ROWS_READ, 0)
         if isinstance(source, FileSource):
             rows_read = source.tally.rows
         return Written.total([written, *rows.map_bad_rows(partial(write_rows, plan, staging), rows_read)])
 
 
 def _apply_plan(frame: DataFrame, plan: Plan, staging: Location, observation: Observation) -> DataFrame:
-    """The plan's output rows. Once they are written, `observation` holds the tasks' row counts.
+    """The plan's output rows. Once they are written, `observation` holds the tasks' row counts."""
+    computed = computed_rows(frame, plan, staging)
+    return output_rows(computed.observe(observation, *row_count_totals(plan)), plan)
 
-    Tasks return nothing but rows here, so each sends its counts in one last row, which is observed and then
-    filtered out. Unlike an accumulator, that works under Spark Connect too.
+
+def computed_rows(frame: DataFrame, plan: Plan, staging: Location | None = None) -> DataFrame:
+    """The plan's output rows, and from each task one last row that holds nothing but its row counts.
+
+    Tasks can return only rows here. Unlike an accumulator, this works under Spark Connect too.
     """
-    names, width = [_ROWS_READ, *plan.row_count_names], len(plan.schema)
+    names = [ROWS_READ, *plan.row_count_names]
     types = [field.dataType for field in frame.schema.fields[: len(plan.kept)]]
     types += [*map(from_arrow_type, plan.added.types), *[LongType()] * len(names)]
     schema = StructType([StructField(f"c{position}", kind) for position, kind in enumerate(types)])
-    outputs, counts = schema.names[:width], schema.names[width:]
-    computed = frame.mapInArrow(partial(_computed_batches, plan, staging, names), schema)
-    totals = [F.sum(column).alias(name) for column, name in zip(counts, names, strict=True)]
-    output_rows = computed.observe(observation, *totals).where(F.col(counts[0]).isNull())
-    return output_rows.select(*outputs).toDF(*plan.schema.names)
+    return frame.mapInArrow(partial(_computed_batches, plan, staging, names), schema)
+
+
+def output_rows(computed: DataFrame, plan: Plan) -> DataFrame:
+    """`computed_rows` without the counts, and under the output's names."""
+    width = len(plan.schema)
+    return (
+        computed.where(F.col(f"c{width}").isNull()).select(computed.columns[:width]).toDF(*plan.schema.names)
+    )
+
+
+def row_count_totals(plan: Plan) -> list[Column]:
+    """The sums of the counts in `computed_rows`."""
+    names = enumerate([ROWS_READ, *plan.row_count_names], len(plan.schema))
+    return [F.sum(f"c{position}").alias(name) for position, name in names]
+
+
+def counter_totals(counters: Sequence[ColumnCounter]) -> list[Column]:
+    """The number of output rows, and what the counters count of them."""
+    totals = [F.count("*").alias("rows")]
+    for counter in counters:
+        values = F.col(quoted(counter.column)).cast("long")
+        totals.append(
+            (F.sum(values) if counter.aggregate == "sum" else F.count_if(values == 0)).alias(counter.name)
+        )
+    return totals
 
 
 def _computed_batches(
-    plan: Plan, staging: Location, count_names: Sequence[str], batches: Iterable[pa.RecordBatch]
+    plan: Plan, staging: Location | None, count_names: Sequence[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     # Spark's writer would silently lose what an executor writes to a disk that the driver cannot see.
-    check_shared(staging)
+    if staging:
+        check_shared(staging)
     names = [f"c{position}" for position in range(len(plan.schema) + len(count_names))]
     row_counts, columns = Counter[str](), list[pa.Array]()
     for batch in batches:
-        row_counts[_ROWS_READ] += batch.num_rows
+        row_counts[ROWS_READ] += batch.num_rows
         columns = plan.compute(batch.columns, row_counts)
         no_counts = [pa.nulls(len(columns[0]), pa.int64())] * len(count_names)
         yield pa.RecordBatch.from_arrays([*columns, *no_counts], names)
@@ -176,14 +203,8 @@ def _count_files(
     paths = spark_paths(file for file in found if not is_temporary(file.relative_to(staging)))
     if not paths:
         return []
-    totals = [F.count("*").alias("rows")]
-    for counter in counters:
-        values = F.col(quoted(counter.column)).cast("long")
-        totals.append(
-            (F.sum(values) if counter.aggregate == "sum" else F.count_if(values == 0)).alias(counter.name)
-        )
     files = engine.spark.read.parquet(*paths)
-    counted = files.groupBy(F.input_file_name().alias("name")).agg(*totals)
+    counted = files.groupBy(F.input_file_name().alias("name")).agg(*counter_totals(counters))
     entries = [
         {**row.asDict(), "name": row.name.rpartition(f"{staging.name[-32:]}/")[2]}
         for row in counted.collect()

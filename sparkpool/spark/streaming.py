@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +11,6 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from sparkpool.destinations.destination import StagedOutput
-from sparkpool.destinations.folder.batches import StreamBatches
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
@@ -22,6 +21,7 @@ from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptio
 from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.sources.taken.ledger import lost_checkpoint
 from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, source_for
+from sparkpool.spark.catalog_stream import catalog_batches
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
@@ -39,11 +39,14 @@ _SPARK_CHECKPOINT = f"{CHECKPOINT}/spark"
 def write_stream(
     df: DataFrame,
     model: Encoder | Predictor | PathLike,
-    output: PathLike,
+    output: PathLike | None = None,
     text: str | Sequence[str] = "text",
     *,
     id: str | None = None,
     keep: str | Sequence[str] | None = None,
+    output_table: str | None = None,
+    output_format: str | None = None,
+    checkpoint: PathLike | None = None,
     pair_text: str | None = None,
     add_columns: bool = False,
     bits: int = 32,
@@ -58,6 +61,7 @@ def write_stream(
 
     With a predictor in place of a model, it writes predictions.
     The keywords are the flags of `sparkpool stream`. Spark's checkpoint is kept inside `output`.
+    A catalog table has no place for it, so `output_table` needs the folder `checkpoint`.
     """
     if not df.isStreaming:
         raise SparkpoolError(
@@ -66,29 +70,47 @@ def write_stream(
     gates = Gates(
         min_known_share=min_known_share, min_rows=min_rows, max_unfamiliar_share=max_unfamiliar_share
     )
-    options = OutputOptions(output, gates, writer, add_columns)
+    options = OutputOptions(
+        output, gates, writer, add_columns, output_format=output_format, output_table=output_table
+    )
+    if bool(output_table) != (checkpoint is not None):
+        raise SparkpoolError(
+            "output_table needs a folder as checkpoint. Give both, or only output, which holds its own."
+        )
     operation = _operation(model, OperationOptions(bits, pair_text))
     keep_alive(df.sparkSession, operation)
     job = Job(operation, operation.columns(text, id, keep), options)
     source = source_for(df, job.columns)
     with ExitStack() as stack:
-        publisher = stack.enter_context(Publisher[OutputManifest](output, operation.kind))
-        owner = _Owner(publisher.folder, uuid.uuid4().hex.encode())
-        destination = StreamBatches(publisher, job.stream_recipe([]), "dataframe", owner, add_columns)
-        chosen_writer = choose_writer(options.writer, publisher.staging, source.engine)
-        pipeline = replace(job.pipeline(source, destination, chosen_writer), label="")
-        no_rows = StagedOutput(
-            publisher.staging, pipeline.plan.schema, [], set(), total_counts([]), pipeline.metadata
-        )
-        owner.take_over(publisher, destination.manifest_for(no_rows))
-        each_batch = partial(_write_batch, owner, pipeline)
+        each_batch: Callable[[DataFrame, int], None]
+        if checkpoint is None:
+            each_batch, kept_at = _batches_by_path(job, source, stack)
+        else:
+            kept_at = Location.of(checkpoint)
+            each_batch = catalog_batches(job, source, kept_at)
         trigger: Any = (
             {"availableNow": True} if once else {"processingTime": f"{round(every * 1000)} milliseconds"}
         )
-        writing = df.writeStream.option("checkpointLocation", (owner.folder / _SPARK_CHECKPOINT).spark_uri)
+        writing = df.writeStream.option("checkpointLocation", kept_at.spark_uri)
         with user_errors("Check the streaming DataFrame."):
             query = writing.trigger(**trigger).foreachBatch(with_package(df.sparkSession, each_batch)).start()
         return FeatureQuery(query, stack.pop_all())
+
+
+def _batches_by_path(
+    job: Job, source: FrameSource, held: ExitStack
+) -> tuple[Callable[[DataFrame, int], None], Location]:
+    """Take over a stream's folder or Delta table. Returns a writer of batches, and the checkpoint's place."""
+    publisher = held.enter_context(job.stream_publisher())
+    owner = _Owner(publisher.folder, uuid.uuid4().hex.encode())
+    destination = job.stream_batches(publisher, [], owner)
+    writer = choose_writer(job.output.writer, publisher.staging, source.engine)
+    pipeline = replace(job.pipeline(source, destination, writer), label="")
+    no_rows = StagedOutput(
+        publisher.staging, pipeline.plan.schema, [], set(), total_counts([]), pipeline.metadata
+    )
+    owner.take_over(publisher, destination.manifest_for(no_rows))
+    return partial(_write_batch, owner, pipeline), publisher.folder / _SPARK_CHECKPOINT
 
 
 def _operation(model: Any, options: OperationOptions) -> Operation:

@@ -1,20 +1,29 @@
-"""A catalog table as input, and telling whether it has changed since an earlier run."""
+"""A table in Spark's catalog: its rows, whether it has changed, and what sparkpool has recorded in it."""
 
 import re
 import uuid
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
 from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Row, SparkSession
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.frames import FrameSource, arrow_schema
+from sparkpool.store.delta_log import DeltaLog
 from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
+from sparkpool.store.table_record import RECORD, changes_rows, from_property, table_manifest
 
 # The providers whose rows are determined by their files, and whether reader options also affect the rows.
 _PLAIN_FILES = dict.fromkeys(("parquet", "orc", "hive"), False)
 _PLAIN_FILES |= dict.fromkeys(("avro", "csv", "json", "text"), True)
+_COMMITS_SEEN = 20  # of a Delta table's history, in search of the last one that changed a row
+_NAMES_A_VERSION = re.compile(r"@|\..+\.`?(branch|tag|snapshot_id|at_timestamp)_")  # rather than the latest
 _TODAY = re.compile(r"\b(current_date|curdate)\b|'(today|yesterday|tomorrow)'", re.I)
 _TIME_OR_SUBQUERY = re.compile(
     r"\b(current_time(stamp)?|localtimestamp)\b|\bnow\s*\(|'now'|\bunix_timestamp\s*\(\s*\)"
@@ -36,38 +45,138 @@ def condition_stamps(engine: SparkEngine, where: str) -> list[Stamp]:
     return []
 
 
+def _location_of(uri: str) -> Location:
+    return Location.of(uri if uri.startswith("file:") else unquote(uri))
+
+
+def describe_table(name: str) -> tuple[Location, dict[str, Any]]:
+    """`CatalogTable.as_folder`, in the active session."""
+    if (spark := SparkSession.getActiveSession()) is None:
+        raise SparkpoolError(f"The table {name} is in Spark's catalog. Start a SparkSession first.")
+    return CatalogTable(SparkEngine(spark), name).as_folder()
+
+
 class CatalogTable:
     def __init__(self, engine: SparkEngine, name: str) -> None:
-        self._engine, self._name = engine, name
+        """The rows of a Delta or Iceberg table are fixed at its present version, for every later pass."""
+        self._engine, self.name = engine, name
         with user_errors():
-            engine.spark.catalog.refreshTable(name)  # A long-lived session caches the list of files.
-            self._frame = engine.spark.table(name)
-            self._frame.schema  # noqa: B018  (This makes Spark Connect look the table up.)
+            self._details = self._describe()
+            self.provider: str = self._details.get("Provider", "").lower()
+            if (
+                self.provider != "delta"
+            ):  # Delta checks its log itself, and a table by path cannot be refreshed.
+                engine.spark.catalog.refreshTable(name)  # A long-lived session caches the list of files.
+            self.frame = engine.spark.table(name)
+            self.frame.schema  # noqa: B018  (This makes Spark Connect look the table up.)
+            self._version = self._pin_version()
+
+    @classmethod
+    def if_exists(cls, engine: SparkEngine, name: str) -> Self | None:
+        try:
+            exists = engine.spark.catalog.tableExists(name)
+        except AnalysisException as error:
+            if "DELTA_MISSING_DELTA_TABLE" not in str(error):  # Delta's answer for a path with no table
+                raise
+            exists = False
+        return cls(engine, name) if exists else None
+
+    def _sql(self, query: str) -> list[Row]:
+        with user_errors():
+            return self._engine.spark.sql(query).collect()
+
+    def _describe(self) -> dict[str, str]:
+        described = self._sql(f"describe table extended {self.name}")
+        start = max((n for n, row in enumerate(described) if row[0].startswith("# Detailed")), default=None)
+        return {row[0]: row[1] for row in described[start:]} if start is not None else {}
+
+    @cached_property
+    def _properties(self) -> dict[str, str]:
+        return dict(map(tuple, self._sql(f"show tblproperties {self.name}")))
+
+    @cached_property
+    def _delta_history(self) -> list[Row]:
+        return self._sql(f"describe history {self.name} limit {_COMMITS_SEEN}")
+
+    def _pin_version(self) -> Stamp | None:
+        """What identifies the version that `frame` reads from now on. None if that cannot be told."""
+        if _NAMES_A_VERSION.search(self.name) or self._engine.spark.conf.get("spark.wap.branch", ""):
+            return None
+        if self.provider == "delta":  # A table that is dropped and made again counts from 0, at other times.
+            latest = self._delta_history[0]
+            stamp = {"version": latest.version, "committed": latest.timestamp.timestamp()}
+        elif self.provider == "iceberg" and self.last_change is not None:
+            stamp = {"version": self.last_change}
+        else:
+            return None
+        pinned = self._engine.spark.read.option("versionAsOf", stamp["version"]).table(self.name)
+        if pinned.schema != self.frame.schema:  # Iceberg alters columns without making a snapshot.
+            return None
+        self.frame = pinned
+        return stamp
+
+    @property
+    def last_change(self) -> int | None:
+        """Iceberg's current snapshot, or the last version of Delta's that was not mere housekeeping."""
+        if self.provider == "delta":
+            commits = self._delta_history
+            return next(
+                (each.version for each in commits if changes_rows(each.operation)), commits[0].version
+            )
+        snapshot = self._properties.get("current-snapshot-id", "none")
+        return None if snapshot == "none" else int(snapshot)
+
+    @cached_property
+    def record(self) -> dict[str, Any] | None:
+        """What sparkpool recorded in the table. None if it did not create it."""
+        stored = self._properties.get(RECORD) if self.provider in ("delta", "iceberg") else None
+        return from_property(stored, self.name) if stored else None
+
+    def as_folder(self) -> tuple[Location, dict[str, Any]]:
+        """The table's folder and its manifest, so that its features are read from its Parquet files."""
+        if self.record is None:
+            raise SparkpoolError(
+                f"sparkpool did not create the table {self.name}, so it records no model. "
+                "Give one that --output-table wrote."
+            )
+        location = _location_of(self._details["Location"])
+        if self.provider == "delta":
+            return location, DeltaLog(location).manifest()
+        listed = self._sql(
+            f"select content, file_format, file_path, file_size_in_bytes, record_count from {self.name}.files"
+        )
+        renamed = {column["name"] for column in self.record["schema"]} - set(self.frame.columns)
+        if renamed or any((file.content, file.file_format) != (0, "PARQUET") for file in listed):
+            raise SparkpoolError(
+                f"{self.name} has delete files, renamed columns or files that are not Parquet, so only Spark "
+                "reads it rightly. Run Iceberg's rewrite_data_files, or encode it again with --overwrite."
+            )
+        files = {_location_of(file.file_path).relative_to(location): (file[3], file[4]) for file in listed}
+        state = {"format": "iceberg", "version": self.last_change}
+        schema = arrow_schema(self.frame.schema)
+        return location, table_manifest(location, self.record, state, schema, dict(sorted(files.items())))
 
     def stamps(self) -> list[Stamp]:
         """What a manifest records to tell later whether the table has changed.
 
-        Where the files cannot tell, the stamp is random, so the table always counts as changed. A view may be
-        redefined, for example, and Delta can delete rows without touching their files.
+        Where neither a version nor the files can tell, as for a view, the stamp is random. Such a table
+        always counts as changed.
         """
-        table = {"table": self._name, "schema": self._frame.schema.simpleString()}
-        with user_errors():
-            described = self._engine.spark.sql(f"describe table extended {self._name}").collect()
-        start = max((n for n, row in enumerate(described) if row[0].startswith("# Detailed")), default=None)
-        details = {row[0]: row[1] for row in described[start:]} if start is not None else {}
-        has_options = _PLAIN_FILES.get(details.get("Provider", "").lower())
+        table = {"table": self.name, "schema": self.frame.schema.simpleString()}
+        if self._version:
+            return [table | self._version]
+        has_options = _PLAIN_FILES.get(self.provider)
         if has_options is None or not (files := self._file_stamps()):
             return [{**table, "read": uuid.uuid4().hex}]
         # Options may contain credentials, so only their hash is recorded.
-        if has_options and (options := details.get("Storage Properties")):
+        if has_options and (options := self._details.get("Storage Properties")):
             table["options"] = uuid.uuid5(uuid.NAMESPACE_OID, options).hex
         return [table, *files]
 
     def _file_stamps(self) -> list[Stamp]:
         """The stamps of the table's files, or none if they cannot all be inspected from here."""
-        uris = (uri if uri.startswith("file:") else unquote(uri) for uri in sorted(self._frame.inputFiles()))
         try:
-            places = list(map(Location.of, uris))
+            places = list(map(_location_of, sorted(self.frame.inputFiles())))
             found = [file for place in places for file in place.files()]
         except (SparkpoolError, OSError):  # Only Spark can reach them, as behind a Connect server.
             return []
@@ -76,4 +185,4 @@ class CatalogTable:
 
     def open(self, wanted: Sequence[str], where: str | None) -> FrameSource:
         with user_errors():
-            return FrameSource(self._frame.where(where or "true"), self._engine, wanted)
+            return FrameSource(self.frame.where(where or "true"), self._engine, wanted)

@@ -135,6 +135,15 @@ class StreamState(TypedDict):
     withdrawn: NotRequired[dict[str, int]]
 
 
+class TableState(TypedDict, total=False):
+    """Of a Delta or Iceberg table. It is read from the table's log, and never stored."""
+
+    format: str
+    version: int | None
+    untouched: bool  # no other writer has changed a row since sparkpool's last run
+    schema: str
+
+
 class OutputManifest(Manifest):
     """Of features and of predictions."""
 
@@ -158,6 +167,9 @@ class OutputManifest(Manifest):
     stream: NotRequired[StreamState]
     erased: NotRequired[str]  # this and the next need version 2
     added_schema: NotRequired[str]
+    source: NotRequired[str]  # this and the next two: only of a table
+    follows: NotRequired[bool]
+    table: NotRequired[TableState]
 
 
 class BatchRecord(TypedDict):

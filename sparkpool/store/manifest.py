@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints, is_typedd
 
 from sparkpool import __version__
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.delta_log import DeltaLog, is_delta
 from sparkpool.store.formats import (
     FORMAT_VERSIONS,
     MANIFESTS,
@@ -20,7 +21,8 @@ from sparkpool.store.formats import (
     Manifest,
     OutputManifest,
 )
-from sparkpool.store.location import Location, storage_errors
+from sparkpool.store.location import Location, PathLike, storage_errors
+from sparkpool.store.table_record import CATALOG_PREFIX, Catalog
 
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
@@ -80,6 +82,18 @@ def open_manifest(folder: Location, kind: Kind | None = None) -> Any:
     return _read_consistently(folder, kind, checked)
 
 
+def open_result(path: PathLike | Location, kind: Kind | None = None) -> tuple[Location, Any]:
+    """`open_manifest` for a path that a user gave, which may also be `table:NAME` for a catalog table."""
+    if not (isinstance(path, str) and path.startswith(CATALOG_PREFIX)):
+        return Location.of(path), open_manifest(Location.of(path), kind)
+    if Catalog.describe is None:
+        raise SparkpoolError(
+            f"{path} is in Spark's catalog. Import sparkpool.spark and start a SparkSession first."
+        )
+    folder, manifest = Catalog.describe(path.removeprefix(CATALOG_PREFIX))
+    return folder, _parse(folder, json.dumps(manifest).encode(), kind, with_batches=False)
+
+
 def _read_consistently(folder: Location, kind: Kind | None, parse: Callable[[bytes], Any]) -> Any:
     """Parse the manifest. If that fails and the manifest has changed, a job replaced it: try the new one."""
     content = _manifest_bytes(folder, kind)
@@ -96,6 +110,8 @@ def _manifest_bytes(folder: Location, kind: Kind | None) -> bytes:
     with storage_errors(f"read {folder}"):
         if (folder / MANIFEST).exists():
             return (folder / MANIFEST).read_bytes()
+        if is_delta(folder):
+            return json.dumps(DeltaLog(folder).manifest()).encode()
         if not folder.exists():
             raise SparkpoolError(f"There is no {wanted} folder at {folder}. Check the path.")
     raise SparkpoolError(

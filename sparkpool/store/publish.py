@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
+from sparkpool.store.delta_log import is_delta
 from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe, Stamp
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
@@ -201,6 +202,11 @@ class Publisher(Generic[M]):
     def _read_existing(self) -> M | None:
         if self.folder.is_folder() and (self.folder / MANIFEST).exists():
             return read_manifest(self.folder, self.kind)
+        if is_delta(self.folder):
+            raise SparkpoolError(
+                f"{self.folder} is a Delta table, and is never turned into a plain folder. If sparkpool "
+                "created it, pass --output-format delta. Otherwise choose a new folder."
+            )
         if self.folder.files():
             raise SparkpoolError(
                 f"{self.folder} exists and sparkpool did not write it, so it is left alone, "

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.compiled import compiled
+from sparkpool.hashing import murmur_hashes
 from sparkpool.store.location import Location
 from sparkpool.vectors.file_bytes import Unreadable
 from sparkpool.vectors.table import MatrixFile, WordVectors, check_size, row_blocks
@@ -31,36 +31,14 @@ _FROM_380 = """
 SYMBOLS = dict(enumerate(_FROM_64.split(), 64)) | dict(enumerate(_FROM_380.split(), 380))
 
 
-@compiled
-def _hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """uint64 (strings,): spaCy's key for each string, which is MurmurHash64A with seed 1.
-
-    spaCy stores a vector under this hash alone, so hashing its list of strings is how the words are
-    recovered.
-    """
-    factor, shift = np.uint64(0xC6A4A7935BD1E995), np.uint64(47)
-    keys = np.empty(len(offsets) - 1, np.uint64)
-    for i in range(len(keys)):
-        start, stop = offsets[i], offsets[i + 1]
-        key = np.uint64(1) ^ np.uint64(stop - start) * factor
-        for at in range(start, stop, 8):
-            part = np.uint64(0)
-            for j in range(min(8, stop - at)):
-                part |= np.uint64(data[at + j]) << np.uint64(8 * j)
-            if at + 8 <= stop:
-                part *= factor
-                part = (part ^ part >> shift) * factor
-            key = (key ^ part) * factor
-        key = (key ^ key >> shift) * factor
-        keys[i] = key ^ key >> shift
-    return keys
-
-
 def _words_of(keys: np.ndarray, listed: list[str]) -> pa.LargeStringArray:
-    """The string in `listed` that each key stands for, or null if there is none."""
+    """The string in `listed` that each key stands for, or null if there is none.
+
+    spaCy stores a vector under its word's hash alone, so hashing its list of strings recovers the words.
+    """
     strings = pa.array([string.encode(errors="replace") for string in listed], pa.large_binary())
     _, offsets, data = strings.buffers()
-    hashes = _hashes(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1))
+    hashes = murmur_hashes(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(strings) + 1))
     known = np.concatenate([hashes, np.array(list(SYMBOLS), np.uint64)])
     names = pa.concat_arrays([strings.cast(pa.large_string()), pa.array(SYMBOLS.values(), pa.large_string())])
     return names.take(pc.index_in(keys, pa.array(known)))

@@ -28,6 +28,8 @@ def lakehouse_settings(warehouse):
         "spark.sql.catalog.ice.type": "hadoop",
         "spark.sql.catalog.ice.warehouse": f"{warehouse}/iceberg",
         "spark.databricks.delta.snapshotPartitions": "1",  # the default of 50 makes each query slow
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": "2",  # VACUUM would run 10,000 tasks
     }
 
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from deltalake import write_deltalake
 from pyarrow.fs import S3FileSystem
 
 from sparkpool import Encoder, SparkpoolError, read_features
@@ -108,6 +109,31 @@ def test_every_job_runs_there_and_leaves_nothing_beside_its_result(aws, site, cl
     assert done["evaluate"]["rows"] == done["predict"]["rows"] == ROWS
     assert done["run"]["results"][0]["score"] > 0.6
     assert not [file for file in Location.of(BUCKET).files() if "/." in file.location.path]
+
+
+def test_a_delta_table_follows_another_there(aws, cli, toy):
+    def uri(name):
+        return (
+            f"s3://{KEY}:{SECRET}@bucket/{name}?region=us-east-1&endpoint_override={aws['AWS_ENDPOINT_URL']}"
+        )
+
+    def save(ids):
+        posts = pd.DataFrame({"id": ids, "text": [f"w{number}" for number in ids]})
+        write_deltalake(
+            f"{BUCKET}/lake/posts", posts, mode="overwrite", storage_options={"allow_http": "true"}
+        )
+
+    encode = "encode", "--model", toy.model, "--id", "id", "--output-format", "delta", "--changed-only"
+    save(range(6))
+    assert cli(*encode, "--input", uri("lake/posts"), "--output", uri("lake/features")).summary["rows"] == 6
+    save(range(1, 8))
+    done = cli(*encode, "--input", f"{BUCKET}/lake/posts", "--output", f"{BUCKET}/lake/features").summary
+    assert (done["rows"], done["removed_rows"]) == (2, 1)
+    matrix, columns = read_features(f"{BUCKET}/lake/features")
+    np.testing.assert_allclose(matrix, toy.means([f"w{number}" for number in columns.id]), atol=1e-6)
+    assert sorted(columns.id) == list(range(1, 8))
+    stored = Location.of(f"{BUCKET}/lake/features").files()
+    assert not [file for file in stored if SECRET.encode() in file.location.read_bytes()]
 
 
 def test_on_spark_the_uri_alone_leads_there_and_its_secret_is_not_stored(proxy, site, cli, toy, tmp_path):

@@ -1,10 +1,12 @@
 """The folder in which the manual's examples run, and the servers on loopback that they name."""
 
 import shutil
+import sys
 
 import pytest
 
-from tests.cluster.machines import SPARK_BIN, environment, free_ports, listens, running, wait_until
+from tests.cluster.jars import lakehouse_settings
+from tests.cluster.machines import SPARK_BIN, environment, free_ports, listens, run, running, wait_until
 from tests.manual.inputs import prepare
 
 
@@ -44,3 +46,15 @@ def connect_server(tmp_path):
     with running(command, tmp_path, environment()) as process:
         wait_until(lambda: listens(port), process)
         yield f"sc://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def catalog_table(folder):
+    """An Iceberg table in the default catalog, which `spark-conf` sets up for every example in the folder."""
+    settings = lakehouse_settings(folder / "warehouse") | {"spark.sql.defaultCatalog": "ice"}
+    (conf := folder / "spark-conf").mkdir()
+    (conf / "spark-defaults.conf").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
+    create = "SparkSession.builder.getOrCreate().read.parquet('sample.parquet').writeTo('db.posts').create()"
+    script = f"from pyspark.sql import SparkSession; {create}"
+    run([sys.executable, "-c", script], folder, environment(SPARK_CONF_DIR=conf))
+    return "db.posts"

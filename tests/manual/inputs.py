@@ -8,6 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
+from deltalake import write_deltalake
 from safetensors.numpy import save_file
 
 from sparkpool.cli.main import main
@@ -28,7 +29,11 @@ PLACEHOLDERS = {
 }
 # Text that stands for a server, and the fixture in conftest.py that starts one and returns the text to use
 # instead. A fixture may skip the test. An example that has such text is a slow test.
-SERVERS = {"spark://HOST:7077": "standalone_master", "sc://HOST:15002": "connect_server"}
+SERVERS = {
+    "spark://HOST:7077": "standalone_master",
+    "sc://HOST:15002": "connect_server",
+    "db.posts": "catalog_table",
+}
 # Code that runs before a Python example which mentions the key, for what cannot be prepared as a file.
 PYTHON_SETUP = {
     "arriving_posts": (
@@ -65,6 +70,7 @@ def write_files(toy):
         posts.to_csv(name, index=False)
     posts[["topic", "title", "body"]].to_csv("train.csv", index=False, header=False)
     posts.assign(embedding=list(teacher_vectors(posts.text))).to_parquet("sample.parquet")
+    write_deltalake("lake/posts", posts)
     Path("leavers.txt").write_text("7\n")
     Path("job.toml").write_text(JOB)
     Path("posts.toml").write_text('model = "model"\ninput = "inbox"\noutput = "streamed"\n')
@@ -79,6 +85,8 @@ def write_results():
         shutil.copytree("features", copy)
     sparkpool("fit --vectors glove.txt --method ica+ggd-fv --model model-b")
     sparkpool("encode --model model-b --input posts.csv --text body --output train-b")
+
+    sparkpool("encode --model model --input lake/posts --output lake/features --output-format delta")
 
     sparkpool("stream --model model --input inbox --output grown --once")
     pd.read_csv("posts.csv").assign(language="en").to_csv("inbox/b.csv", index=False)

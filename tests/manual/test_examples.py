@@ -31,7 +31,9 @@ def for_each_page(find):
         if quick := list(takewhile(is_quick, examples)):
             cases.append(pytest.param(quick, id=name))
         if quick != examples:
-            cases.append(pytest.param(examples, id=f"{name}-on-spark", marks=pytest.mark.slow))
+            needs_jars = any("db.posts" in example for example in examples)
+            marks = [pytest.mark.cluster, pytest.mark.long] if needs_jars else [pytest.mark.slow]
+            cases.append(pytest.param(examples, id=f"{name}-on-spark", marks=marks))
     return pytest.mark.parametrize("examples", cases)
 
 
@@ -45,7 +47,8 @@ def filled_in(example, request):
 
 
 def run_in(folder, *command):
-    return run(command, folder, environment(HF_HOME=folder / "huggingface", HF_HUB_OFFLINE=1))
+    own = {"HF_HOME": folder / "huggingface", "SPARK_CONF_DIR": folder / "spark-conf"}
+    return run(command, folder, environment(**own, HF_HUB_OFFLINE=1))
 
 
 def user_commands(page):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sparkpool.commands.common.config import S, checked
 from sparkpool.engine.interface import Engine
 from sparkpool.store.location import Location
+from sparkpool.store.table_record import CATALOG_PREFIX
 
 if TYPE_CHECKING:
     from sparkpool.engine.embedded import EmbeddedEngine
@@ -85,6 +86,9 @@ class Context:
 
     def reach(self, path: str) -> str:
         """Resolve a file that spark-submit has shipped. A path that only Hadoop can open starts Spark."""
+        if path.startswith(CATALOG_PREFIX):
+            self.needs_catalog = True
+            self.switch_to_spark()
         first, slash, rest = os.path.normpath(path).partition("/")
         if first in self._submitted and not os.path.exists(first):
             path = self._submitted[first] + slash + rest
@@ -97,7 +101,7 @@ class Context:
         settings = checked(kind, values)
         self._on_spark |= settings.needs_spark
         self._needs_sql |= settings.needs_spark
-        self.needs_catalog |= bool(values.get("table"))
+        self.needs_catalog |= bool(values.get("table") or values.get("output_table"))
         return settings.with_paths(self.reach)
 
     def __enter__(self) -> Self:

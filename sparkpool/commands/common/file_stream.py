@@ -12,7 +12,6 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import SinkSettings
 from sparkpool.commands.common.writing import knowing_formats, open_for
-from sparkpool.destinations.folder.batches import StreamBatches
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError, WaitingError
 from sparkpool.model.coverage import warn_of_coverage
@@ -30,7 +29,6 @@ from sparkpool.sources.taken.settling import changed_since_listed
 from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import check_files
-from sparkpool.store.publish import Publisher
 from sparkpool.store.stream_folder import first_manifest
 
 _WAITING_SHOWN = 20
@@ -54,7 +52,7 @@ class FileStream:
     def __init__(self, settings: SinkSettings, job: Job, context: Context) -> None:
         self._settings, self._job, self._context = settings, job, context
         self._watched = InputFolder.to_watch(str(settings.input))
-        self.publisher = Publisher[OutputManifest](settings.output, job.operation.kind)
+        self.publisher = job.stream_publisher()
         Input(settings, context, files=[]).check_apart_from(self.publisher.folder, self._watched.folder)
         self._batch: list[Arrival] = []
         self.summary: Summary = {"output": str(self.publisher.folder), "batches": 0, "files": 0}
@@ -63,8 +61,9 @@ class FileStream:
 
     def start(self) -> None:
         existing, folder, settings = self.publisher.existing, self.publisher.folder, self._settings
-        recipe = self._job.stream_recipe([{"path": str(self._watched.folder)}])
-        self._destination = StreamBatches(self.publisher, recipe, "files", self, settings.add_columns)
+        self._destination = self._job.stream_batches(
+            self.publisher, [{"path": str(self._watched.folder)}], self
+        )
         with storage_errors(f"write to {folder}"):
             self._ledger = Ledger(folder, existing["stream"]["batches"] if existing else 0)
         self._arrivals = Arrivals(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Settings(BaseModel):
         return bool(
             getattr(self, "where", None)
             or getattr(self, "table", None)
+            or getattr(self, "output_table", None)
             or getattr(self, "writer", "") == "spark"
         )
 
@@ -74,7 +75,9 @@ class EngineSettings(Settings):
 
 
 class CorpusSettings(Settings):
-    input: str | None = setting(None, "PATH", "a file, a folder or a glob, compressed or not")
+    input: str | None = setting(
+        None, "PATH", "a file, a folder or a glob, compressed or not, or a Delta table"
+    )
     table: str | None = setting(None, "NAME", "a catalog table, in place of --input")
     text: Names = setting(["text"], "COL", "the text column; several are joined by a space")
     id: str | None = setting(None, "COL", "your key column, in place of source_file and source_row")
@@ -111,7 +114,11 @@ class CorpusSettings(Settings):
 class SinkSettings(CorpusSettings):
     """Of every command that writes rows, `stream` included."""
 
-    output: str = setting(..., "DIR", "the folder to write")
+    output: str | None = setting(None, "DIR", "the folder, or the Delta table, to write")
+    output_table: str | None = setting(None, "NAME", "a catalog table to write, in place of --output")
+    output_format: Annotated[Literal["parquet", "delta", "iceberg"], AnyCase] | None = setting(
+        None, "", "default: parquet for --output, and for --output-table its catalog's format"
+    )
     keep: Names | None = setting(None, "COL", "a column to keep; without it, all but the text ones are")
     add_columns: bool = setting(False, "", "let new input columns join a stream or a partitioned folder")
     writer: Annotated[Literal["auto", "arrow", "spark"], AnyCase] = setting(
@@ -123,17 +130,23 @@ class SinkSettings(CorpusSettings):
     )
     min_rows: int | None = setting(None, "N", "publish nothing if there are fewer rows")
 
+    @model_validator(mode="after")
+    def _has_an_output(self) -> Self:
+        if self.output is None and self.output_table is None:
+            raise ValueError(
+                "--output is missing: the folder to write. For a catalog table, give --output-table."
+            )
+        return self
+
 
 class OutputSettings(SinkSettings):
     """Of the commands that write rows in a single run."""
 
     overwrite: bool = setting(False, "", "replace what sparkpool wrote there before")
     changed_only: bool = setting(
-        False, "", "write just the partitions that are new, or whose files have changed"
+        False, "", "write just the partitions, or in a table the rows, that are new or have changed"
     )
-    allow_shrink: bool = setting(
-        False, "", "with --changed-only, publish the partitions that wait, even if they lose rows"
-    )
+    allow_shrink: bool = setting(False, "", "with --changed-only, go on even though the output loses rows")
     partition_by: str | None = setting(
         None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
     )

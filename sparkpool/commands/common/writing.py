@@ -10,6 +10,7 @@ from sparkpool.columns import loose_name
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import OutputSettings, Settings, SinkSettings
+from sparkpool.commands.common.table_writing import write_table
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.destinations.destination import Destination
 from sparkpool.destinations.folder.changes import PartitionedInput, find_changes
@@ -79,14 +80,19 @@ def _columns_of(corpus: Input, files: Sequence[CorpusFile], required: Sequence[s
 
 def write_corpus(settings: OutputSettings, context: Context, operation: Operation) -> Summary:
     started, job = time.monotonic(), make_job(settings, operation)
-    if settings.changed_only and (settings.overwrite or settings.table or not settings.partition_by):
-        raise SparkpoolError(
-            "--changed-only needs --input and --partition-by, and takes the place of --overwrite."
-        )
     if settings.allow_shrink and not settings.changed_only:
         raise SparkpoolError("--allow-shrink is for --changed-only. Other runs replace with --overwrite.")
+    if job.output.is_table:
+        return write_table(Input(settings, context), context, job)
+    if settings.changed_only and (settings.overwrite or settings.table or not settings.partition_by):
+        raise SparkpoolError(
+            "--changed-only needs --input and --partition-by, and takes the place of --overwrite. "
+            "To follow a table row by row, give --id, and --output-format delta or --output-table."
+        )
     corpus = Input(settings, context)
-    corpus.check_apart_from(Location.of(settings.output).resolved())
+    if settings.changed_only and corpus.is_table and not corpus.files:
+        raise SparkpoolError("--changed-only cannot judge this table by its files. Follow it into a table.")
+    corpus.check_apart_from(Location.of(job.output.place).resolved())
     with job.open_folder(corpus.stamps(), context.engine) as destination:
         runs = retained["runs"] if (retained := destination.retained()) else []
         earlier_paths = (stamp.get("path", "") for run in runs for stamp in run["inputs"])
@@ -153,7 +159,8 @@ def _summary(destination: WholeFolder, status: str, started: float) -> Summary:
 
 def describe_written(summary: Summary, verb: str) -> list[str]:
     if summary["status"] == "up to date":
-        return [f"Nothing to do: {summary['output']} is up to date ({summary['rows']:,} rows)."]
+        rows = summary.get("table_rows", summary["rows"])
+        return [f"Nothing to do: {summary['output']} is up to date ({rows:,} rows)."]
     engine = (
         f"on Spark, with the {summary['writer']} writer"
         if summary.get("ran_on") == "spark"
@@ -165,6 +172,11 @@ def describe_written(summary: Summary, verb: str) -> list[str]:
     ]
     if summary["resumed_rows"]:
         lines.append(f"Resumed: {summary['resumed_rows']:,} rows were kept from a run that was stopped.")
+    if "unchanged_rows" in summary:
+        lines.append(
+            f"The table has {summary['table_rows']:,} rows: {summary['unchanged_rows']:,} were unchanged, "
+            f"and {summary['removed_rows']:,} are removed."
+        )
     if partitions := summary.get("partitions"):
         lines.append(
             f"Partitions by {partitions['column']}: {len(partitions['added']):,} added, "

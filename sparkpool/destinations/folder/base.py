@@ -10,9 +10,9 @@ from sparkpool.destinations.destination import Destination, Exclusion, Redaction
 from sparkpool.destinations.folder.erased import Erased, erased_value_rules, redact_bad_row
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
-from sparkpool.features.folder import schema_as_text, schema_from
 from sparkpool.store.formats import OutputManifest, Recipe, with_version
 from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.table_record import schema_as_text, schema_from
 
 _LAYOUTS = {
     "whole": "one result of `sparkpool encode` or `predict` that is not partitioned",

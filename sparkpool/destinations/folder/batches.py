@@ -42,7 +42,7 @@ class Checkpoint(Protocol):
 class StreamBatches(FolderDestination):
     """It holds no lock and no state, so that it can be pickled and run on a Spark Connect server."""
 
-    reserved_names = (BATCH_COLUMN,)
+    reserved_names: tuple[str, ...] = (BATCH_COLUMN,)
 
     def __init__(
         self,
@@ -64,9 +64,12 @@ class StreamBatches(FolderDestination):
     def _manifest(self) -> OutputManifest:
         return read_manifest(self.folder, with_batches=False)
 
+    def new_staging(self) -> Location:
+        return new_staging(self.folder)
+
     @contextmanager
     def begin(self) -> Iterator[Location]:
-        staging = new_staging(self.folder)
+        staging = self.new_staging()
         try:
             with storage_errors(f"write to {self.folder}"):
                 staging.make_folder()
@@ -102,8 +105,12 @@ def replace_files(
 ) -> None:
     """Replace some files of a stream with `staged` ones, in one step.
 
-    The batches' records move into one history file, and their lists of files into the manifest.
+    The batches' records move into one history file, and their lists of files into the manifest. A table
+    needs neither, since its log has them.
     """
+    if "table" in manifest:
+        publisher.publish(manifest, staged, [file for file in manifest["files"] if file["name"] not in gone])
+        return
     history, stream = f"_history-{uuid.uuid4().hex[:16]}.json", manifest["stream"]
     write_json(publisher.staging / history, read_history(publisher.folder, manifest), indent=None)
     kept = [

@@ -80,16 +80,29 @@ def _merge(folder: Location, staging: Location, group: Sequence[FileEntry]) -> F
     return {**merged, "partition": newest["partition"]} if "partition" in newest else merged
 
 
-def without_rows(folder: Location, entry: FileEntry, removed: np.ndarray, staging: Location) -> FileEntry:
+def without_rows(
+    folder: Location,
+    entry: FileEntry,
+    removed: np.ndarray,
+    staging: Location,
+    table_schema: pa.Schema | None = None,
+) -> FileEntry:
     """Stage a copy of a Parquet file without the rows for which the mask `removed` is True."""
-    return entry | _copy_rows(folder, [entry], ~removed, staging, _new_name(entry))
+    return entry | _copy_rows(folder, [entry], ~removed, staging, _new_name(entry), table_schema)
 
 
 def _copy_rows(
-    folder: Location, entries: Sequence[FileEntry], mask: np.ndarray | None, staging: Location, name: str
+    folder: Location,
+    entries: Sequence[FileEntry],
+    mask: np.ndarray | None,
+    staging: Location,
+    name: str,
+    table_schema: pa.Schema | None = None,
 ) -> FileEntry:
     """Stage one file with all rows of `entries`, or with those that `mask` marks in a single entry."""
-    files = [FeatureFile(folder / entry["name"], entry["rows"]) for entry in entries]
+    files = [
+        FeatureFile(folder / entry["name"], entry["rows"], table_schema=table_schema) for entry in entries
+    ]
     rows = sum(file.rows for file in files)
     batch_rows = max(1, ROW_GROUP_BYTES * rows // sum(entry["size"] for entry in entries))
     with (

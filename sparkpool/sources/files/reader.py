@@ -73,7 +73,9 @@ class SplitReader:
     def _cast(self, source: FileColumns, rows: ParsedRows, types: Types, file_types: Types) -> Rows:
         """Yield a BadRow for each row with a value that does not fit, and then a batch of the other rows."""
         file, count, encoding = source.file.name, len(rows.numbers), self.options.encoding
-        columns = rows.columns | {name: repeated(value, count) for name, value in source.constants.items()}
+        columns = rows.columns | {
+            name: _constant(value, types.get(name, TEXT), count) for name, value in source.constants.items()
+        }
         arrays, bad = [], dict[int, BadRow]()
         for name, kind in types.items():
             if name not in source.paths:
@@ -92,6 +94,13 @@ class SplitReader:
         yield from (bad[index] for index in sorted(bad))
         if len(bad) < count:
             yield batch.take(integers(np.delete(np.arange(count), list(bad)))) if bad else batch
+
+
+def _constant(value: str | None, kind: pa.DataType, count: int) -> pa.Array:
+    """A column from a folder's name. Its value is cast once, unless that fails and so makes each row bad."""
+    if kind != TEXT and (cast := cast_column([value], kind, "utf-8", {})[0]).is_valid:
+        return pa.repeat(cast, count)
+    return repeated(value, count)
 
 
 def _types_in_file(source: FileColumns, types: Types) -> Types:

@@ -26,7 +26,8 @@ def refuse_table(root: Location) -> None:
     if any(map(Location.exists, logs)):
         raise SparkpoolError(
             f"{root} holds files of a Delta, Iceberg or Hudi table, which include deleted and replaced rows. "
-            "Read the table with --table instead of --input, and choose partitions with --where."
+            "Read the table with --table, or give a Delta table's own folder as --input, and choose "
+            "partitions with --where."
         )
 
 

@@ -1,5 +1,6 @@
 """These tests need the jars of Delta and Iceberg, so `make test-cluster` runs them with PySpark 4.1."""
 
+import re
 import shlex
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from sparkpool.spark.session import start_session
 from tests.cluster.jars import as_options, lakehouse_settings
 from tests.cluster.machines import environment
+from tests.cluster.tables.catalog import InCatalog
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +27,10 @@ def spark(warehouse):
         session = start_session("local[2]")
     yield session
     session.stop()
+
+
+@pytest.fixture
+def in_catalog(spark, warehouse, request):
+    """`in_catalog("iceberg", "posts")` is a table with a name that no other test uses."""
+    suffix = re.sub(r"\W", "_", request.node.name)[-50:]
+    return lambda table_format, name: InCatalog(spark, warehouse, table_format, f"{name}_{suffix}")

@@ -1,0 +1,1 @@
+"""Tables as destinations: the rules that all of them share, and Delta tables by path."""
