@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -115,8 +116,8 @@ def interleaved(work: Workspace, model: Path) -> None:
     )
 
 
-def kill_and_erase(work: Workspace, model: Path, rows: int = 1_400_000) -> None:
-    """A kill once 80% of the output's bytes are written; then one row is erased."""
+def killed_run(work: Workspace, model: Path, rows: int = 1_400_000) -> None:
+    """A kill once 80% of the output's bytes are written."""
     encode = [
         *COMMAND,
         "encode",
@@ -134,22 +135,48 @@ def kill_and_erase(work: Workspace, model: Path, rows: int = 1_400_000) -> None:
             time.sleep(0.02)
         process.kill()
     summary = json.loads(subprocess.check_output([*map(str, encode), "--json"]))
-    values, erasing = work.folder / "values.txt", []
-    for row in (1, rows // 2, rows):
-        values.write_text(f"{row}\n")
-        erasing.append(
-            time_command([*COMMAND, "delete", work.output, "--column", "source_row", "--values", values])
-        )
     redone = round(1 - summary["resumed_rows"] / rows, 3)
-    work.record(
-        {
-            "1.4M rows": {
-                "encoding": round(whole, 2),
-                "redone": redone,
-                "erasing one": round(median(erasing), 2),
-            }
-        }
+    work.record({"1.4M rows": {"encoding": round(whole, 2), "redone": redone}})
+
+
+def erasing(work: Workspace, model: Path, rows: int = 1_000_000) -> None:
+    """CPU seconds of `delete`, and of a later run, for a million short texts with ids in 300 partitions."""
+    table, numbers = pq.read_table(work.corpus("short", rows)), np.arange(rows)
+    table = table.append_column("id", pa.array([f"user-{number}" for number in numbers]))
+    table = table.append_column("day", pa.array(numbers * 300 // rows))
+    corpus, values = work.made("users.parquet", lambda path: pq.write_table(table, path)), work.folder / "ids"
+    encode = (
+        "encode",
+        "--model",
+        model,
+        "--input",
+        corpus,
+        "--id",
+        "id",
+        "--partition-by",
+        "day",
+        "--overwrite",
     )
+    erased = work.folder / "erased"
+    shutil.rmtree(erased, ignore_errors=True)
+
+    def cpu_seconds(*arguments: object) -> float:
+        before = os.times()
+        time_command([*COMMAND, *arguments])
+        return round(sum(os.times()[2:4]) - sum(before[2:4]), 2)
+
+    def delete(ids: pa.ChunkedArray) -> float:
+        values.write_text("\n".join(ids.to_pylist()))
+        return cpu_seconds("delete", erased, "--column", "id", "--values", values)
+
+    command(*encode, "--output", erased)
+    seconds = {"erasing one": delete(table["id"][:1])}
+    pairs = [[cpu_seconds(*encode, "--output", each) for each in (work.output, erased)] for _ in range(3)]
+    seconds["encoding"], seconds["encoding with one erased"] = np.median(pairs, axis=0).tolist()
+    seconds["erasing 300,000"] = delete(table["id"].filter(numbers % 10 < 3))
+    seconds["encoding with 300,000 erased"] = cpu_seconds(*encode, "--output", erased)
+    work.record({"erasing": seconds})
+    shutil.rmtree(erased)
 
 
 def _bytes_in(folder: Path) -> int:
@@ -157,7 +184,7 @@ def _bytes_in(folder: Path) -> int:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (idle_stream, appended_row, interleaved, kill_and_erase)}
+    parts = {part.__name__: part for part in (idle_stream, appended_row, interleaved, killed_run, erasing)}
     parser = argparse.ArgumentParser(description=__doc__)
     add_flags(parser)
     parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))

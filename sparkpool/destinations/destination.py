@@ -83,7 +83,7 @@ class Destination(ABC):
         """
         return []
 
-    def redaction(self) -> Redaction | None:
+    def redaction(self, engine: Engine) -> Redaction | None:
         """How bad rows must be redacted in the quarantine, if at all."""
         return None
 

@@ -70,11 +70,8 @@ class Encoder:
         """Write the model through a publisher that the caller has opened, and return the saved manifest."""
         name = f"table-{self.fingerprint[:16]}.arrow"
         with storage_errors(f"write to {publisher.folder}"):
-            # A newly fitted file belongs to no other folder, so a hard link can stand in for a copy.
-            if self._scratch and self.location is None:
-                Location.of(self.file).link_to(publisher.staging / name)
-            else:
-                Location.of(self.file).copy_to(publisher.staging / name)
+            # A hard link would keep the temporary file's group, in place of the one that the folder gives.
+            Location.of(self.file).copy_to(publisher.staging / name)
         manifest = publisher.publish(self.manifest, [{"name": name}])
         self.location = publisher.folder
         # Saving over the folder that this model was loaded from may have removed its old file.

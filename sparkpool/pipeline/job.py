@@ -231,6 +231,8 @@ class Job:
         }
         if source.file_schema is not None:
             metadata["input_schema"] = schema_as_text(source.file_schema)
+        if source.folder_columns:
+            metadata["folder_columns"] = source.folder_columns
         if plan.partition_by:
             metadata["partition_by"] = plan.partition_by
         return Pipeline(plan, destination, writer, self.output.gates, metadata, self.operation.label)

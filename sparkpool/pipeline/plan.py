@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.arrays import integers
+from sparkpool.arrays import integers, repeated
 from sparkpool.columns import loose_name
 from sparkpool.destinations.destination import Destination, Redaction
 from sparkpool.engine.interface import Engine
@@ -87,6 +87,14 @@ class Plan:
     def row_bytes(self) -> int:
         return max(step.computation.row_bytes for step in self.steps)
 
+    def erases_partition(self, value: str | None) -> bool:
+        """Whether every row of a partition is left out, because its value was erased."""
+        rules = (step.computation.rule for step in self.steps if isinstance(step.computation, Erasure))
+        on_partition = (
+            r for r in rules if r.counted_as == "erased_rows" and r.columns == (self.partition_by,)
+        )
+        return any(rule.matches([repeated(value, 1)])[0] for rule in on_partition)
+
     def apply(self, batch: pa.RecordBatch, row_counts: Counter[str] | None = None) -> pa.RecordBatch:
         """From a batch of `columns` to one of `schema`."""
         kept = as_batch(batch.columns[: len(self.kept)], self.kept).columns
@@ -137,7 +145,7 @@ def plan_output(
         # A rule on a computed column, such as a prediction, has to wait for the computation.
         steps = before if set(rule.columns) <= set(plan.kept.names) else after
         steps.append(Step(Erasure(rule), [positions[name] for name in rule.columns]))
-    return replace(plan, steps=(*before, *plan.steps, *after), redaction=destination.redaction())
+    return replace(plan, steps=(*before, *plan.steps, *after), redaction=destination.redaction(engine))
 
 
 def plan_columns(

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 
 import pyarrow as pa
 
@@ -37,8 +36,12 @@ class Quarantine(ExitStack):
             (self._folder / QUARANTINE).make_folder()
             self._stream = self.enter_context((self._folder / self._name).create())
             self.entries.append(FileEntry(name=self._name, quarantined_rows=0, quarantined_files=0))
-        self._stream.write(json.dumps(self._redact(asdict(bad))).encode() + b"\n")
-        self.entries[0]["quarantined_files" if bad.row is None else "quarantined_rows"] += 1
+        record = self._redact({key: value for key, value in vars(bad).items() if value != {}})
+        self._stream.write(json.dumps(record).encode() + b"\n")
+        entry = self.entries[0]
+        entry["quarantined_files" if bad.row is None else "quarantined_rows"] += 1
+        if "withheld" in record:
+            entry["withheld_rows"] = entry.get("withheld_rows", 0) + 1
 
 
 def describe_first_bad_row(folder: Location, files: Sequence[FileEntry]) -> str:
@@ -47,6 +50,6 @@ def describe_first_bad_row(folder: Location, files: Sequence[FileEntry]) -> str:
     if name is None:
         return ""
     with (folder / name).open() as file:
-        bad = BadRow(**json.loads(file.read(1 << 20).partition(b"\n")[0]))
-    place = f"row {bad.row} of {bad.file}" if bad.row else bad.file
-    return f" The first fault is in {place}: {bad.reason}"
+        bad = json.loads(file.read(1 << 20).partition(b"\n")[0])
+    place = f"row {bad['row']} of {bad['file']}" if bad["row"] else bad["file"]
+    return f" The first fault is in {place}: {bad['reason']}"

@@ -83,7 +83,8 @@ def write_rows(plan: Plan, staging: Location, task: int, rows: Iterator[pa.Recor
         _TaskFiles(staging, task, plan) as files,
     ):
         for value, batches in _by_partition(plan, quarantine.divert_bad_rows(rows)):
-            if plan.partition_by is not None:
+            # A task stores these values for resuming, and an erased one may be a person's name.
+            if plan.partition_by is not None and not plan.erases_partition(value):
                 written.partitions.add(value)
             for group in row_groups(batches, group_rows, ROW_GROUP_BYTES):
                 table = pa.Table.from_batches(

@@ -33,6 +33,7 @@ class PartSource:
     def __init__(self, parts: Sequence[Part], schema: pa.Schema, engine: Engine, size: int = 0) -> None:
         self.parts, self.schema, self.engine, self.size = parts, schema, engine, size
         self.own_columns = list(schema.names)
+        self.folder_columns: list[str] = []
         self.tally = Tally(rows=sum(map(len, parts)))
 
     def map(self, columns: Sequence[str], task: RowTask[Result], label: str = "") -> list[Result]:

@@ -1,6 +1,6 @@
 """The settings for reading corpus files, and the ways in which reading can fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sparkpool.errors import SparkpoolError
 
@@ -10,6 +10,7 @@ MAX_WHOLE_BYTES = 256 << 20  # of a file that can only be loaded whole
 BATCH_ROWS = 10_000
 BATCH_BYTES = 8 << 20
 CONTENT_BYTES = 2_000  # how much of a bad row is kept in the quarantine
+VALUE_LETTERS = 200  # the longest of its other values that is kept beside it
 
 ENCODING_ADVICE = "If it is text, name its encoding with --encoding, such as cp1252 or utf-16."
 
@@ -58,6 +59,8 @@ class BadRow:
     row: int | None  # None for a whole file
     reason: str
     content: str = ""
+    # The row's short values that could be read, as text. They tell whose row it is.
+    values: dict[str, str | None] = field(default_factory=dict, compare=False)
 
     def as_error(self) -> SparkpoolError:
         if self.row is None:

@@ -45,6 +45,7 @@ class Tally:
 class Source(Protocol):
     schema: pa.Schema  # every column that can be asked for
     own_columns: list[str]  # the input's, without nested fields and TRACE_COLUMNS
+    folder_columns: list[str]  # those whose values come from the names of folders, in every file
     tally: Tally  # of the last pass
 
     @property

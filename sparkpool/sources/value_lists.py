@@ -10,14 +10,15 @@ from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.sources.files import ReadOptions, list_files, open_corpus
 from sparkpool.sources.source import column_named
+from sparkpool.sources.value_keys import WHOLE_NUMBER, as_keys
 from sparkpool.store.location import Location, storage_errors
 
 _TABLES = (".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".arrow", ".feather", ".gz", ".zst", ".zip")
 _TABLES_OR_LISTS = (".csv", ".tsv")
 
 
-def read_values(path: str, column: pa.Field) -> pa.Array:
-    """Distinct, and of the column's type. Messages quote none of them: they are to be forgotten."""
+def read_keys(path: str, column: pa.Field) -> pa.Array:
+    """The distinct keys of the listed values. Messages quote none of them: they are to be forgotten."""
     file = Location.of(path)
     is_table = file.name.lower().endswith(_TABLES) or file.is_folder()
     values = None if is_table else _lines(file, column.name)
@@ -29,7 +30,7 @@ def read_values(path: str, column: pa.Field) -> pa.Array:
     if not len(values):
         raise SparkpoolError(f"{file} lists no value. Give one on each line.")
     try:
-        return values.cast(column.type).unique()
+        return _keys_for(values, column.type).unique()
     except pa.ArrowException:
         raise SparkpoolError(
             f"The column {column.name!r} holds {column.type}, and not every value in {file} is one. "
@@ -37,6 +38,18 @@ def read_values(path: str, column: pa.Field) -> pa.Array:
             + ", with its zone, as in 2024-01-31 10:00:00Z" * bool(getattr(column.type, "tz", None))
             + "."
         ) from None
+
+
+def _keys_for(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A value is read as the column's type, so that `03` in a list finds the integer 3."""
+    keys = as_keys(values)
+    if "string" in str(kind):
+        return keys
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+        return as_keys(values.cast(kind))
+    # A whole number is its own key. Read as a float, a large one would become its neighbour.
+    is_whole = pc.match_substring_regex(keys, WHOLE_NUMBER)
+    return pa.concat_arrays([keys.filter(is_whole), as_keys(keys.filter(pc.invert(is_whole)).cast(kind))])
 
 
 def _lines(file: Location, column: str) -> pa.Array | None:

@@ -36,6 +36,7 @@ class FrameSource:
 
     def __init__(self, frame: DataFrame, engine: SparkEngine, wanted: Sequence[str] = ()) -> None:
         """`wanted` may name nested fields, as in `post.body`."""
+        self.folder_columns: list[str] = []
         self.engine, self._frame = engine, frame.toDF(*_numbered(frame.columns))
         self.schema, self.tally = arrow_schema(frame.schema), Tally()
         self.own_columns = without_trace(self.schema).names
@@ -73,7 +74,7 @@ class FrameSource:
     def standing_for(self, files: FileSource) -> Self:
         """Take the columns, and the counts of bad rows, from the files that this DataFrame was read from."""
         self.schema, self.own_columns, self.file_schema = files.schema, files.own_columns, files.file_schema
-        self._files = files
+        self.folder_columns, self._files = files.folder_columns, files
         return self
 
     @property

@@ -20,8 +20,9 @@ class FileEntry(TypedDict, total=False):
     known_tokens: int
     empty_rows: int
     unfamiliar_rows: int  # of predictions, if their predictor can tell
-    quarantined_rows: int  # this and the next: of a file of the quarantine
+    quarantined_rows: int  # this and the next two: of a file of the quarantine
     quarantined_files: int
+    withheld_rows: int
     partition: str | None
     run: str
 
@@ -33,6 +34,7 @@ class Counts(TypedDict):
     empty_rows: int
     quarantined_rows: int
     quarantined_files: int
+    withheld_rows: NotRequired[int]  # quarantined without their content, which may be an erased person's
     blank_rows: NotRequired[int]
     erased_rows: NotRequired[int]
     dropped_rows: NotRequired[int]  # input rows that a filter left out
@@ -52,7 +54,7 @@ def total_counts(parts: Iterable[Mapping[str, Any]], more_names: Iterable[str] =
     """The sum of files' entries, or of earlier sums."""
     counts: Any = dict.fromkeys((*_FILE_COUNTS, *_SKIPPED_COUNTS, *more_names), 0)
     for part in parts:
-        for name in part.keys() & {*counts, *_OPTIONAL_COUNTS, "unfamiliar_rows"}:
+        for name in part.keys() & {*counts, *_OPTIONAL_COUNTS, "unfamiliar_rows", "withheld_rows"}:
             counts[name] = counts.get(name, 0) + part[name]
     not_written = sum(counts.get(name, 0) for name in ("quarantined_rows", "dropped_rows", *_SKIPPED_COUNTS))
     counts["rows_in"] = counts["rows"] - counts.get("extra_rows", 0) + not_written
@@ -161,6 +163,7 @@ class OutputManifest(Manifest):
     levels: NotRequired[list[float]]
     predictor: NotRequired[dict[str, Any]]
     input_schema: NotRequired[str]
+    folder_columns: NotRequired[list[str]]
     partition_by: NotRequired[str]
     runs: NotRequired[list[RunRecord]]
     input_partitions: NotRequired[dict[str, InputNote]]

@@ -64,6 +64,13 @@ def write_json(file: Location, content: Any, indent: int | None = 1) -> None:
         draft.delete()
 
 
+def delete_drafts(folder: Location) -> None:
+    """Delete what `write_json` left in `folder` when its job was killed."""
+    for child in folder.children():
+        if DRAFT_NAME.fullmatch(child.name):
+            child.delete()
+
+
 def read_manifest(folder: Location, kind: Kind | None = None, *, with_batches: bool = True) -> Any:
     """The manifest of a finished folder, which must be of `kind` if one is given.
 

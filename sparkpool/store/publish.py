@@ -1,7 +1,9 @@
 """Publishing a folder, so that readers find the old result, the new one or, briefly, none."""
 
 import json
+import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +20,7 @@ from sparkpool.store.manifest import (
     SUCCESS,
     M,
     check_files,
+    delete_drafts,
     new_manifest,
     read_manifest,
     write_json,
@@ -36,6 +39,17 @@ def new_staging(folder: Location) -> Location:
     return folder.parent / f".{folder.name}.staging-{uuid.uuid4().hex}"
 
 
+def make_staging(staging: Location, folder: Location) -> None:
+    """The staging folder will replace `folder` or join it, so it gets that folder's group and permissions."""
+    staging.make_folder()
+    if staging.on_disk:
+        with suppress(OSError):  # There is no such folder yet, or the storage or this user cannot set them.
+            status = os.stat(folder.path)
+            with suppress(PermissionError):  # Only a member of a group may give it a folder.
+                os.chown(staging.path, -1, status.st_gid)
+            os.chmod(staging.path, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
+
+
 def discard(staging: Location) -> None:
     # A task that is being killed may still write there. If so, the next job deletes the folder.
     with suppress(OSError):
@@ -43,13 +57,13 @@ def discard(staging: Location) -> None:
 
 
 @contextmanager
-def sealed(staging: Location) -> Iterator[Location]:
+def sealed(staging: Location, by_rename: bool) -> Iterator[Location]:
     """Rename `staging` to a name that no task knows, and delete what is left of it afterwards.
 
     With speculative execution, a duplicate task may still be running. It must not add a file to what is
     being published.
     """
-    if not staging.storage.renames:  # an object store moves only the listed files, so a late one is harmless
+    if not by_rename:  # then only the listed files are moved, so a late one is harmless
         yield staging
         return
     staging.move_to(hidden := staging.parent / f"{staging.name[:-32]}{uuid.uuid4().hex}")
@@ -74,6 +88,7 @@ class Publisher(Generic[M]):
         self.staging = new_staging(self.folder)
         self.retired = self.folder.parent / f".{self.folder.name}.retired"
         self.existing: M | None = None
+        self.by_rename = False  # whether whole folders are renamed here, or files moved as on an object store
         self.keeps_staging = False  # whether to keep `staging` on exit, so that a later job can resume
         self._resume_marker = resume and f"_resume-{resume}"
 
@@ -82,9 +97,12 @@ class Publisher(Generic[M]):
             self.folder.parent.make_folder()
             self.lock = acquire_lock(self.folder)
             stack.callback(lambda: self.lock.release(self.keeps_staging))
+            # The trial has the name of a staging folder, so that the next job clears it away after a kill.
+            storage, trial = self.folder.storage, new_staging(self.folder)
+            self.by_rename = storage.with_retries(storage.renames_folders, trial.path)
             self._recover()
             self.existing = self._read_existing()
-            self.staging.make_folder()
+            make_staging(self.staging, self.folder)
             stack.callback(lambda: None if self.keeps_staging else discard(self.staging))
             if self._resume_marker:
                 (self.staging / self._resume_marker).write_bytes(b"")
@@ -115,14 +133,13 @@ class Publisher(Generic[M]):
 
         `kept` are entries of the existing manifest whose files stay as they are.
         """
-        with storage_errors(f"write to {self.folder}"), sealed(self.staging) as staging:
+        with storage_errors(f"write to {self.folder}"), sealed(self.staging, self.by_rename) as staging:
             manifest = new_manifest(self.kind, manifest, [*kept, *keep_only(staging, files)])
             staging.flush()  # Or a power cut could leave a manifest beside files that were never stored.
             self._check_no_foreign_files()
             self.lock.check()
             staying = _names(manifest) - {file["name"] for file in files}
-            storage = self.folder.storage
-            if not storage.renames or (self.existing and staying and not storage.links):
+            if not self.by_rename or (self.existing and staying and not self.folder.storage.links):
                 self._switch_manifest(staging, manifest, files)
             else:
                 self._switch_folder(staging, manifest, staying)
@@ -147,6 +164,7 @@ class Publisher(Generic[M]):
 
     def _switch_manifest(self, staging: Location, manifest: Manifest, staged: Sequence[FileEntry]) -> None:
         """Publish by moving the new files in beside the old ones, and then replacing the manifest."""
+        self.folder.make_folder()
         write_json(self.folder / _PENDING, sorted(_names(manifest) | _names(self.existing)))
         for name in sorted(file["name"] for file in staged):
             (self.folder / name).parent.make_folder()
@@ -159,6 +177,8 @@ class Publisher(Generic[M]):
         """Finish or undo what a killed job left behind."""
         if self.folder.storage.renames:
             self._settle_retired()
+            if self.folder.is_folder():
+                delete_drafts(self.folder)
         self._settle_pending()
         # On GCS, listing the siblings lists every file below them, so it is done only after a crash.
         if self.folder.storage.lists_folders or self.lock.follows_crash:
@@ -173,7 +193,7 @@ class Publisher(Generic[M]):
         for sibling in (each for each in self.folder.parent.children() if abandoned.fullmatch(each.name)):
             if not (mark and (sibling / mark).exists()):
                 discard(sibling)
-            elif self.folder.storage.renames:
+            elif self.by_rename:
                 # Tasks of the earlier job may still be running, and do not know the new name.
                 sibling.move_to(self.staging)
                 mark = None
@@ -193,8 +213,14 @@ class Publisher(Generic[M]):
         if not (self.folder / _PENDING).exists():
             return
         manifest = read_manifest(self.folder) if (self.folder / MANIFEST).exists() else None
-        for name in set(json.loads((self.folder / _PENDING).read_bytes())) - _names(manifest):
+        unlisted = set(json.loads((self.folder / _PENDING).read_bytes())) - _names(manifest)
+        for name in unlisted:
             (self.folder / name).delete()
+        # An emptied partition's folder goes too, since its name may be that of an erased person.
+        tops = ({name.partition("/")[0] for name in names} for names in (unlisted, _names(manifest)))
+        for name in set.difference(*tops) - unlisted:
+            if all(_DISPOSABLE.fullmatch(file.location.name) for file in (self.folder / name).files()):
+                (self.folder / name).delete()
         if manifest:
             (self.folder / SUCCESS).write_bytes(b"")
         (self.folder / _PENDING).delete()

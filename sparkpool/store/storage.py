@@ -141,6 +141,10 @@ class Storage(ABC):
         """Rename, with retries."""
         self.with_retries(self.filesystem.move, self._full_path(path), self._full_path(target))
 
+    def renames_folders(self, spare_path: str) -> bool:
+        """Whether it can rename a whole folder atomically. It may try that at the unused `spare_path`."""
+        return self.renames
+
     def swap(self, path: str, other: str) -> bool:
         """Exchange two folders atomically. Returns False, and changes nothing, where that is impossible."""
         return False
@@ -174,6 +178,20 @@ class Disk(Storage):
         for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
             with file.open("rb") as opened:
                 os.fsync(opened.fileno())
+
+    def renames_folders(self, spare_path: str) -> bool:
+        """A mounted bucket has no hard links, and refuses to rename a folder or copies it file by file."""
+        trial = Path(spare_path, "trial")
+        try:
+            trial.mkdir(parents=True)
+            (trial / "file").touch()
+            with suppress(OSError):
+                os.link(trial / "file", trial / "link")
+                self.move(str(trial), f"{trial}-renamed")
+                return self.renames
+            return False
+        finally:
+            shutil.rmtree(spare_path, ignore_errors=True)
 
     def swap(self, path: str, other: str) -> bool:
         system, first, second = ctypes.CDLL(None), os.fsencode(path), os.fsencode(other)

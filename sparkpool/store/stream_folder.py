@@ -7,10 +7,10 @@ from sparkpool.store.formats import BatchRecord, OutputManifest, StreamState, to
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import (
     BATCH_RECORD,
-    DRAFT_NAME,
     MANIFEST,
     batch_name,
     batch_records,
+    delete_drafts,
     read_json,
     read_manifest,
     write_json,
@@ -32,21 +32,25 @@ def append_batch(
     record: BatchRecord,
     manifest: OutputManifest,
     check: Callable[[], None],
+    by_rename: bool,
 ) -> None:
     """Make the staged `record["files"]` the next batch. `check` raises unless this job may still write.
 
+    With `by_rename` the whole folder is renamed, and otherwise the files are moved in one by one.
     The batch is committed once its folder holds its record. The manifest's totals are updated afterwards,
     by `settle_batches` if this job dies first.
     """
     target = folder / batch_name(record["batch"])
-    if folder.storage.renames:
+    staging.flush()
+    if by_rename:
         write_json(staging / BATCH_RECORD, record)
-        staging.flush()
         check()
         staging.move_to(target)
     else:
         check()
+        target.make_folder()
         for file in record["files"]:
+            (target / file["name"]).parent.make_folder()
             (staging / file["name"]).move_to(target / file["name"])
         check()
         write_json(target / BATCH_RECORD, record)
@@ -68,11 +72,9 @@ def settle_batches(folder: Location) -> None:
     last = folder / batch_name(manifest["stream"]["batches"])
     if (last / BATCH_RECORD).exists():
         _add_to_manifest(folder, manifest, read_json(folder, f"{last.name}/{BATCH_RECORD}"))
-    elif not folder.storage.renames:
+    else:
         last.delete()
-    for child in [*folder.children(), *(folder / CHECKPOINT).children()]:
-        if DRAFT_NAME.fullmatch(child.name):
-            child.delete()
+    delete_drafts(folder / CHECKPOINT)
 
 
 def read_history(folder: Location, manifest: OutputManifest) -> list[BatchRecord]:

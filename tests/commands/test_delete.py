@@ -71,11 +71,12 @@ def test_only_the_files_that_hold_the_rows_are_rewritten(write, delete, toy, out
     check_folder(toy, out, [2, 3, 4])
 
 
-def test_a_dropped_day_is_not_read_and_stays_gone_until_it_is_asked_for(write, delete, toy, out):
+def test_a_dropped_day_is_not_read_and_stays_gone_until_it_is_asked_for(write, cli, toy, out):
     write("days")
     for file in (out / "day=1").iterdir():
         file.write_bytes(bytes(file.stat().st_size))
-    assert delete("day", "1\n").summary["dropped_partitions"] == ["1"] and not (out / "day=1").exists()
+    assert cli("delete", out, "--where", "day = '1'").summary["dropped_partitions"] == ["1"]
+    assert not (out / "day=1").exists()
     assert write("days").code == write("days", "--changed-only").code == 0
     check_folder(toy, out, [3, 4])
     assert write("days", "--overwrite").summary["partitions"]["added"] == ["1"]

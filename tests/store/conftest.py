@@ -1,3 +1,5 @@
+import errno
+import os
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -10,9 +12,13 @@ class Killed(BaseException):
     pass
 
 
-@pytest.fixture(params=["disk", "object store"])
+def refuse(*_):
+    raise OSError(errno.ENOTSUP, "Operation not supported")
+
+
+@pytest.fixture(params=["disk", "object store", "no hard links", "no folder renames"])
 def storage(request, monkeypatch):
-    """The object store's way of publishing, run on the disk. tests/cluster has a real one."""
+    """An object store and two kinds of mount, imitated on the disk. tests/cluster has a real store."""
     if request.param == "object store":
         monkeypatch.setattr(Disk, "renames", False)
         move, write = Location.move_to, Location.write_bytes
@@ -26,6 +32,12 @@ def storage(request, monkeypatch):
         monkeypatch.setattr(
             Location, "write_bytes", lambda self, b: (self.parent.make_folder(), write(self, b))
         )
+    elif request.param == "no hard links":
+        monkeypatch.setattr(os, "link", refuse)
+    elif request.param == "no folder renames":
+        rename = Disk.move
+        monkeypatch.setattr(Disk, "move", lambda s, a, b: refuse() if os.path.isdir(a) else rename(s, a, b))
+        monkeypatch.setattr(Disk, "swap", lambda *_: False)
     return request.param
 
 

@@ -29,7 +29,14 @@ def run(path, names):
             files = keep_only(staging, [{"name": f"{name}.parquet", "rows": 1}])
             ledger.add_page([Taken(name, 1, 1)])
             record = {"batch": number, "files": files, "counts": total_counts(files)}
-            append_batch(folder, staging, record, read_manifest(folder, with_batches=False), lambda: None)
+            append_batch(
+                folder,
+                staging,
+                record,
+                read_manifest(folder, with_batches=False),
+                lambda: None,
+                publisher.by_rename,
+            )
             number += 1
 
 

@@ -1,16 +1,18 @@
 import itertools
 import os
+import pickle
 import sys
 
 import pytest
 
+from sparkpool import Encoder
 from sparkpool.errors import SparkpoolError
 from sparkpool.store import publish as module
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, read_manifest
 from sparkpool.store.publish import Publisher, changed_keys
 from sparkpool.store.storage import Disk
-from tests.feeds import contents
+from tests.feeds import check_folder, contents, drop
 
 
 def publish(folder, *names, keeping=()):
@@ -102,14 +104,31 @@ def test_a_late_attempt_cannot_add_a_file(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == ["out"]
 
 
-def test_kept_files_are_copied_where_there_are_no_hard_links(tmp_path, monkeypatch):
-    def no_link(*_):
-        raise PermissionError
+def test_files_that_stay_are_not_copied(tmp_path, storage):
+    publish(tmp_path / "out", "a/stays", "b/goes")
+    before = (tmp_path / "out/a/stays").stat()
+    publish(tmp_path / "out", "c/new", keeping=["a/stays"])
+    assert os.path.samestat(before, (tmp_path / "out/a/stays").stat())
+    assert sorted(os.listdir(tmp_path / "out")) == ["_SUCCESS", "_manifest.json", "a", "c"]
 
-    monkeypatch.setattr(os, "link", no_link)
-    publish(tmp_path / "out", "a/stays")
-    publish(tmp_path / "out", "b/new", keeping=["a/stays"])
-    assert (tmp_path / "out/a/stays").read_text() == "a/stays"
+
+def test_a_replaced_folder_keeps_its_permissions(tmp_path):
+    publish(tmp_path / "out", "old")
+    (tmp_path / "out").chmod(0o750)
+    publish(tmp_path / "out", "new")
+    assert (tmp_path / "out").stat().st_mode & 0o7777 == 0o750
+
+
+@pytest.mark.parametrize("place", ["team/model", "team"])
+def test_a_model_saved_in_a_team_folder_gets_its_group(toy, tmp_path, place):
+    others = set(os.getgroups() if os.getuid() else [4242]) - {os.getgid()}
+    if not others:
+        pytest.skip("needs a second group")
+    (team := tmp_path / "team").mkdir()
+    os.chown(team, -1, min(others))
+    team.chmod(0o2775)
+    pickle.loads(pickle.dumps(Encoder.load(toy.model))).save(tmp_path / place)  # as a new, unsaved model
+    assert {file.stat().st_gid for file in [team, *team.rglob("*")]} == {min(others)}
 
 
 def test_files_of_others_are_never_replaced(tmp_path, storage):
@@ -138,3 +157,18 @@ def test_a_setting_newer_than_the_manifest_counts_as_off():
     manifest = {"settings": {"text": ["a"]}, "inputs": [1]}
     assert changed_keys(manifest, {"settings": {"text": ("a",), "new": False, "newer": None}}) == []
     assert changed_keys(manifest, {"settings": {"new": True}, "inputs": [2]}) == ["settings (new)", "inputs"]
+
+
+@pytest.mark.parametrize("storage", ["no hard links", "no folder renames"], indirect=True)
+@pytest.mark.parametrize(
+    "command", [("encode", "--partition-by", "day", "--changed-only"), ("stream", "--once")]
+)
+def test_a_mounted_bucket_takes_nightly_runs_and_a_deletion(cli, toy, save, tmp_path, storage, command):
+    out, inodes = tmp_path / "out", []
+    for day in (1, 2, 3):
+        drop(tmp_path / f"in/{day}.csv", [day], day=day)
+        assert cli(*command, "--model", toy.model, "--input", tmp_path / "in", "--output", out).code == 0
+        inodes.append(min(out.rglob("*.parquet")).stat().st_ino)
+    assert cli("delete", out, "--column", "id", "--values", save("ids.txt", "2")).code == 0
+    assert set(inodes) == {min(out.rglob("*.parquet")).stat().st_ino}
+    check_folder(toy, out, [1, 3])

@@ -68,6 +68,7 @@ class FileStream:
             self._ledger = Ledger(folder, existing["stream"]["batches"] if existing else 0)
         self._arrivals = Arrivals(
             self._watched,
+            self._destination.without_erased,
             self._ledger,
             self._context.engine,
             settings.read_options(),

@@ -21,6 +21,15 @@ def describe_unfamiliar(share: float) -> str:
     return f"Unfamiliar texts, unlike those of training: {share:.1%}.{advice}"
 
 
+def describe_withheld(counts: Summary) -> list[str]:
+    if not (withheld := counts.get("withheld_rows")):
+        return []
+    return [
+        f"The quarantine omits the content of {withheld:,} bad rows, since they could be among the deleted. "
+        "To mend them, keep the input files that it names."
+    ]
+
+
 def describe_counts(counts: Summary) -> list[str]:
     """Lines on the `counts` of a manifest, or on a summary that holds them."""
     lines = []
@@ -32,6 +41,7 @@ def describe_counts(counts: Summary) -> list[str]:
             f"Rows: {counts['rows_in']:,} in = {counts['rows']:,} out + {counts['quarantined_rows']:,} "
             f"quarantined{files}; see _quarantine/."
         )
+    lines += describe_withheld(counts)
     if erased := counts.get("erased_rows"):
         lines.append(f"Rows left out because they were deleted from this folder before: {erased:,}.")
     if blank := counts.get("blank_rows"):

@@ -96,7 +96,7 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
     with job.open_folder(corpus.stamps(), context.engine) as destination:
         runs = retained["runs"] if (retained := destination.retained()) else []
         earlier_paths = (stamp.get("path", "") for run in runs for stamp in run["inputs"])
-        corpus.files = knowing_formats(corpus.files, earlier_paths)
+        corpus.files = knowing_formats(_without_erased(corpus.files, destination), earlier_paths)
         if settings.changed_only and isinstance(destination, PartitionedFolder):
             corpus.files = _changed_files(job, corpus, destination, context.engine, settings.allow_shrink)
         nothing_to_do = not corpus.files if settings.changed_only else destination.is_up_to_date()
@@ -125,6 +125,17 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
         context.so_far = summary
         raise waiting_error(summary["partitions"]["column"], destination.waiting)
     return summary
+
+
+def _without_erased(files: list[CorpusFile], destination: WholeFolder) -> list[CorpusFile]:
+    kept = destination.without_erased(files)
+    if files and not kept:
+        raise SparkpoolError(f"Every file of the input was erased from {destination.folder}. Check --input.")
+    if len(kept) < len(files):
+        log.info(
+            "Input files left unread, since their paths hold an erased value: %d.", len(files) - len(kept)
+        )
+    return kept
 
 
 def _changed_files(

@@ -1,15 +1,21 @@
 """What the three layouts of a folder share: the manifest, pinned settings and columns, and erasures."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
 
+from sparkpool.columns import SOURCE_ROW
 from sparkpool.destinations.destination import Destination, Exclusion, Redaction, StagedOutput
-from sparkpool.destinations.folder.erased import Erased, erased_value_rules, redact_bad_row
+from sparkpool.destinations.folder.erased import Erased
+from sparkpool.destinations.folder.keeping_out import ErasedValues, erased_names, redact_in_task, share_record
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.sources.files import CorpusFile
 from sparkpool.store.formats import OutputManifest, Recipe, with_version
 from sparkpool.store.publish import Publisher, changed_keys
 from sparkpool.store.table_record import schema_as_text, schema_from
@@ -94,10 +100,29 @@ class FolderDestination(Destination):
                 )
 
     def exclusions(self, engine: Engine, partition_column: str | None) -> list[Exclusion]:
-        return [*erased_value_rules(self.folder, self.existing(), engine)]
+        if not (existing := self.existing()) or not (rules := Erased.of(self.folder, existing).rules):
+            return []
+        if SOURCE_ROW in existing["key_columns"] and any(SOURCE_ROW in columns for columns in rules):
+            log.warning(
+                "An earlier release erased rows of %s by their position, so whichever rows stand there now "
+                "are left out. Remove the erased rows from the input, and encode it into a new folder.",
+                self.folder,
+            )
+        record = share_record(self.folder / existing["erased"], engine)
+        return [ErasedValues(columns, existing["erased"], record) for columns in rules]
 
-    def redaction(self) -> Redaction | None:
-        return redact_bad_row if Erased.of(self.folder, self.existing()).rules else None
+    def redaction(self, engine: Engine) -> Redaction | None:
+        if not (existing := self.existing()) or not Erased.of(self.folder, existing).rules:
+            return None
+        return partial(redact_in_task, share_record(self.folder / existing["erased"], engine))
+
+    def without_erased(self, files: Sequence[CorpusFile]) -> list[CorpusFile]:
+        """Leave out the files whose paths hold an erased value, and take those paths out of the recipe."""
+        names = erased_names(Erased.of(self.folder, self.existing()), (file.name for file in files))
+        paths = {str(file.stored.location) for file in files if file.name in names}
+        stamps = self.recipe["inputs"]
+        stamps[:] = [stamp for stamp in stamps if stamp.get("path") not in paths]
+        return [file for file in files if file.name not in names]
 
     def has_erasures(self) -> bool:
         return "erased" in (self.existing() or ())

@@ -8,6 +8,9 @@ from typing import Any, Literal, Protocol
 
 from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.folder.base import FolderDestination
+from sparkpool.destinations.folder.erased import Erased
+from sparkpool.destinations.folder.keeping_out import erased_names
+from sparkpool.sources.taken.record import ERASED_NAME
 from sparkpool.store.formats import (
     BatchRecord,
     FileEntry,
@@ -19,7 +22,7 @@ from sparkpool.store.formats import (
 )
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import BATCH_COLUMN, BATCH_RECORD, MANIFEST, now, read_manifest, write_json
-from sparkpool.store.publish import Publisher, discard, keep_only, new_staging, sealed
+from sparkpool.store.publish import Publisher, discard, keep_only, make_staging, new_staging, sealed
 from sparkpool.store.stream_folder import append_batch, read_history
 
 _INPUTS_NAMED = 3
@@ -54,6 +57,7 @@ class StreamBatches(FolderDestination):
     ) -> None:
         super().__init__(publisher, recipe, source)
         self._checkpoint, self.adds_columns = checkpoint, adds_columns
+        self._by_rename = publisher.by_rename
         self.check_same_recipe()
 
     def existing(self) -> OutputManifest | None:
@@ -72,14 +76,14 @@ class StreamBatches(FolderDestination):
         staging = self.new_staging()
         try:
             with storage_errors(f"write to {self.folder}"):
-                staging.make_folder()
+                make_staging(staging, self.folder)
             yield staging
         finally:
             discard(staging)
 
     def commit(self, staged: StagedOutput) -> dict[str, Any]:
         checkpoint, content = self._checkpoint, self.manifest_for(staged)
-        with storage_errors(f"write to {self.folder}"), sealed(staged.folder) as staging:
+        with storage_errors(f"write to {self.folder}"), sealed(staged.folder, self._by_rename) as staging:
             files = keep_only(staging, staged.files)
             checkpoint.check()
             checkpoint.prepare(content)
@@ -96,23 +100,31 @@ class StreamBatches(FolderDestination):
                 counts=content["counts"],
                 files=files,
             )
-            append_batch(self.folder, staging, record, manifest, checkpoint.check)
+            append_batch(self.folder, staging, record, manifest, checkpoint.check, self._by_rename)
         return {"batch": record["batch"]}
 
 
 def replace_files(
-    publisher: Publisher[OutputManifest], manifest: OutputManifest, gone: set[str], staged: list[FileEntry]
+    publisher: Publisher[OutputManifest],
+    manifest: OutputManifest,
+    gone: set[str],
+    staged: list[FileEntry],
+    erased: Erased | None = None,
 ) -> None:
     """Replace some files of a stream with `staged` ones, in one step.
 
     The batches' records move into one history file, and their lists of files into the manifest. A table
-    needs neither, since its log has them.
+    needs neither, since its log has them. The history omits the input names that hold a value of `erased`.
     """
     if "table" in manifest:
         publisher.publish(manifest, staged, [file for file in manifest["files"] if file["name"] not in gone])
         return
     history, stream = f"_history-{uuid.uuid4().hex[:16]}.json", manifest["stream"]
-    write_json(publisher.staging / history, read_history(publisher.folder, manifest), indent=None)
+    records = read_history(publisher.folder, manifest)
+    names = erased_names(erased or Erased(), (name for record in records for name in record["first_inputs"]))
+    for record in records:
+        record["first_inputs"] = [ERASED_NAME if name in names else name for name in record["first_inputs"]]
+    write_json(publisher.staging / history, records, indent=None)
     kept = [
         file
         for file in manifest["files"]

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.changes import without_values
-from sparkpool.destinations.folder.erased import Erased, redact_bad_row
+from sparkpool.destinations.folder.erased import Erased
+from sparkpool.destinations.folder.keeping_out import erased_names, erased_paths, redact
 from sparkpool.destinations.folder.rewriting import reaching, with_bad_rows_changed, without_rows
 from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.engine.interface import Engine
 from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFile, FeatureFolder
-from sparkpool.store.formats import FileEntry, OutputManifest, left_out, total_counts, with_version
+from sparkpool.sources.taken.ledger import Ledger
+from sparkpool.store.formats import FileEntry, OutputManifest, Stamp, left_out, total_counts, with_version
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 
@@ -41,13 +44,12 @@ def delete_rows(
         if run["id"] in runs_with_rows or run["id"] not in affected_runs
     ]
     for file in (file for file in files if "quarantined_rows" in file):
-        if (
-            "run" in file and file["run"] in affected_runs - runs_with_rows
-        ):  # A run's quarantine goes with its last rows.
-            removed.add(file["name"])
-        elif (erased.rules or file.get("run") in affected_runs) and (
-            redacted := with_bad_rows_changed(folder, file, redact_bad_row, staging)
-        ):
+        if "run" in file and file["run"] in affected_runs - runs_with_rows:
+            removed.add(file["name"])  # A run's quarantine goes with its last rows.
+            continue
+        may_be_expired = bool(erased.partitions) and file.get("run") in affected_runs
+        change = partial(_redacted, erased, may_be_expired)
+        if redacted := with_bad_rows_changed(folder, file, change, staging):
             removed.add(file["name"])
             staged.append(redacted)
     if masks and not any("rows" in file for file in [*staged, *_staying(files, removed)]):
@@ -66,14 +68,35 @@ def delete_rows(
         dropped = {
             value for note in index.values() for value in note["values"] if erased.has_partition(value)
         }
-        manifest["input_partitions"] = without_values(index, dropped)
+        paths = erased_paths(erased, list(index))
+        manifest["input_partitions"] = without_values({p: index[p] for p in index if p not in paths}, dropped)
     if "stream" in manifest:
-        return replace_files(publisher, manifest, removed, staged)
+        return replace_files(publisher, manifest, removed, staged, erased)
+    manifest["inputs"] = _without_erased(erased, manifest["inputs"])
     kept, skipped = _staying(files, removed), [left_out(manifest["counts"])]
     if "runs" in manifest:
-        manifest["runs"] = runs
+        manifest["runs"] = [{**run, "inputs": _without_erased(erased, run["inputs"])} for run in runs]
     counts = total_counts([*kept, *staged, *(runs if "runs" in manifest else skipped)])
     publisher.publish({**manifest, "counts": counts}, staged, kept)
+
+
+def erase_from_checkpoint(folder: Location, manifest: OutputManifest, erased: Erased) -> None:
+    """A step of its own after `delete_rows`. If a job is killed between them, its rerun finishes this one."""
+    if (
+        "stream" in manifest
+        and manifest["stream"]["source"] == "files"
+        and any(rule.in_paths for rule in erased.rules.values())
+    ):
+        Ledger(folder, manifest["stream"]["batches"]).forget_names(partial(erased_names, erased))
+
+
+def _redacted(erased: Erased, may_be_expired: bool, bad: dict[str, Any]) -> dict[str, Any] | None:
+    return None if erased_names(erased, [bad["file"]]) else redact(erased, bad, may_be_expired)
+
+
+def _without_erased(erased: Erased, stamps: list[Stamp]) -> list[Stamp]:
+    paths = erased_paths(erased, [stamp["path"] for stamp in stamps if "path" in stamp])
+    return [stamp for stamp in stamps if stamp.get("path") not in paths]
 
 
 def _staying(files: Sequence[FileEntry], removed: set[str]) -> list[FileEntry]:

@@ -171,7 +171,7 @@ class PartitionedFolder(WholeFolder):
         """The partitions that this run writes, or empties if all their rows are gone or erased."""
         if self._changes:  # A partition that --where leaves out wholly stays as it is.
             return _ordered(self._changes.values & in_input if self._run["where"] else self._changes.values)
-        return _ordered(v for v in in_input if self._overwrite or not self.erased.has_partition(v))
+        return _ordered(v for v in in_input if not self.erased.has_partition(v, restoring=self._overwrite))
 
     def _needs_overwrite(self, column: str, values: list[str | None]) -> OutOfDateError:
         shown = ", ".join(map(repr, values[:_VALUES_SHOWN]))

@@ -136,4 +136,7 @@ def with_bad_rows_changed(
     (file := staging / (name := _new_name(entry))).parent.make_folder()
     file.write_bytes(b"".join(json.dumps(bad).encode() + b"\n" for bad in after))
     files = sum(bad["row"] is None for bad in after)
-    return entry | {"name": name, "quarantined_rows": len(after) - files, "quarantined_files": files}
+    copy = entry | {"name": name, "quarantined_rows": len(after) - files, "quarantined_files": files}
+    if (withheld := sum("withheld" in bad for bad in after)) or "withheld_rows" in entry:
+        copy["withheld_rows"] = withheld
+    return copy

@@ -1,6 +1,7 @@
 """Converts values to a column's type, but only where the conversion loses nothing."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -63,6 +64,8 @@ def _cast_value(value: Any, target: pa.DataType, encoding: str) -> Any:
     if isinstance(value, str):
         if value and (types.is_temporal(target) or types.is_binary(target)):
             return pa.scalar(value).cast(target).as_py()
+        if types.is_integer(target):  # read as a float, a long id that ends in .0 would become its neighbour
+            value = re.sub(r"(?<=\d)\.0+\s*$", "", value)
         value = json.loads(value or "null")  # CSV stores a missing value as an empty field
         json.dumps(value, ensure_ascii=False).encode()  # raises if a \u escape left a lone surrogate
         return _cast_value(value, target, encoding)

@@ -30,6 +30,8 @@ class FileSource:
         self.file_schema = pa.schema(map(self.schema.field, self.own_columns))
         self.tally = Tally()
         files = {span.source.file for split in self.splits for span in split.file_spans}
+        constants = [set(span.source.constants) for split in self.splits for span in split.file_spans]
+        self.folder_columns = sorted(set.intersection(*constants)) if constants else []
         self._size = sum(map(text_size, files))
 
     @property

@@ -64,13 +64,17 @@ class CorpusFile:
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """The columns that Hive-style folders such as `day=2024-01-31` stand for."""
-        folders = (folder.partition("=") for folder in self.name.split("/")[:-1])
-        return {
-            unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            for key, equals, value in folders
-            if key and equals
-        }
+        return folder_columns(self.name)
+
+
+def folder_columns(name: str) -> dict[str, str | None]:
+    """The columns that Hive-style folders such as `day=2024-01-31` stand for."""
+    folders = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, equals, value in folders
+        if key and equals
+    }
 
 
 def is_temporary(name: str) -> bool:

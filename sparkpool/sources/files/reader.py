@@ -1,7 +1,7 @@
 """Reads one split inside a task, and casts each file's columns to the corpus's schema."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.arrays import integers, repeated
-from sparkpool.columns import TRACE
+from sparkpool.columns import TRACE, loose_name
 from sparkpool.sources.files.casting import cast_column
 from sparkpool.sources.files.column_types import TEXT, plain_type
 from sparkpool.sources.files.content import check_unchanged
@@ -20,11 +20,13 @@ from sparkpool.sources.read_options import (
     BATCH_BYTES,
     CONTENT_BYTES,
     ENCODING_ADVICE,
+    VALUE_LETTERS,
     BadFile,
     BadRow,
     ReadOptions,
 )
 from sparkpool.sources.source import Tally
+from sparkpool.sources.value_keys import as_keys
 
 Rows = Iterator[pa.RecordBatch | BadRow]
 Types = dict[str, pa.DataType]
@@ -58,7 +60,8 @@ class SplitReader:
         try:
             for rows in source.layout.read(source.file, span, stored):
                 tally.blank_rows += sum(above > taken or not taken for above in rows.blank)
-                yield from (bad for bad in rows.bad if (bad.row or 0) > taken)
+                for bad in (bad for bad in rows.bad if (bad.row or 0) > taken):
+                    yield _with_values(bad, bad.values | source.constants, types)
                 first_new = int(rows.numbers.searchsorted(taken, "right"))
                 if first_new < len(rows.numbers):
                     columns = {name: column[first_new:] for name, column in rows.columns.items()}
@@ -76,7 +79,7 @@ class SplitReader:
         columns = rows.columns | {
             name: _constant(value, types.get(name, TEXT), count) for name, value in source.constants.items()
         }
-        arrays, bad = [], dict[int, BadRow]()
+        arrays, bad, unread = [], dict[int, BadRow](), set[tuple[int, str]]()
         for name, kind in types.items():
             if name not in source.paths:
                 arrays.append(pa.nulls(count, kind))
@@ -89,9 +92,16 @@ class SplitReader:
             arrays.append(cast_column(column, kind, encoding, rejected))
             for index, value in rejected.items():
                 bad[index] = _rejected_row(file, int(rows.numbers[index]), name, kind, value)
+                unread.add((index, name))
         arrays += [repeated(file, count), integers(rows.numbers)]
         batch = pa.RecordBatch.from_arrays(arrays, [*types, *TRACE])
-        yield from (bad[index] for index in sorted(bad))
+        flat = [name for name, kind in types.items() if bad and not _is_composite(kind)]
+        texts = {
+            name: as_keys(batch[name].take(integers(np.array(sorted(bad))))).to_pylist() for name in flat
+        }
+        for position, index in enumerate(sorted(bad)):
+            values = {name: texts[name][position] for name in flat if (index, name) not in unread}
+            yield _with_values(bad[index], values, types)
         if len(bad) < count:
             yield batch.take(integers(np.delete(np.arange(count), list(bad)))) if bad else batch
 
@@ -107,6 +117,21 @@ def _types_in_file(source: FileColumns, types: Types) -> Types:
     """The file's top-level columns that are needed for `types`, each with the type to read it in."""
     roots = {source.paths[name][0]: kind for name, kind in types.items() if name in source.paths}
     return roots | {root: plain_type(kind) for root, kind in source.parents.items() if root in roots}
+
+
+def _is_composite(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType)
+
+
+def _with_values(bad: BadRow, values: dict[str, str | None], types: Types) -> BadRow:
+    """Only the columns that the job reads are kept, and only where their values are short and valid text."""
+    wanted = set(map(loose_name, types))
+    kept = {
+        name: value
+        for name, value in values.items()
+        if loose_name(name) in wanted and (not value or (len(value) <= VALUE_LETTERS and value.isprintable()))
+    }
+    return replace(bad, values=kept)
 
 
 def _rejected_row(file: str, row: int, name: str, kind: pa.DataType, value: Any) -> BadRow:

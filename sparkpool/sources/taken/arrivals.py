@@ -48,20 +48,22 @@ class Arrivals:
     def __init__(
         self,
         watched: InputFolder,
+        without_erased: Callable[[list[CorpusFile]], list[CorpusFile]],
         ledger: Ledger,
         engine: Engine,
         options: ReadOptions,
         id: str | None,
         open_file: Callable[[CorpusFile], FileSource],
     ) -> None:
-        self._watched, self._ledger, self._record, self._engine = watched, ledger, ledger.record, engine
+        self._watched, self._without_erased = watched, without_erased
+        self._ledger, self._record, self._engine = ledger, ledger.record, engine
         self._options, self._id, self._open_file = options, id, open_file
         self.listing: dict[str, CorpusFile] = {}
         self.waiting: dict[str, WaitingFile] = {}
 
     def batches(self, most_files: int) -> Iterator[list[Arrival]]:
         """List the input once. Each batch must be published and recorded before the next is asked for."""
-        self.listing = {file.name: file for file in self._watched.files()}
+        self.listing = {file.name: file for file in self._without_erased(self._watched.files())}
         self.waiting = {name: each for name, each in self.waiting.items() if self._still_waits(each)}
         files = [
             replace(with_format(file), may_grow=True)

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -48,10 +48,26 @@ class Ledger:
         # The sort is stable, so a note comes before the page of the same number, as it was written.
         self.record = WorkRecord(entry for _, entry in sorted(notes + lines, key=lambda line: line[0]))
         if len(pages) > _MOST_PAGES:  # Merge them, so that a start stays quick.
-            self._write(f"files-0-{batches - 1}.json", [(batches - 1, entry) for entry in self.record])
-            self._notes, spare = {}, [*spare, *pages, _NOTES]
-        for name in spare:
-            (folder / CHECKPOINT / name).delete()
+            self._replace_pages(list(self.record))
+        else:
+            for name in spare:
+                (folder / CHECKPOINT / name).delete()
+
+    def _replace_pages(self, entries: list[Taken]) -> None:
+        """Make `entries` the whole record, in one page."""
+        last = self.batches - 1
+        self._write(merged := f"files-0-{last}.json", [(last, entry) for entry in entries])
+        self._notes, self.record = {}, WorkRecord(entries)
+        for file in (self._folder / CHECKPOINT).children():
+            if file.name != merged and (file.name == _NOTES or _PAGE.fullmatch(file.name)):
+                file.delete()
+
+    def forget_names(self, erased_among: Callable[[Iterable[str]], set[str]]) -> None:
+        """Take erased names out. Their entries stay, so that such a file is not taken again if it moves."""
+        names = erased_among(name for e in self.record for name in (e.name, e.read_as, *e.former_names))
+        if names and self.batches:
+            staying = (entry for entry in self.record if not (entry.ignored and entry.name in names))
+            self._replace_pages([entry.without_names(names) for entry in staying])
 
     def add_page(self, entries: list[Taken]) -> None:
         """Record what the next batch takes."""

@@ -9,6 +9,8 @@ from sparkpool.sources.files import CorpusFile
 from sparkpool.sources.taken.log_names import unrotated
 from sparkpool.store.location import StoredFile
 
+ERASED_NAME = "(erased)"  # stands for the name of a file whose path held an erased value
+
 
 @dataclass(frozen=True)
 class Taken:
@@ -58,6 +60,18 @@ class Taken:
             read_as=self.read_as or self.name,
             former_names=tuple(dict.fromkeys([*self.former_names, *left])),
             displaced=False,
+        )
+
+    def without_names(self, names: set[str]) -> "Taken":
+        """This entry with no trace of `names`. An earlier release used a file's name as its key."""
+        entry = replace(
+            self,
+            key=uuid.uuid4().hex[:16] if self.key in names else self.key,
+            read_as="" if self.read_as in names else self.read_as,
+            former_names=tuple(name for name in self.former_names if name not in names),
+        )
+        return (
+            replace(entry, name=ERASED_NAME, former_names=(), displaced=True) if self.name in names else entry
         )
 
 

@@ -113,6 +113,10 @@ class DelimitedLayout(TextLayout):
         indices = {name: index for index, name in enumerate(self.names) if name in wanted}
         return {name: records.fields.take(integers(row_starts + i)) for name, i in indices.items()}, {}
 
+    def values_in(self, raw: np.ndarray) -> dict[str, str | None]:
+        cells = (self.delimiter and self.cells_at(raw, 0)[0]) or []
+        return dict(zip(self.names, cells, strict=True)) if len(cells) == len(self.names) else {}
+
     def explain(self, status: int, raw: np.ndarray) -> str:
         row, advice = raw.tobytes().decode(errors="replace"), ""
         if not self.options.escape and (status < 0 or '\\"' in row):

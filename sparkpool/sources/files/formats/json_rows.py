@@ -7,6 +7,7 @@ types, the json module parses that batch row by row.
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
@@ -75,6 +76,12 @@ class JsonLayout(TextLayout):
         if status == scanners.UNFINISHED and int(raw[0]) in b"{[":
             return "Its JSON is cut off, or goes on in the next line. Save one object a line, or an array."
         return 'It is not one whole JSON object, such as {"text": "..."}.'
+
+    def values_in(self, raw: np.ndarray) -> dict[str, str | None]:
+        with suppress(ValueError, AttributeError, RecursionError):  # It is no JSON object.
+            row = json.loads(str(raw.data, "utf-8", "surrogateescape"), parse_int=str, parse_float=str)
+            return {name: value for name, value in row.items() if isinstance(value, str | None)}
+        return {}
 
     def parse(self, records: Records, chosen: np.ndarray, schema: pa.Schema) -> Parsed:
         if (parsed := _parse_with_arrow(records, chosen, schema)) and plain_type(parsed[1]) == pa.struct(

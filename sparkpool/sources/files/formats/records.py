@@ -76,6 +76,10 @@ class TextLayout(ABC):
     def explain(self, status: int, raw: np.ndarray) -> str:
         """Tell the user what is wrong with a record that `scan` gave this status."""
 
+    def values_in(self, raw: np.ndarray) -> dict[str, str | None]:
+        """A bad record's values as text, if it can still be divided into its columns with certainty."""
+        return {}
+
     def records(
         self, file: CorpusFile, start: int, stop: int | None, with_fields: bool = True
     ) -> Iterator[Records]:
@@ -121,7 +125,12 @@ class TextLayout(ABC):
                     reasons[record] = f"It has a NUL, or is not {self.options.encoding}. {ENCODING_ADVICE}"
                 else:
                     reasons[record] = self.explain(status, records.raw(record))
-            bad = [BadRow(file.name, first_row + i, reasons[i], records.excerpt(i)) for i in sorted(reasons)]
+            bad = [
+                BadRow(
+                    file.name, first_row + i, reasons[i], records.excerpt(i), self.values_in(records.raw(i))
+                )
+                for i in sorted(reasons)
+            ]
             good = np.setdiff1d(own, list(reasons)) if bad else own
             # Every shard sees every blank row, so only the first shard counts them.
             blank = [first_row - 1 + int(above) for above in records.blank if 0 in span.shards]
