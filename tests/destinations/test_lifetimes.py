@@ -41,6 +41,7 @@ STEPS = 30
 FATES = st.none() | st.tuples(st.sampled_from(["crash", "fault"]), st.integers(0, 24))
 LATER = FATES | st.just("not now")  # The stream need not run after every event.
 SHARES, PICKS = st.just(1.0) | st.floats(0.4, 0.99), st.integers(0, 99)
+SPELLINGS = st.sampled_from([str, int, float, "{}.0".format, "{}.00".format])
 CHANGES = ("move_to", "swap_with", "write_bytes", "delete", "create")
 
 
@@ -101,6 +102,9 @@ class Life(RuleBasedStateMachine):
 
     def content_of(self, rows):
         return b"id,stars,text\n" * (self.format == "csv") + self.lines(rows)
+
+    def erased_row(self, pick, spelling):
+        return {spelling(sorted(self.erased)[pick % len(self.erased)]): text_of(next(self.numbers))}
 
     def is_erased(self, id):
         return float(id) in map(float, self.erased)
@@ -342,6 +346,14 @@ class StreamLife(Life):
             self.answer(upload.path, "take_rest", fate, must_ask=not upload.had_backup)
             self.after("export all again", None)
 
+    @precondition(lambda self: self.erased)
+    @rule(pick=PICKS, spelling=SPELLINGS, fate=LATER)
+    def bring_back_an_erased_id(self, pick, spelling, fate):
+        rows = self.new_rows(2) | self.erased_row(pick, spelling)
+        self.uploads.append(upload := Upload(None, self.content_of(rows), is_short=True))
+        upload.write(self.new_path())
+        self.after("bring back an erased id", fate)
+
     @rule(pick=PICKS, sorts=st.booleans(), fate=FATES)
     def correct_in_place(self, pick, sorts, fate):
         """The rows are published already, so the user wants them neither again nor withdrawn."""
@@ -470,6 +482,12 @@ class NightlyLife(Life):
             self.write(*place, dict(others))
             self.write(str(day), next(self.numbers), {id: text})
             self.night("correct a day", fate, allows)
+
+    @precondition(lambda self: self.erased)
+    @rule(pick=PICKS, spelling=SPELLINGS, fate=FATES)
+    def bring_back_an_erased_id(self, pick, spelling, fate):
+        self.write(str(pick % 4), next(self.numbers), self.erased_row(pick, spelling))
+        self.night("bring back an erased id", fate)
 
     @rule(copies=st.booleans(), fate=FATES)
     def move_the_input(self, copies, fate):
