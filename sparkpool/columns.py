@@ -1,5 +1,6 @@
 """The names of the columns that sparkpool adds, and the matching of column names that users give."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from sparkpool.errors import SparkpoolError, did_you_mean
@@ -20,8 +21,8 @@ TRACE = (SOURCE_FILE, SOURCE_ROW)
 
 
 def loose_name(name: str) -> str:
-    """The form in which column names are compared: without case or surrounding whitespace."""
-    return name.strip().casefold()
+    """The form in which column names are compared: composed, without case or surrounding whitespace."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def find_column(name: str, columns: Sequence[str], flag: str) -> str:

@@ -11,6 +11,8 @@ from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.commands.common.settings import CorpusSettings, EngineSettings, extras, flag_of
 from sparkpool.errors import SparkpoolError, did_you_mean
 
+_TO_COMBINE = {"input": ". A folder or a pattern joins inputs", "where": ". AND joins conditions"}
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str, epilog: str, usage: str) -> None:
@@ -23,17 +25,18 @@ class _Parser(argparse.ArgumentParser):
             argument_default=argparse.SUPPRESS,  # so that a TOML file can fill what the flags leave out
             allow_abbrev=False,  # a flag added later could make a user's abbreviation ambiguous
         )
+        self.register("action", None, _Once)  # It replaces "store", the default.
 
     def error(self, message: str) -> NoReturn:
         raise SparkpoolError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 class _Once(argparse.Action):
-    """Refuses a repeated flag. For --input and --where, letting the last one win would silently lose rows."""
+    """Refuses a second value for a flag that takes one. Letting the last one win would hide a mistake."""
 
     def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
-        if hasattr(namespace, self.dest):
-            parser.error(f"give {flag} once; a folder or a pattern joins inputs, and AND joins conditions")
+        if getattr(namespace, self.dest, value) != value:
+            parser.error(f"give {flag} once, since it takes one value{_TO_COMBINE.get(self.dest, '')}")
         setattr(namespace, self.dest, value)
 
 
@@ -121,4 +124,4 @@ def _add_flag(group: Any, name: str, field: FieldInfo) -> None:
     elif any(get_origin(kind) is list for kind in kinds):
         group.add_argument(flag_of(name), action="append", **options)
     else:
-        group.add_argument(flag_of(name), action=_Once if name in ("input", "where") else "store", **options)
+        group.add_argument(flag_of(name), **options)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
-from sparkpool.commands.common.settings import setting
+from sparkpool.commands.common.settings import NameOrNames, setting
 from sparkpool.commands.common.training_summary import describe_scores
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by_model
@@ -28,7 +28,7 @@ class EvaluateSettings(LabelledSettings):
     for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {"pair_text"}
 
     predictor: str = setting(..., "DIR", "a predictor from `sparkpool train`")
-    label: str | None = setting(None, "COL", "the label column, if it had another name in training")
+    label: NameOrNames | None = setting(None, "COL", "the label column, if it had another name in training")
     pair_text: str | None = setting(None, "COL", "the second text column, for a predictor of pairs")
     report: str | None = setting(
         None, "DIR", f"a folder to write {REPORT} into; an earlier report is replaced"
@@ -47,7 +47,7 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
         stamps = stamps_of(folders)
     else:
         predictor.check_pairs(bool(settings.pair_text), "--pair-text")
-        corpus = Input(settings, context)
+        corpus = Input(settings.model_copy(update={"label": label}), context)
         corpus.check_is_one_split()
         stamps = corpus.stamps()
         recorded |= settings.corpus_recipe() | {"pair_text": settings.pair_text}

@@ -17,6 +17,7 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.row_filters import RowFilter, one_in_five
 from sparkpool.model.fitting import KnownTransforms
 from sparkpool.model.method import Method
+from sparkpool.pipeline.job import as_list
 from sparkpool.progress import log
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import write_json
@@ -122,7 +123,7 @@ class _Run:
                 encode.EncodeSettings, layered(values, corpus, {"output": self._path(method, name)})
             )
             given = InputOptions(operation_options(own).pairing, blend=tuple(training.blend)).given_columns
-            needed = [training.label, *given, *filter(None, [training.group, training.weight])]
+            needed = [*as_list(training.label), *given, *filter(None, [training.group, training.weight])]
             if own.keep is not None or training.group in (*own.text, own.pair_text or ""):
                 own = own.model_copy(update={"keep": list(dict.fromkeys([*(own.keep or []), *needed]))})
             encodings[name] = own

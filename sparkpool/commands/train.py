@@ -12,7 +12,7 @@ from sparkpool.columns import TFIDF, loose_name
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
-from sparkpool.commands.common.settings import AnyCase, Names, setting
+from sparkpool.commands.common.settings import AnyCase, NameOrNames, Names, setting
 from sparkpool.commands.common.training_summary import describe_training
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
@@ -28,6 +28,7 @@ from sparkpool.learning.training.sequence import train_on_features, train_on_tex
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
+from sparkpool.pipeline.job import as_list
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.store.formats import PredictorManifest, Recipe
 from sparkpool.store.location import Location
@@ -47,7 +48,9 @@ class TrainSettings(LabelledSettings):
     # The top of a TOML file may name both a model and what `fit` made it from.
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"model": _TABLE_SOURCES}
 
-    label: str = setting(..., "COL", "the column to predict")
+    label: NameOrNames = setting(
+        ..., "COL", "the column to predict; or repeat it, for a yes-or-no column for each label"
+    )
     predictor: str = setting(..., "DIR", "the predictor folder to write")
     precision: float | None = setting(
         None, "SHARE", "mark answers unsure until the rest are this often right"
@@ -220,8 +223,9 @@ def _input_options(settings: TrainSettings, groups: list[list[FeatureFolder]]) -
         )
     if settings.log_blend and not settings.blend:
         raise SparkpoolError("--log-blend is for the columns of --blend. Name some, or leave it out.")
-    if loose_name(settings.label) in map(loose_name, [*settings.blend, settings.group or ""]):
-        raise SparkpoolError(f"{settings.label!r} is the label, so it cannot be in --blend or --group too.")
+    for label in as_list(settings.label):
+        if loose_name(label) in map(loose_name, [*settings.blend, settings.group or ""]):
+            raise SparkpoolError(f"{label!r} is the label, so it cannot be in --blend or --group too.")
     if settings.weight and settings.learner == "krf":
         raise SparkpoolError("The krf learner counts all rows alike. Leave out --weight.")
     has_terms = TFIDF in columns.names and pa.types.is_struct(columns.field(TFIDF).type)

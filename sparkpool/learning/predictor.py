@@ -48,7 +48,7 @@ class Predictor:
             self.target: Target = TARGETS[own.pop("kind")](**own)
             self.fingerprint: str = manifest["fingerprint"]
             self.models: list[ModelCopy] = manifest["models"]
-            self.label: str = manifest["label"]
+            self.label: str | list[str] = manifest["label"]
             self.unit_length: bool = manifest["unit_length"]
             self.input_options = replace(InputOptions.restore(manifest.get("reading", {})), weight=None)
             stored = manifest.get("calibration")

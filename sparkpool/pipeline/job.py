@@ -29,6 +29,7 @@ from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.pipeline.plan import ColumnChoice, Plan, plan_output
 from sparkpool.pipeline.resume import resume_key
 from sparkpool.pipeline.writer import Writer
+from sparkpool.sources.class_names import class_names_in
 from sparkpool.sources.source import Source
 from sparkpool.store.formats import Kind, ModelNote, OutputManifest, Recipe, Stamp, UnknownWord
 from sparkpool.store.location import PathLike
@@ -233,6 +234,8 @@ class Job:
             metadata["input_schema"] = schema_as_text(source.file_schema)
         if source.folder_columns:
             metadata["folder_columns"] = source.folder_columns
+        if class_names := class_names_in(source.schema):
+            metadata["class_names"] = class_names
         if plan.partition_by:
             metadata["partition_by"] = plan.partition_by
         return Pipeline(plan, destination, writer, self.output.gates, metadata, self.operation.label)

@@ -43,7 +43,8 @@ class DeltaCorpus:
     ) -> FileSource:
         """Some of `self.files`. A file that is older than one of the table's columns gives nulls for it."""
         schema = pinned or pa.schema([(field.name, plain_type(field.type)) for field in self._log.schema])
-        nested = [name for name in wanted if len(find_path(name, schema, through_lists=True)) > 1]
+        paths = {name: find_path(name, schema, options.flag_of(name), through_lists=True) for name in wanted}
+        nested = [name for name, path in paths.items() if len(path) > 1]
         for name in set(options.texts).intersection(wanted).difference(nested):
             field = schema.field(find_column(name, schema.names, "--text"))
             if field.type == pa.binary():  # It is decoded, as in any Parquet file.

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from sparkpool.engine.interface import BatchTask, Engine, InlineEngine, Result, State
 from sparkpool.features.folder import FeatureFile, FeatureFolder
+from sparkpool.sources.class_names import with_class_names
 from sparkpool.sources.files.schema import FieldPath, paths_in
 from sparkpool.sources.source import RowTask, Tally
 from sparkpool.store.location import storage_errors
@@ -109,5 +110,6 @@ class FeatureSource(PartSource):
             paths.setdefault(".".join(path), path)
         parts = [_FilePart(file, paths, masks[n] if masks else None) for n, file in enumerate(folder.files)]
         schema = pa.schema([(name, types[path]) for name, path in paths.items()])
+        schema = with_class_names(schema, folder.manifest.get("class_names", {}))
         super().__init__(parts, schema, engine, folder.rows * folder.column.row_bytes)
         self.folder, self.own_columns = folder, folder.schema.names

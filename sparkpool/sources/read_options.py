@@ -27,6 +27,7 @@ class ReadOptions:
     rows_at: str | None = None  # the JSON key or the sheet that holds the rows
     conversion: str = ""  # set by the readers: "xlsx" or "json" if a file is first converted to lines
     texts: tuple[str, ...] = ("text",)  # the columns that must hold text
+    flags: tuple[tuple[str, str], ...] = ()  # for messages: the named columns, each with its flag
 
     def __post_init__(self) -> None:
         try:
@@ -45,6 +46,10 @@ class ReadOptions:
             raise SparkpoolError(f"--format {self.format} has no fields for --delimiter to divide. Drop one.")
         if self.columns is not None and not 0 < len(set(self.columns)) == len(self.columns):
             raise SparkpoolError(f"--columns must name each column once, but is {','.join(self.columns)!r}.")
+
+    def flag_of(self, column: str) -> str:
+        """A column that no flag names is one that a predictor needs, so the input is what must change."""
+        return dict(self.flags).get(column, "--text" if column in self.texts else "another --input")
 
     @property
     def quarantines(self) -> bool:

@@ -27,7 +27,7 @@ from sparkpool.store.location import PathLike
 def train(
     df: DataFrame,
     text: str | Sequence[str] = "text",
-    label: str = "label",
+    label: str | Sequence[str] = "label",
     model: Encoder | PathLike | None = None,
     *,
     learner: str = "svm",
@@ -80,7 +80,7 @@ def evaluate(
     df: DataFrame,
     predictor: Predictor | PathLike,
     text: str | Sequence[str] = "text",
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     *,
     id: str | None = None,
     pair_text: str | None = None,

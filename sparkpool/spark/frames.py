@@ -15,13 +15,14 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import ArrayType, StringType, StructField, StructType
 
+from sparkpool.columns import loose_name
 from sparkpool.engine.interface import BatchTask, Result, State
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.portable import as_batch, portable_type
 from sparkpool.sources.files import BadRow
 from sparkpool.sources.files.file_source import FileSource, good_rows, read_split
 from sparkpool.sources.files.reader import SplitReader
-from sparkpool.sources.files.schema import find_path, type_at
+from sparkpool.sources.files.schema import paths_in
 from sparkpool.sources.files.splits import Split
 from sparkpool.sources.source import RowTask, Tally, without_trace
 from sparkpool.spark.engine import SparkEngine, task_number
@@ -45,10 +46,12 @@ class FrameSource:
         self._files: FileSource | None = None
         if len(self._paths) < len(self.schema):
             raise SparkpoolError(f"Two columns have one name among {', '.join(frame.columns)}. Rename one.")
-        for path in (find_path(name, without_trace(self.schema)) for name in wanted):
-            if ".".join(path) not in self._paths:
-                self._paths[".".join(path)] = (*self._paths[path[0]], *path[1:])
-                self.schema = self.schema.append(pa.field(".".join(path), type_at(path, self.schema)))
+        # A name that matches nothing is reported by its user, who knows which option it came from.
+        wanted_names = set(map(loose_name, wanted))
+        for path, kind in paths_in(self.schema, through_lists=False).items():
+            if (name := ".".join(path)) not in self._paths and loose_name(name) in wanted_names:
+                self._paths[name] = (*self._paths[path[0]], *path[1:])
+                self.schema = self.schema.append(pa.field(name, kind))
 
     @classmethod
     def over(

@@ -164,6 +164,7 @@ class OutputManifest(Manifest):
     predictor: NotRequired[dict[str, Any]]
     input_schema: NotRequired[str]
     folder_columns: NotRequired[list[str]]
+    class_names: NotRequired[dict[str, list[list[str]]]]
     partition_by: NotRequired[str]
     runs: NotRequired[list[RunRecord]]
     input_partitions: NotRequired[dict[str, InputNote]]
@@ -195,7 +196,7 @@ class ModelCopy(CheckedFile):
 
 class PredictorManifest(Manifest):
     fingerprint: str
-    label: str
+    label: str | list[str]
     unit_length: bool
     reading: NotRequired[dict[str, Any]]
     target: dict[str, Any]

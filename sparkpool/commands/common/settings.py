@@ -25,7 +25,12 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _alone_if_one(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 Names = Annotated[list[str], BeforeValidator(_one_or_more)]  # a flag that may repeat
+NameOrNames = Annotated[str | list[str], BeforeValidator(_alone_if_one), Field(min_length=1)]
 AnyCase = BeforeValidator(_lower)
 
 
@@ -104,7 +109,14 @@ class CorpusSettings(Settings):
         from sparkpool.sources.files import ReadOptions
 
         texts = (*self.text, *filter(None, [getattr(self, "pair_text", None)]))
-        return ReadOptions(**self.model_dump(include=set(ReadOptions.__annotations__)), texts=texts)
+        flags = tuple(
+            (column, flag_of(name))
+            for name, field in type(self).model_fields.items()
+            if extras(field)["placeholder"] == "COL"
+            for column in _one_or_more(getattr(self, name)) or ()
+        )
+        own = self.model_dump(include=set(ReadOptions.__annotations__))
+        return ReadOptions(**own, texts=texts, flags=flags)
 
     def corpus_recipe(self) -> dict[str, Any]:
         """What decides the rows and their texts, besides the files themselves."""

@@ -15,6 +15,7 @@ from sparkpool.destinations.folder.keeping_out import ErasedValues, erased_names
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.progress import log
+from sparkpool.sources.class_names import merge_class_names
 from sparkpool.sources.files import CorpusFile
 from sparkpool.store.formats import OutputManifest, Recipe, with_version
 from sparkpool.store.publish import Publisher, changed_keys
@@ -142,6 +143,8 @@ class FolderDestination(Destination):
             added_before = schema_from(pinning["added_schema"]) if "added_schema" in pinning else ()
             if added := [*added_before, *new_fields]:
                 manifest["added_schema"] = schema_as_text(pa.schema(added))
+            if names := merge_class_names(each.get("class_names", {}) for each in (pinning, manifest)):
+                manifest["class_names"] = names
             # A job that reads a DataFrame must not make the folder forget how its files are read.
             manifest["settings"] = pinning["settings"] | manifest["settings"]
             if "input_schema" in pinning and not new_fields:

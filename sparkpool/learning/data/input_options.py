@@ -15,6 +15,7 @@ from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.rows import GROUP, LABEL, WEIGHT, unit_rows
 from sparkpool.pairs.pairing import Pairing
+from sparkpool.pipeline.job import as_list
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,14 @@ class InputOptions:
     weight: str | None = None  # used in training only
     # For each model, the values that its 8-bit features were rounded to. Empty if none were rounded.
     levels: tuple[list[float] | None, ...] = ()
+    # Training finds the last two, so that other rows' labels can be read alike.
+    class_names: tuple[str, ...] = ()  # of the class numbers, if the files named them
+    positions: int = 0  # the length of the lists, if they said yes or no to each label
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> "InputOptions":
         pairing = stored.get("pairing")
-        lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels")}
+        lists = {name: tuple(stored.get(name, ())) for name in ("blend", "levels", "class_names")}
         return cls(**{**stored, "pairing": pairing and Pairing(**pairing), **lists})
 
     def prepared(self, model: int, features: np.ndarray, unit_length: bool) -> np.ndarray:
@@ -51,10 +55,11 @@ class InputOptions:
             made += [COSINE, *[SIMILARITIES] * self.pairing.similarities]
         return [name for name in self.blend if name not in made]
 
-    def named(self, label: str) -> list[tuple[str, str, str]]:
-        """The role, the name and the flag of the label column, and of any group and weight column."""
+    def named(self, label: str | Sequence[str]) -> list[tuple[str, list[str], str]]:
+        """The role, the names and the flag of the label columns, and of any group and weight column."""
         optional = [(GROUP, self.group, "--group"), (WEIGHT, self.weight, "--weight")]
-        return [(LABEL, label, "--label"), *((role, name, flag) for role, name, flag in optional if name)]
+        others = ((role, [name], flag) for role, name, flag in optional if name)
+        return [(LABEL, as_list(label), "--label"), *others]
 
     def check_pairing(self, folder: FeatureFolder) -> None:
         if (found := pairing_of(folder)) != self.pairing:

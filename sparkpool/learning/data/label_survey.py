@@ -1,8 +1,8 @@
 """The first pass of training: read all labels, check them, and describe them as a target."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.label_reading import NO, YES
 from sparkpool.learning.data.labelled_data import LabelledData, Scan
-from sparkpool.learning.data.labels import each_label, find_joined_list, group_spellings, is_list
+from sparkpool.learning.data.labels import each_label, find_joined_list, group_spellings, is_list, meaning_of
 from sparkpool.learning.data.rows import LABEL, FeatureBatch
 from sparkpool.learning.data.targets import (
     LABEL_TYPES,
@@ -24,6 +26,7 @@ from sparkpool.learning.data.targets import (
     relevance_of,
     weights_of,
 )
+from sparkpool.pipeline.job import as_list
 
 _MAX_SPELLINGS = 20 * MAX_CLASSES
 
@@ -33,14 +36,18 @@ class _LabelSums:
     weight: float
     value: float = 0.0  # the weighted sum of numeric labels
     counts: Counter[str] = field(default_factory=Counter)  # of class labels; it stops growing past the limit
-    multilabel: bool = False
     weights: Counter[str] = field(default_factory=Counter)  # as `counts`, but weighted
+    lengths: frozenset[int] = frozenset()  # how many labels the rows have
 
     def merge(self, other: "_LabelSums") -> "_LabelSums":
         if len(self.counts) > _MAX_SPELLINGS:
             return self
         sums = self.weight + other.weight, self.value + other.value, self.counts + other.counts
-        return _LabelSums(*sums, self.multilabel or other.multilabel, self.weights + other.weights)
+        return _LabelSums(*sums, self.weights + other.weights, self.lengths | other.lengths)
+
+    @property
+    def multilabel(self) -> bool:
+        return self.lengths != {1}
 
 
 def _sum_values(values_of: Callable[[FeatureBatch], np.ndarray], rows: FeatureBatch) -> _LabelSums:
@@ -56,17 +63,18 @@ def _count_labels(rows: FeatureBatch) -> _LabelSums:
         Counter(dict(zip(names, np.bincount(numbers, each).tolist(), strict=True)))
         for each in (None, weights[row_numbers])
     )
-    multilabel = not np.array_equal(row_numbers, np.arange(len(rows)))
-    return _LabelSums(float(weights.sum()), 0.0, counts, multilabel, sums)
+    lengths = np.unique(np.bincount(row_numbers, minlength=len(rows)))
+    return _LabelSums(float(weights.sum()), 0.0, counts, sums, frozenset(lengths.tolist()))
 
 
 def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple[Target, Scan]:
-    """The target, and the pass that found it, which has counted the rows."""
+    """The target, and the pass that found it, which has counted the rows.
+
+    It also settles how `data` reads its labels from now on, and notes that in its `input_options`.
+    """
     ranking = bool(data.input_options.group)
     if not (ranking or regression):
-        label_types = {_label_type(kind, data.label) for kind in data.label_types}
-        scan = data.scan([], _count_labels, "Reading the labels")
-        return _classes(data, scan, label_types.pop() if len(label_types) == 1 else "string", balanced), scan
+        return _survey_classes(data, balanced)
     scan = data.scan([], partial(_sum_values, relevance_of if ranking else numbers_of), "Reading the labels")
     rows = scan.labelled_rows
     mean, mean_weight = scan.state.value / scan.state.weight, scan.state.weight / rows
@@ -80,10 +88,58 @@ def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple
     return Ranks(rows, mean, 1 if regression else 2, balanced, mean_weight), scan
 
 
+def _survey_classes(data: LabelledData, balanced: bool) -> tuple[Classes, Scan]:
+    label_types = {_label_type(kind, data.label) for kind in data.label_types}
+    label_type = label_types.pop() if len(label_types) == 1 and len(as_list(data.label)) == 1 else "string"
+    data.read_labels_by_name(data.class_names)
+    scan = data.scan([], _count_labels, "Reading the labels")
+    if positions := _count_positions(scan.state, data):
+        data.read_labels_by_position()
+        data.input_options = replace(data.input_options, positions=positions)
+        scan, label_type = data.scan([], _count_labels, "Reading the labels"), "integer"
+    else:
+        data.input_options = replace(data.input_options, class_names=tuple(data.class_names))
+    return _classes(data, scan, label_type, balanced), scan
+
+
+def read_labels_as_trained(data: LabelledData, target: Target, trained: InputOptions) -> None:
+    """Settle how dev or test rows read their labels, so that those mean what they did in training."""
+    if not isinstance(target, Classes):
+        return
+    classes, own_names = set(map(meaning_of, target.names)), data.class_names
+    by_name = classes & set(map(meaning_of, own_names))
+    by_number = classes & set(map(str, range(len(own_names))))
+    if trained.class_names or len(by_name) > len(by_number):
+        data.read_labels_by_name(trained.class_names)
+    elif trained.positions or (target.multilabel and all(map(str.isdigit, classes))):
+        positions = _count_positions(data.scan([], _count_labels, "Reading the labels").state, data)
+        if positions == trained.positions > 0 or (positions > 2 and not trained.positions):
+            data.read_labels_by_position()
+        elif positions > 2:
+            raise SparkpoolError(
+                f"The lists in {data.label!r} say yes or no to {positions} labels, and those of training to "
+                f"{trained.positions}. Give them the same labels, in the same order."
+            )
+
+
+def _count_positions(found: _LabelSums, data: LabelledData) -> int:
+    """The length of the rows' lists if each says yes or no to every label, as [0, 1, 0] does. Else 0."""
+    values, lengths = set(map(meaning_of, found.counts)), sorted(found.lengths - {0})
+    if not values <= YES | NO or not lengths or lengths[-1] < 2:
+        return 0
+    if len(lengths) > 1 and lengths[-1] > len(values):  # A list of labels would not repeat one.
+        raise SparkpoolError(
+            f"The lists in {data.label!r} say yes or no to each label, but some have {lengths[0]} values and "
+            f"others {lengths[-1]}. Give every list a value for every label."
+        )
+    return lengths[0] if len(lengths) == 1 else 0
+
+
 def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) -> Classes:
     found, rows, exact = scan.state, scan.labelled_rows, data.input_options.exact_labels
-    is_split = data.input_options.label_separator or any(map(is_list, data.label_types))
-    if not (exact or is_split) and (joined := find_joined_list(found.counts)):
+    class_names = data.input_options.class_names
+    is_split = data.input_options.label_separator or found.multilabel or any(map(is_list, data.label_types))
+    if not (exact or is_split or class_names) and (joined := find_joined_list(found.counts)):
         raise SparkpoolError(
             f"The label {joined[0][:80]!r} in {data.label!r} looks like a list of other labels. "
             f"If a text can have several labels, pass --label-separator {joined[1]!r}; "
@@ -93,7 +149,7 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
         raise SparkpoolError(
             "In multilabel training each label gets its own threshold instead. Leave out --class-weights."
         )
-    groups = group_spellings(found.counts, exact)
+    groups = group_spellings(found.counts, exact or bool(class_names))
     counts = {name: sum(found.counts[each] for each in spellings) for name, spellings in groups.items()}
     if len(counts) > MAX_CLASSES or len(found.counts) > _MAX_SPELLINGS:
         raise SparkpoolError(
@@ -105,9 +161,11 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
             f"Every labelled row has the class {next(iter(counts), '')!r} in {data.label!r}, "
             "and a classifier needs two or more. Check --label and --where."
         )
-    names = pa.array(list(counts), pa.string())
+    # Classes that the files numbered are still answered by their numbers.
+    numbers = {name: str(number) for number, name in enumerate(class_names) if label_type == "integer"}
     try:
-        ordered = names.take(pc.sort_indices(names.cast(LABEL_TYPES[label_type]))).to_pylist()
+        values = pa.array([numbers.get(name, name) for name in counts]).cast(LABEL_TYPES[label_type])
+        ordered = pa.array(list(counts)).take(pc.sort_indices(values)).to_pylist()
     except pa.ArrowInvalid as error:
         raise SparkpoolError(
             f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
@@ -124,13 +182,14 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
         several=rows if found.multilabel else 0,
         mean_weight=found.weight / rows,
         weighted_counts=weighted if data.input_options.weight else None,
+        numbers=values.sort().to_pylist() if numbers else None,
     )
 
 
-def _label_type(kind: pa.DataType, column: str) -> str:
+def _label_type(kind: pa.DataType, column: str | Sequence[str]) -> str:
     if pa.types.is_dictionary(kind) or (is_list(kind) and not pa.types.is_nested(kind.value_type)):
         return _label_type(kind.value_type, column)
-    if pa.types.is_nested(kind):
+    if pa.types.is_nested(kind) and not pa.types.is_struct(kind):  # A struct is read as a printed object.
         raise SparkpoolError(
             f"The column {column!r} holds {kind}. "
             "A label is a string, an integer, a boolean or a list of them; check --label."

@@ -14,7 +14,8 @@ from sparkpool.columns import FEATURES
 from sparkpool.engine.interface import State, merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions, as_numbers, blend_numbers
-from sparkpool.learning.data.labels import join_as_text, label_texts
+from sparkpool.learning.data.label_reading import LabelReading
+from sparkpool.learning.data.labels import join_as_text
 from sparkpool.learning.data.rows import GROUP, HASH, KEY, LABEL, NUMBERS, TERMS, TEXT, WEIGHT, FeatureBatch
 from sparkpool.progress import log
 from sparkpool.sources.source import Source
@@ -27,7 +28,7 @@ class RowReader:
     """Turns a source's Arrow batches into a `FeatureBatch` with columns by role. It is pickled into tasks."""
 
     columns: dict[str, list[str]]  # for each role, the columns of the source that it is made from
-    options: InputOptions
+    read_labels: LabelReading
     read_text: Callable[[Sequence[pa.Array]], pa.Array]  # from the columns of TEXT
     read_features: Callable[[pa.Array], np.ndarray] | None = None  # from the column of FEATURES
 
@@ -65,7 +66,7 @@ class RowReader:
         if not arrays:
             return pa.nulls(rows, pa.large_string())
         if role == LABEL:
-            return label_texts(arrays[0], self.options.exact_labels, self.options.label_separator)
+            return self.read_labels(arrays)
         if role == TEXT:
             return self.read_text(arrays)
         if role == KEY:
@@ -96,11 +97,40 @@ class Scan:
 class LabelledData(ABC):
     """The labelled rows of one or more sources. Rows stay in the tasks, unless a sample is asked for."""
 
-    def __init__(self, readers: Sequence[tuple[Source, RowReader]], label: str, name: str) -> None:
+    texts: Sequence[str]  # the columns that a row's text is made from
+
+    def __init__(
+        self,
+        readers: Sequence[tuple[Source, RowReader]],
+        label: str | Sequence[str],
+        options: InputOptions,
+        name: str,
+    ) -> None:
         """`name` says in messages where the rows are from."""
-        self.readers, self.label, self.name = readers, label, name
-        self.input_options = readers[0][1].options
+        self.readers, self.label, self.input_options, self.name = readers, label, options, name
         self.label_types = [source.schema.field(reader.columns[LABEL][0]).type for source, reader in readers]
+
+    def read_labels_by_name(self, class_names: Sequence[str]) -> None:
+        """Replace class numbers by names: a source's own or, if it has none, `class_names`."""
+        self._change_reading(
+            lambda own: replace(own, class_names=own.class_names or class_names, by_name=True)
+        )
+
+    def read_labels_by_position(self) -> None:
+        self._change_reading(lambda own: replace(own, by_position=True))
+
+    def _change_reading(self, change: Callable[[LabelReading], LabelReading]) -> None:
+        self.readers = [
+            (source, replace(reader, read_labels=change(reader.read_labels)))
+            for source, reader in self.readers
+        ]
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names that the sources give to class numbers. The first source's are in its own order."""
+        return list(
+            dict.fromkeys(name for _, reader in self.readers for name in reader.read_labels.class_names)
+        )
 
     def scan(
         self, roles: Sequence[str] = (), task: Callable[[FeatureBatch], State] | None = None, step: str = ""

@@ -15,10 +15,11 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.label_reading import LabelReading
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader, Scan
 from sparkpool.learning.data.labels import is_list, join_as_text
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.data.rows import KEY, NUMBERS, TERMS, TEXT, FeatureBatch
+from sparkpool.learning.data.rows import KEY, LABEL, NUMBERS, TERMS, TEXT, FeatureBatch
 from sparkpool.sources.feature_source import FeatureSource
 from sparkpool.sources.source import column_named
 
@@ -69,7 +70,7 @@ class LabelledFeatures(LabelledData):
     def __init__(
         self,
         groups: Sequence[Sequence[FeatureFolder]],
-        label: str,
+        label: str | Sequence[str],
         options: InputOptions,
         unit_length: bool,
         budget: MemoryBudget,
@@ -90,7 +91,8 @@ class LabelledFeatures(LabelledData):
             for folder in groups[0]
         ]
         readers = [(source, self._reader(source, 0, self._roles(source, label))) for source in self._sources]
-        super().__init__(readers, label, _locations(groups[0]))
+        super().__init__(readers, label, options, _locations(groups[0]))
+        self.texts = groups[0][0].manifest["settings"]["text"]
         self.rows = sum(source.tally.rows for source in self._sources)  # with or without a label
         if not self.rows:
             cause = "--where matches no row of" if row_filter else "There are no rows in"
@@ -103,11 +105,11 @@ class LabelledFeatures(LabelledData):
         is_large = self.size(sum(folder.rows for folder in folders)) > self.budget.bytes
         return self.budget.start_engine() if tasks_can_read and is_large else InlineEngine()
 
-    def _roles(self, source: FeatureSource, label: str) -> dict[str, list[str]]:
+    def _roles(self, source: FeatureSource, label: str | Sequence[str]) -> dict[str, list[str]]:
         """For each role, the columns of one of the first model's folders that make it."""
         folder, options = source.folder, self.input_options
         texts: list[Any] = [*folder.manifest["settings"]["text"], folder.manifest.get("pair_text")]
-        roles = {role: columns_named(source, [name], flag) for role, name, flag in options.named(label)}
+        roles = {role: columns_named(source, names, flag) for role, names, flag in options.named(label)}
         if options.blend:
             roles[NUMBERS] = columns_named(source, options.blend, "--blend")
         if options.tfidf:
@@ -119,7 +121,8 @@ class LabelledFeatures(LabelledData):
         options, folder = self.input_options, source.folder
         read_features = partial(_read_features, folder.column, options, model, self.unit_length)
         roles = roles | {KEY: folder.key_columns, FEATURES: [FEATURES]}
-        return RowReader(roles, options, self._read_text, read_features)
+        read_labels = LabelReading.of(source.schema, roles.get(LABEL, []), options)
+        return RowReader(roles, read_labels, self._read_text, read_features)
 
     @property
     def has_texts(self) -> bool:

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
+from sparkpool.learning.data.label_reading import LabelReading
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader
 from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
+from sparkpool.pipeline.job import as_list
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.grams import count_grams
@@ -26,7 +28,7 @@ class LabelledTexts(LabelledData):
         self,
         open_source: Callable[[list[str]], Source],
         text: Sequence[str],
-        label: str,
+        label: str | Sequence[str],
         options: InputOptions,
         *,
         join: TextJoin | None = None,
@@ -35,15 +37,18 @@ class LabelledTexts(LabelledData):
         teacher_column: str | None = None,
     ) -> None:
         """`open_source` gets the names of all columns that will be read, as the user spelled them."""
-        named = [id, pair_text, label, options.group, options.weight, teacher_column]
+        named = [id, pair_text, *as_list(label), options.group, options.weight, teacher_column]
         source = open_source([*text, *options.given_columns, *filter(None, named)])
         self.source, self.join, self.texts = source, join or TextJoin(), text_columns(source, text)
 
-        columns = {role: [column_named(name, source, flag)] for role, name, flag in options.named(label)}
+        columns = {
+            role: [column_named(name, source, flag) for name in names]
+            for role, names, flag in options.named(label)
+        }
         trace = [name for name in TRACE_COLUMNS.values() if name in source.schema.names]
         columns |= {TEXT: list(self.texts), KEY: [column_named(id, source, "--id")] if id else trace}
-        if columns[LABEL][0] in self.texts:
-            raise SparkpoolError(f"{label!r} is the label, so it cannot be in --text too.")
+        if both := set(columns[LABEL]) & set(self.texts):
+            raise SparkpoolError(f"{both.pop()!r} is the label, so it cannot be in --text too.")
 
         # Evaluation hands these columns to the predictor unchanged, just as `predict` does.
         inputs = [*self.texts, *(text_columns(source, pair_text) if pair_text else ())]
@@ -51,8 +56,9 @@ class LabelledTexts(LabelledData):
         self.input_roles = [f"input {number}" for number in range(len(inputs))]
         columns |= {role: [name] for role, name in zip(self.input_roles, inputs, strict=True)}
 
-        reader = RowReader(columns, options, partial(_joined_text, self.join))
-        super().__init__([(source, reader)], label, "the corpus")
+        read_labels = LabelReading.of(source.schema, columns[LABEL], options)
+        reader = RowReader(columns, read_labels, partial(_joined_text, self.join))
+        super().__init__([(source, reader)], label, options, "the corpus")
 
     def survey(self) -> "TextSurvey":
         reader = self.readers[0][1].only([TEXT])

@@ -1,14 +1,21 @@
 """Labels as text, and which spellings are one label."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import regex
 
 _WHOLE_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,99}))(?:\.0*)?")  # 007 is an id, not the number 7
+_FRACTION = re.compile(r"\s*[+-]?[0-9]*\.[0-9]*[1-9][0-9]*\s*")  # A rating of 1.5 is no list of 1 and 5.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")  # They come along when a name is pasted.
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
+_SIGNS = regex.compile(r"[\p{P}\p{S}\s]+")
+_USUAL_IN_NAMES = set(" -_+/&.:")
 _NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a missing value
 JOINER = "\x1f"  # separates the labels of one row in multilabel data
 
@@ -30,19 +37,16 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def label_texts(values: pa.Array, exact: bool, separator: str | None = None) -> pa.Array:
+def label_texts(values: pa.Array, exact: bool) -> pa.Array:
     """Labels as strings, so that 7 in a Parquet file is the "7" of a CSV file; null where a row has none.
 
-    The labels of a multilabel row are joined by JOINER. An empty list, or separators alone, means that
-    no label applies, and gives "".
+    The labels of a list are joined by JOINER. An empty list means that no label applies, and gives "".
     """
-    if is_list(values.type) or separator:
-        lists = values if is_list(values.type) else pc.split_pattern(label_texts(values, exact), separator)
-        each = label_texts(lists.flatten(), exact)
-        each = each if is_list(values.type) else pc.utf8_trim_whitespace(each)
-        rows = _row_numbers(lists)[each.is_valid().to_numpy(zero_copy_only=False)]
-        offsets = np.searchsorted(rows, np.arange(len(lists) + 1))
-        kept = pa.LargeListArray.from_arrays(offsets, each.drop_null(), mask=lists.is_null())
+    if is_list(values.type):
+        each = label_texts(values.flatten(), exact)
+        rows = _row_numbers(values)[each.is_valid().to_numpy(zero_copy_only=False)]
+        offsets = np.searchsorted(rows, np.arange(len(values) + 1))
+        kept = pa.LargeListArray.from_arrays(offsets, each.drop_null(), mask=values.is_null())
         return pc.binary_join(kept, pa.scalar(JOINER, pa.large_string()))
     texts, blanks = as_text(values), pa.array(["", *([] if exact else _NOT_A_NUMBER)], pa.large_string())
     missing = pc.or_(pc.is_in(pc.utf8_trim_whitespace(texts), blanks), values.is_null(nan_is_null=True))
@@ -60,26 +64,41 @@ def each_label(labels: pa.Array) -> tuple[np.ndarray, pa.Array]:
     return _row_numbers(lists)[present.to_numpy(zero_copy_only=False)], lists.flatten().filter(present)
 
 
+def without_brackets(cell: str) -> str:
+    """Spark prints a list as [a, b], and PostgreSQL as {a,b}."""
+    match = _BRACKETED.fullmatch(cell.strip())
+    return match[0][1:-1] if match else cell
+
+
 def find_joined_list(counts: Counter[str]) -> tuple[str, str] | None:
     """Find a label that looks like a list of other labels, such as "4,27". Returns it and its separator.
 
-    Nearly all labels with that separator must be such lists, since a name may well hold a comma.
+    Any sign, or run of signs, may be the separator. Nearly all labels that hold it must be such lists, since
+    a name may well hold a comma.
     """
-    known = set(map(meaning_of, counts))
-    for separator in ",;|+/ ":
-        lists = {label: [*map(meaning_of, label.strip().split(separator))] for label in counts}
-        lists = {label: parts for label, parts in lists.items() if len(parts) > 1}
+    cells = {label: without_brackets(label).strip() for label in counts if not _FRACTION.fullmatch(label)}
+    known = set(map(meaning_of, cells.values()))
+    runs = (run for cell in cells.values() for run in _SIGNS.findall(cell))
+    signs = Counter(sign for run in runs for sign in {run.strip() or run, *run})
+    # The longest comes first, or the space of "a & b" could be taken for its separator.
+    for separator in sorted(sorted(signs, key=lambda sign: (-signs[sign], sign))[:50], key=len, reverse=True):
+        lists = {
+            label: [*map(meaning_of, cell.split(separator))]
+            for label, cell in cells.items()
+            if separator in cell.strip(separator)
+        }
         plain = [label for label, parts in lists.items() if known.issuperset(parts) and len(set(parts)) > 1]
-        # "Hip hop" may stand beside "hip" and "hop", so the looser separators need several cases.
-        if len(plain) >= max(0.7 * len(lists), 1 if separator in ",;|" else 3):
+        # "Hip hop" may stand beside "hip" and "hop", so a sign that is usual in names needs several cases.
+        if len(plain) >= max(0.7 * len(lists), 3 if separator in _USUAL_IN_NAMES else 1):
             return min(plain, key=lambda label: (-counts[label], label)), separator
     return None
 
 
 def meaning_of(label: str) -> str:
     """The normalised form that all spellings of one label share."""
-    whole = _WHOLE_NUMBER.fullmatch(label.strip())
-    return str(int(whole[1])) if whole else label.strip().lower()
+    label = " ".join(_INVISIBLE.sub("", label).split())
+    whole = _WHOLE_NUMBER.fullmatch(label)
+    return str(int(whole[1])) if whole else unicodedata.normalize("NFC", label.lower())
 
 
 def group_spellings(counts: Counter[str], exact: bool) -> dict[str, list[str]]:

@@ -35,6 +35,7 @@ class Classes:
     several: int = 0  # For multilabel data, the number of training rows; otherwise 0.
     mean_weight: float = 1.0  # Sample weights are divided by it, so that one range of C suits any scale.
     weighted_counts: list[float] | None = None  # if the rows have weights; they add up as `counts` do
+    numbers: list[int] | None = None  # If the files numbered the classes, answers are these and not `names`.
 
     @property
     def multilabel(self) -> bool:
@@ -50,7 +51,7 @@ class Classes:
 
     @property
     def labels(self) -> pa.Array:
-        return pa.array(self.names, pa.string()).cast(LABEL_TYPES[self.label_type])
+        return pa.array(self.numbers or self.names).cast(LABEL_TYPES[self.label_type])
 
     @property
     def measure(self) -> str:

@@ -16,6 +16,7 @@ from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, UNFAMILIAR
 from sparkpool.engine.interface import merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
+from sparkpool.learning.data.label_survey import read_labels_as_trained
 from sparkpool.learning.data.labelled_data import LabelledData, Scan
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
@@ -179,6 +180,7 @@ class Evaluation:
 
 def evaluate_rows(predictor: Predictor, data: LabelledTexts | LabelledFeatures) -> Evaluation:
     """Texts go through the computation of `predict`, so they get exactly the answers that it would write."""
+    read_labels_as_trained(data, predictor.target, predictor.input_options)
     if isinstance(data, LabelledTexts):
         roles = data.input_roles
         score = partial(_score_texts, predictor.computation(data.source.engine, data.join), roles)

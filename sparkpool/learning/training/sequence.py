@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.label_survey import survey_labels
+from sparkpool.learning.data.label_survey import read_labels_as_trained, survey_labels
 from sparkpool.learning.data.labelled_data import LabelledData
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
@@ -56,6 +56,8 @@ def _train(
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": data.count_unlabelled(scan)}
     facts["weighted"] = bool(data.input_options.weight)
 
+    if dev:
+        read_labels_as_trained(dev, target, data.input_options)
     dev_rows = dev.tuning_sample() if dev else None
     training_set = make_features(target, dev_rows)
     examples = training_set.examples

@@ -26,7 +26,7 @@ class FileSource:
 
     def __init__(self, splits: list[Split], reader: SplitReader, columns: list[str], engine: Engine) -> None:
         self.splits, self.reader, self.own_columns, self.engine = splits, reader, columns, engine
-        self.schema = pa.schema([*reader.schema, *TRACE_SCHEMA])
+        self.schema = pa.schema([*reader.schema, *TRACE_SCHEMA], reader.schema.metadata)
         self.file_schema = pa.schema(map(self.schema.field, self.own_columns))
         self.tally = Tally()
         files = {span.source.file for split in self.splits for span in split.file_spans}

@@ -7,6 +7,7 @@ import pyarrow as pa
 from sparkpool.columns import find_column, loose_name
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
+from sparkpool.sources.class_names import class_names_in, merge_class_names, with_class_names
 from sparkpool.sources.files.column_types import TEXT, plain_type
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.files.listing import CorpusFile, with_formats
@@ -35,7 +36,7 @@ def open_corpus(
         columns.add("", pa.schema([(name, TEXT) for name in options.columns or dict.fromkeys(wanted)]))
     types = columns.types()
     own_columns = list(types)
-    resolved = {name: _resolve_column(name, types) for name in wanted}
+    resolved = {name: _resolve_column(name, types, options.flag_of(name)) for name in wanted}
     for name in {resolved[name] for name in options.texts if name in resolved}:
         # Impala stores text as binary, so a binary text column is decoded.
         types[name] = plain_type(types[name], lambda kind, _: TEXT if kind == pa.binary() else kind)
@@ -44,18 +45,19 @@ def open_corpus(
         paths |= {resolved[name]: path for name, path in survey.paths.items()}
         parents = {path[0]: survey.schema.field(path[0]).type for path in paths.values() if len(path) > 1}
         sources.append((FileColumns(file, survey.layout, paths, parents, survey.constants), survey.segments))
-    reader = SplitReader(pa.schema(types.items()), options)
+    class_names = merge_class_names(class_names_in(survey.schema) for _, survey in surveys)
+    reader = SplitReader(with_class_names(pa.schema(types.items()), class_names), options)
     splits = plan_splits(sources, bad_files, engine.parallelism)
     return FileSource(splits, reader, own_columns, engine)
 
 
-def _resolve_column(name: str, types: dict[str, pa.DataType]) -> str:
+def _resolve_column(name: str, types: dict[str, pa.DataType], flag: str) -> str:
     """The column that the user means by `name`. A nested field is first added to `types` as a column."""
     if loose_name(name) in map(loose_name, types):
-        return find_column(name, list(types), "--text or --id")
+        return find_column(name, list(types), flag)
     schema = pa.schema(types.items())
     try:
-        types[name] = type_at(find_path(name, schema, through_lists=True), schema)
+        types[name] = type_at(find_path(name, schema, flag, through_lists=True), schema)
     except SparkpoolError:  # every file has the field, but its parent's types differ and merged to a string
         types[name] = TEXT
     return name

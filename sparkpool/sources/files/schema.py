@@ -29,12 +29,12 @@ def paths_in(fields: Iterable[pa.Field], through_lists: bool = True) -> dict[Fie
     return paths  # type: ignore[return-value]
 
 
-def find_path(name: str, schema: pa.Schema, through_lists: bool = False) -> FieldPath:
+def find_path(name: str, schema: pa.Schema, flag: str, through_lists: bool = False) -> FieldPath:
     """The path that `name` means. A column called "a.b" wins over the field b nested in a column a."""
     dotted: dict[str, FieldPath] = {}
     for path in paths_in(schema, through_lists):
         dotted.setdefault(".".join(path), path)
-    return dotted[find_column(name, list(dotted), "--text or --id")]
+    return dotted[find_column(name, list(dotted), flag)]
 
 
 def type_at(path: Sequence[str], schema: pa.Schema) -> pa.DataType:

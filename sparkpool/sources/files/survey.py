@@ -138,9 +138,12 @@ class _SurveyJob:
             folders["folder"] = self.file.name.rpartition("/")[0] or None
         stored = {loose_name(name) for name, _ in fields}  # a stored column wins over a folder of its name
         constants = {name: value for name, value in folders.items() if loose_name(name) not in stored}
-        schema = pa.schema([*fields, *((name, TEXT) for name in constants)])
+        schema = pa.schema([*fields, *((name, TEXT) for name in constants)], surveys[0].schema.metadata)
         try:
-            paths = {name: find_path(name, schema, through_lists=True) for name in self.wanted}
+            paths = {
+                name: find_path(name, schema, self.options.flag_of(name), through_lists=True)
+                for name in self.wanted
+            }
         except SparkpoolError as error:
             return MissingColumn(f"{error}{_MISSING_COLUMN_ADVICE.get(self.format, '')}")
         segments = [segment for survey in surveys for segment in survey.segments]

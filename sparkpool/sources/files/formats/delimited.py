@@ -18,8 +18,9 @@ from sparkpool.sources.read_options import BATCH_ROWS, MAX_COLUMNS, BadFile
 
 _BATCH_FIELDS = 1 << 20
 _LETTER_WEIGHT = 1 << 20  # see `_byte_weights`
-FASTTEXT_LABEL = re.compile(r"__label__(?<!\S__label__)(\S*)\s*")
-_TWO_LABELS = re.compile(rb"__label__(?<!\S__label__)[^\r\n]*[ \t]__label__")
+# People often put commas or semicolons between labels. Those are not part of a label.
+FASTTEXT_LABEL = re.compile(r"__label__(?<![^\s,;]__label__)(\S+?|)(?:[,;]*(?!\S)|[,;]+(?=__label__))\s*")
+_TWO_LABELS = re.compile(rb"__label__(?<![^\s,;]__label__)[^\r\n]*[ \t,;]__label__")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sparkpool.arrays import integers
+from sparkpool.sources.class_names import hugging_face_class_names, with_class_names
 from sparkpool.sources.files.column_types import TEXT, plain_type
 from sparkpool.sources.files.content import open_stored
 from sparkpool.sources.files.layout import ParsedRows, RecordRange, Segment
@@ -91,12 +92,14 @@ def survey_parquet(file: CorpusFile) -> tuple["ParquetLayout", pa.Schema, list[S
         segments = [Segment(i, i + 1, each.num_rows, each.total_byte_size) for i, each in enumerate(groups)]
     int96 = {name: utc for name, kind in types.items() if (utc := plain_type(kind, _int96_as_utc)) != kind}
     schema = pa.schema(types | int96 | dict.fromkeys(index, pa.int64()))
-    return ParquetLayout(index, int96), schema, segments
+    names = hugging_face_class_names(parquet.schema_arrow)
+    return ParquetLayout(index, int96), with_class_names(schema, names), segments
 
 
 def survey_arrow(file: CorpusFile) -> tuple["ArrowLayout", pa.Schema, list[Segment]]:
     with _open(file) as stream:
-        schema = pa.schema(_column_types(_open_arrow(stream)[0]))
+        stored, _ = _open_arrow(stream)
+    schema = with_class_names(pa.schema(_column_types(stored)), hugging_face_class_names(stored))
     return ArrowLayout(), schema, [Segment(0, None, 0, file.stored.size)]
 
 
