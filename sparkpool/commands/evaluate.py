@@ -8,6 +8,7 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
 from sparkpool.commands.common.settings import NameOrNames, setting
+from sparkpool.commands.common.trained_text import with_trained_text
 from sparkpool.commands.common.training_summary import describe_scores
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by_model
@@ -16,6 +17,7 @@ from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
 from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.predictor import Predictor
+from sparkpool.progress import log
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.publish import Publisher, changed_keys
@@ -47,14 +49,15 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
         stamps = stamps_of(folders)
     else:
         predictor.check_pairs(bool(settings.pair_text), "--pair-text")
-        corpus = Input(settings.model_copy(update={"label": label}), context)
+        settings = with_trained_text(settings, predictor, context).model_copy(update={"label": label})
+        corpus = Input(settings, context)
         corpus.check_is_one_split()
         stamps = corpus.stamps()
         recorded |= settings.corpus_recipe() | {"pair_text": settings.pair_text}
         if settings.report:
             corpus.check_apart_from(Location.of(settings.report))
 
-    def measure() -> Evaluation:
+    def score_rows() -> Evaluation:
         if not folders:
             columns: dict[str, Any] = {"id": settings.id, "pair_text": settings.pair_text}
             texts = LabelledTexts(corpus.open, settings.text, label, options, join=corpus.join, **columns)
@@ -65,7 +68,16 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
         data = LabelledFeatures(
             groups, label, options, predictor.unit_length, settings.budget(context), chosen
         )
+        if "text" in predictor.manifest and len(data.texts) != len(predictor.text):
+            message = "These features are of the columns %s, and training used %s. Check `encode --text`."
+            log.warning(message, list(data.texts), predictor.text)
         return evaluate_rows(predictor, data)
+
+    def measure() -> Evaluation:
+        evaluation = score_rows()
+        if evaluation.metrics["training_rows"] is None and _shares_an_input(predictor, stamps, where):
+            evaluation.metrics["includes_training_rows"] = True
+        return evaluation
 
     if settings.report is None:
         summary = {"status": "evaluated", **measure().metrics, "report": None}
@@ -76,11 +88,10 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
             "settings": recorded,
         }
         summary = _report(settings.report, predictor, recipe, measure)
-    summary["includes_training_rows"] = _includes_training_rows(predictor, stamps, where)
     return {**summary, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _includes_training_rows(predictor: Predictor, stamps: list[Any], where: str | None) -> bool:
+def _shares_an_input(predictor: Predictor, stamps: list[Any], where: str | None) -> bool:
     """Inputs are compared by path as well as by content, since one may have grown since training."""
 
     def identities(inputs: list[Any]) -> set[str]:
@@ -97,7 +108,7 @@ def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable
         page = publisher.folder / REPORT
         known = publisher.existing.get("metrics", {}) if publisher.existing else {}
         is_same = publisher.existing and not changed_keys(publisher.existing, recipe)
-        if is_same and page.exists() and "beats_baseline" in known:  # An older release's report lacks it.
+        if is_same and page.exists() and "training_rows" in known:  # An older release's report lacks it.
             return {"status": "up to date", **known, "report": str(page)}
         evaluation = measure()
         content = render_report(predictor, evaluation, [stamp.get("path", "") for stamp in recipe["inputs"]])
@@ -111,7 +122,11 @@ def describe(summary: Summary) -> list[str]:
     lines = [] if summary["beats_baseline"] else [baseline_verdict(summary)]
     lines += _describe_classes(summary["classes"]) if "classes" in summary else []
     lines += describe_scores(summary)
-    if summary["includes_training_rows"]:
+    if count := summary["training_rows"]:
+        lines.append(
+            f"Rows whose text was trained on: {count:,} of {summary['rows']:,}. They flatter the scores."
+        )
+    elif summary["includes_training_rows"]:
         lines.append("The predictor may have been trained on these rows, so expect less on new text.")
     return lines + ([f"Report: {summary['report']}"] if summary["report"] else [])
 

@@ -2,6 +2,7 @@
 
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import OutputSettings, setting
+from sparkpool.commands.common.trained_text import with_trained_text
 from sparkpool.commands.common.writing import describe_written, operation_options, write_corpus
 from sparkpool.learning.prediction_job import predicting_operation
 from sparkpool.learning.predictor import Predictor
@@ -18,6 +19,7 @@ class PredictSettings(OutputSettings):
 
 def predict(settings: PredictSettings, context: Context) -> Summary:
     predictor = Predictor.open(settings.predictor)
+    settings = with_trained_text(settings, predictor, context)
     operation = predicting_operation(predictor, operation_options(settings))
     return {**write_corpus(settings, context, operation), "classes": predictor.classes}
 

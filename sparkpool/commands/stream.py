@@ -64,7 +64,8 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
             "--output-format delta, or pass a streaming DataFrame to sparkpool.spark.write_stream."
         )
     started, stop = time.monotonic(), threading.Event()
-    job = make_job(settings, _operation(settings))
+    settings, operation = _with_operation(settings, context)
+    job = make_job(settings, operation)
     files = FileStream(settings, job, context)
     decisions = {"--take": settings.take, "--take-rest": settings.take_rest, "--skip": settings.skip}
     with files.publisher, _each_warning_once():
@@ -108,7 +109,8 @@ def _follow_table(settings: StreamSettings, context: Context) -> Summary:
             "sparkpool.spark.write_stream."
         )
     started, stop, seen = time.monotonic(), threading.Event(), None
-    job = make_job(settings, _operation(settings))
+    settings, operation = _with_operation(settings, context)
+    job = make_job(settings, operation)
     job.output.changed_only = True
     context.so_far = total = {"batches": 0, "removed_rows": 0, **total_counts([]), "changed_files": []}
     with _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
@@ -127,18 +129,20 @@ def _follow_table(settings: StreamSettings, context: Context) -> Summary:
     return {"status": status, **total, "seconds": round(time.monotonic() - started, 2)}
 
 
-def _operation(settings: StreamSettings) -> Operation:
+def _with_operation(settings: StreamSettings, context: Context) -> tuple[StreamSettings, Operation]:
     options = operation_options(settings)
     if settings.predictor:  # Imported here, so that a stream of features does not load the learners.
+        from sparkpool.commands.common.trained_text import with_trained_text
         from sparkpool.learning.prediction_job import predicting_operation
         from sparkpool.learning.predictor import Predictor
 
-        return predicting_operation(Predictor.open(settings.predictor), options)
+        predictor = Predictor.open(settings.predictor)
+        return with_trained_text(settings, predictor, context), predicting_operation(predictor, options)
     if not settings.model:
         raise SparkpoolError(
             "--model is missing: a model from `sparkpool fit`. For predictions, give --predictor."
         )
-    return encoding_operation(Encoder.load(settings.model), options)
+    return settings, encoding_operation(Encoder.load(settings.model), options)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A trained predictor: its folder, and raw text to answers."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
+from sparkpool.columns import loose_name
 from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
@@ -18,8 +19,9 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
 from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.learner import Fitted
-from sparkpool.learning.learners.registry import describe
+from sparkpool.learning.learners.registry import describe, restore
 from sparkpool.learning.learners.text_linear import TextLinear
+from sparkpool.learning.overlap import TrainingTexts
 from sparkpool.learning.scoring import PREDICTION, Answering, Predicting, SharedLearner, TextScorer
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.model import fingerprint_of
@@ -49,6 +51,7 @@ class Predictor:
             self.fingerprint: str = manifest["fingerprint"]
             self.models: list[ModelCopy] = manifest["models"]
             self.label: str | list[str] = manifest["label"]
+            self.text: list[str] = manifest.get("text", ["text"])  # the text columns of training
             self.unit_length: bool = manifest["unit_length"]
             self.input_options = replace(InputOptions.restore(manifest.get("reading", {})), weight=None)
             stored = manifest.get("calibration")
@@ -74,15 +77,15 @@ class Predictor:
     def of(
         cls,
         fitted: Fitted,
-        familiarity: Familiarity | None,
+        parts: dict[str, Familiarity | TrainingTexts | None],
         encoders: Sequence[Encoder],
         content: dict[str, Any],
         about: dict[str, Any],
     ) -> "Predictor":
-        """An unsaved predictor. Both dicts go into its manifest, but only `content` decides its answers."""
+        """An unsaved predictor. All three dicts go into its manifest, but `about` decides no answer."""
         arrays: dict[str, np.ndarray] = {}
         described, scratch = describe(fitted, arrays), Scratch()
-        content = content | {"familiarity": describe(familiarity, arrays, "familiarity")}
+        content = content | {name: describe(part, arrays, name) for name, part in parts.items()}
 
         def keep(file: Path, fingerprint: str, name: str) -> dict[str, Any]:
             name = name.format(fingerprint[:16])
@@ -158,6 +161,19 @@ class Predictor:
         self.input_options = replace(own, exact_labels=exact, label_separator=separator)
         if exact and isinstance(self.target, Classes):
             self.target = replace(self.target, exact=True)
+
+    def text_columns(self, has_columns: Callable[[list[str]], bool]) -> list[str]:
+        """What to read if the user names no text column: those of training or, failing that, `text`.
+
+        A file of plain lines has only `text`. But `text` alone never stands in for columns that included it.
+        """
+        if "text" in map(loose_name, self.text) or has_columns(self.text):
+            return self.text
+        return ["text"] if has_columns(["text"]) else self.text
+
+    def training_texts(self) -> TrainingTexts | None:
+        described = self.manifest.get("training_texts")
+        return described and restore(described, load_file(self._file(self._arrays)))
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
         if has_second and not self.input_options.pairing:

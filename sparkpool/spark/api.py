@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkpool.columns import loose_name
 from sparkpool.destinations.destination import Destination
 from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.learning.prediction_job import predicting_operation
@@ -22,9 +23,10 @@ from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions, as_list
 from sparkpool.pipeline.plan import ColumnChoice, plan_columns, text_columns
 from sparkpool.pipeline.writer import Writer
+from sparkpool.sources.files.schema import paths_in
 from sparkpool.spark.catalog_output import CatalogDestination
 from sparkpool.spark.engine import SparkEngine
-from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.frames import FrameSource, arrow_schema
 from sparkpool.spark.jvm_writer import choose_writer
 from sparkpool.spark.udfs import first_field_udf, with_computed
 from sparkpool.store.formats import Stamp
@@ -87,7 +89,7 @@ def encode_udf(model: Encoder | PathLike) -> Any:
 def predict(
     df: DataFrame,
     predictor: Predictor | PathLike,
-    text: str | Sequence[str] = "text",
+    text: str | Sequence[str] | None = None,
     *,
     pair_text: str | None = None,
     keep: str | Sequence[str] | None = None,
@@ -95,12 +97,21 @@ def predict(
 ) -> DataFrame:
     """The columns of `keep`, or else all but the text ones, and those that `sparkpool predict` adds.
 
-    `df` may be a batch or a stream.
+    `df` may be a batch or a stream. `text` is by default what the predictor was trained on.
     """
     predictor = as_predictor(predictor)
+    text = text_for(predictor, df, text)
     predictor.check_pairs(pair_text is not None, "pair_text")
     operation = predicting_operation(predictor, OperationOptions(pair_text=pair_text, top=top))
     return with_columns(df, operation, operation.columns(text, keep=keep))
+
+
+def text_for(predictor: Predictor, df: DataFrame, text: str | Sequence[str] | None) -> list[str]:
+    """The text columns that the user named, or else those that the predictor asks for."""
+    if text is not None:
+        return as_list(text)
+    present = {loose_name(".".join(path)) for path in paths_in(arrow_schema(df.schema))}
+    return predictor.text_columns(lambda names: present.issuperset(map(loose_name, names)))
 
 
 def predict_udf(predictor: Predictor | PathLike) -> Any:

@@ -18,7 +18,7 @@ from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.job import as_list
-from sparkpool.spark.api import as_predictor
+from sparkpool.spark.api import as_predictor, text_for
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.frames import FrameSource
 from sparkpool.store.location import PathLike
@@ -79,17 +79,19 @@ class Figures(dict[str, Any]):
 def evaluate(
     df: DataFrame,
     predictor: Predictor | PathLike,
-    text: str | Sequence[str] = "text",
+    text: str | Sequence[str] | None = None,
     label: str | Sequence[str] | None = None,
     *,
     id: str | None = None,
     pair_text: str | None = None,
 ) -> Figures:
-    """Score a predictor on labelled rows. `label` is by default the column that it was trained on."""
+    """Score a predictor on labelled rows. `text` and `label` are by default the columns of training."""
     predictor = as_predictor(predictor)
     predictor.check_pairs(pair_text is not None, "pair_text")
     label, options = label or predictor.label, predictor.input_options
-    data = LabelledTexts(_opener(df), as_list(text), label, options, id=id, pair_text=pair_text)
+    data = LabelledTexts(
+        _opener(df), text_for(predictor, df, text), label, options, id=id, pair_text=pair_text
+    )
     return Figures(predictor, evaluate_rows(predictor, data))
 
 

@@ -20,7 +20,7 @@ from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions
 from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.sources.taken.ledger import lost_checkpoint
-from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, source_for
+from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, source_for, text_for
 from sparkpool.spark.catalog_stream import catalog_batches
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
@@ -40,7 +40,7 @@ def write_stream(
     df: DataFrame,
     model: Encoder | Predictor | PathLike,
     output: PathLike | None = None,
-    text: str | Sequence[str] = "text",
+    text: str | Sequence[str] | None = None,
     *,
     id: str | None = None,
     keep: str | Sequence[str] | None = None,
@@ -77,7 +77,7 @@ def write_stream(
         raise SparkpoolError(
             "output_table needs a folder as checkpoint. Give both, or only output, which holds its own."
         )
-    operation = _operation(model, OperationOptions(bits, pair_text))
+    operation, text = _operation(model, OperationOptions(bits, pair_text), df, text)
     keep_alive(df.sparkSession, operation)
     job = Job(operation, operation.columns(text, id, keep), options)
     source = source_for(df, job.columns)
@@ -113,12 +113,15 @@ def _batches_by_path(
     return partial(_write_batch, owner, pipeline), publisher.folder / _SPARK_CHECKPOINT
 
 
-def _operation(model: Any, options: OperationOptions) -> Operation:
-    """`model` is an encoder, a predictor, or the folder of either."""
+def _operation(
+    model: Any, options: OperationOptions, df: DataFrame, text: str | Sequence[str] | None
+) -> tuple[Operation, str | Sequence[str]]:
+    """`model` is an encoder, a predictor, or the folder of either. Also returns the text columns."""
     is_path = not isinstance(model, Encoder | Predictor)
     if isinstance(model, Predictor) or (is_path and read_manifest(Location.of(model))["kind"] == "predictor"):
-        return predicting_operation(as_predictor(model), options)
-    return encoding_operation(as_encoder(model), options)
+        predictor = as_predictor(model)
+        return predicting_operation(predictor, options), text_for(predictor, df, text)
+    return encoding_operation(as_encoder(model), options), "text" if text is None else text
 
 
 @dataclass(frozen=True)

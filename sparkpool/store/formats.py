@@ -197,6 +197,8 @@ class ModelCopy(CheckedFile):
 class PredictorManifest(Manifest):
     fingerprint: str
     label: str | list[str]
+    text: NotRequired[list[str]]
+    training_texts: NotRequired[dict[str, Any] | None]
     unit_length: bool
     reading: NotRequired[dict[str, Any]]
     target: dict[str, Any]

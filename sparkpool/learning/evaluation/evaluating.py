@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, UNFAMILIAR
+from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, UNFAMILIAR, loose_name
 from sparkpool.engine.interface import merge_all
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
@@ -29,6 +29,7 @@ from sparkpool.learning.evaluation.metrics import (
     multilabel_metrics,
 )
 from sparkpool.learning.evaluation.numeric import ColumnMeans, regression_means, regression_metrics
+from sparkpool.learning.overlap import TrainingTexts
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.scoring import Predicting, SharedLearner
 from sparkpool.progress import log
@@ -188,9 +189,18 @@ def evaluate_rows(predictor: Predictor, data: LabelledTexts | LabelledFeatures) 
         roles = [FEATURES, N_TOKENS, N_KNOWN]
         score = partial(_score_features, predictor.learner(data.engine), data.has_texts)
     target, calibration = predictor.target, predictor.calibration
-    task, roles = partial(_tally_rows, target, calibration, score), [KEY, TEXT, *roles]
+    seen = predictor.training_texts() if isinstance(data, LabelledTexts) or data.has_texts else None
+    task, roles = partial(_tally_rows, target, calibration, score, seen), [KEY, TEXT, *roles]
     scan = _scan_by_groups(data, roles, task) if isinstance(target, Ranks) else data.scan(roles, task, _STEP)
-    return evaluation_of(target, calibration, scan.state, data.count_unlabelled(scan))
+    evaluation = evaluation_of(target, calibration, scan.state, data.count_unlabelled(scan))
+    found = scan.state.counts["trained_on"]
+    # A row that is read from other columns than in training could be the same row with another text.
+    is_certain = (
+        seen and seen.complete and [*map(loose_name, data.texts)] == [*map(loose_name, predictor.text)]
+    )
+    evaluation.metrics["training_rows"] = found if found or is_certain else None
+    evaluation.metrics["includes_training_rows"] = bool(found) if found or is_certain else None
+    return evaluation
 
 
 def _scan_by_groups(data: LabelledData, roles: list[str], task: Callable[[FeatureBatch], _Scored]) -> Scan:
@@ -226,8 +236,16 @@ def _score_texts(task: Predicting, roles: list[str], rows: FeatureBatch) -> tupl
     return rows.with_columns({name: pa.array(values) for name, values in columns.items()}), scores
 
 
-def _tally_rows(target: Target, calibration: Calibration | None, score: Any, rows: FeatureBatch) -> _Scored:
-    return tally_scores(target, calibration, *score(rows))
+def _tally_rows(
+    target: Target,
+    calibration: Calibration | None,
+    score: Any,
+    seen: TrainingTexts | None,
+    rows: FeatureBatch,
+) -> _Scored:
+    tally = tally_scores(target, calibration, *score(rows))
+    tally.counts["trained_on"] = seen.count_among(rows.columns[TEXT]) if seen else 0
+    return tally
 
 
 def evaluation_of(

@@ -13,6 +13,7 @@ from sparkpool.learning.learners.linear import Linear, Logistic, Ridge, Svm
 from sparkpool.learning.learners.neighbours import Knn, Neighbours
 from sparkpool.learning.learners.nonlinear import Forest, Krf, Mlp, Network, Pair, PairScore
 from sparkpool.learning.learners.text_linear import TextLinear
+from sparkpool.learning.overlap import TrainingTexts
 
 LEARNERS: dict[str, type[Learner]] = {
     "svm": Svm,
@@ -28,7 +29,7 @@ LEARNERS: dict[str, type[Learner]] = {
 # A stored predictor can name only these, so that loading one runs no other code.
 _KINDS: dict[str, Any] = {
     fitted.kind: fitted
-    for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear, Familiarity)
+    for fitted in (Linear, Neighbours, Stack, Blend, Forest, Network, TextLinear, TrainingTexts, Familiarity)
 }
 
 

@@ -10,9 +10,10 @@ from sparkpool.learning.data.label_survey import read_labels_as_trained, survey_
 from sparkpool.learning.data.labelled_data import LabelledData
 from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.data.rows import FeatureBatch
+from sparkpool.learning.data.rows import TEXT, FeatureBatch
 from sparkpool.learning.data.targets import Classes, Target
 from sparkpool.learning.evaluation.verdict import baseline_verdict
+from sparkpool.learning.overlap import TrainingTexts
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.evidence import Evidence, with_familiarity
 from sparkpool.learning.training.holdout import Holdout
@@ -85,5 +86,10 @@ def _train(
         "target": {"kind": target.kind, **asdict(target)},
         "calibration": calibration and asdict(calibration),
     }
-    about = {"label": data.label, "training": facts, "settings": {"learner": options.learner}}
-    return Predictor.of(fit.fitted, familiarity, training_set.encoders, content, about)
+    about: dict[str, Any] = {"label": data.label, "text": list(data.texts), "training": facts}
+    about["settings"] = {"learner": options.learner}
+    seen, own_rows = None, len(rows) - len(dev_rows or ())
+    if training_set.has_texts:
+        seen = TrainingTexts.of(rows.columns[TEXT][:own_rows], is_sample=own_rows < target.rows)
+    parts = {"familiarity": familiarity, "training_texts": seen}
+    return Predictor.of(fit.fitted, parts, training_set.encoders, content, about)
