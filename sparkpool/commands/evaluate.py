@@ -35,16 +35,19 @@ class EvaluateSettings(LabelledSettings):
     report: str | None = setting(
         None, "DIR", f"a folder to write {REPORT} into; an earlier report is replaced"
     )
+    title: str | None = setting(None, "TEXT", "the report's heading")
 
 
 def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows, as --where does."""
     started, chosen = time.monotonic(), row_filter(settings.where, context, among)
+    if settings.title and not settings.report:
+        raise SparkpoolError("--title is the heading of the report. Give --report DIR too, or leave it out.")
     where = chosen.condition if chosen else None
     predictor = Predictor.open(settings.predictor)
     predictor.read_labels_with(**settings.label_options)
     label, options = settings.label or predictor.label, predictor.input_options
-    recorded = {"label": label, "where": where, **settings.label_options}
+    recorded = {"label": label, "where": where, "title": settings.title, **settings.label_options}
     if folders := settings.folders():
         stamps = stamps_of(folders)
     else:
@@ -111,7 +114,8 @@ def _report(folder: str, predictor: Predictor, recipe: Recipe, measure: Callable
         if is_same and page.exists() and "training_rows" in known:  # An older release's report lacks it.
             return {"status": "up to date", **known, "report": str(page)}
         evaluation = measure()
-        content = render_report(predictor, evaluation, [stamp.get("path", "") for stamp in recipe["inputs"]])
+        paths = [stamp.get("path", "") for stamp in recipe["inputs"]]
+        content = render_report(predictor, evaluation, paths, recipe["settings"]["title"])
         with storage_errors(f"write to {publisher.folder}"):
             (publisher.staging / REPORT).write_bytes(content.encode())
         publisher.publish(cast(ReportManifest, recipe) | {"metrics": evaluation.metrics}, [{"name": REPORT}])

@@ -12,6 +12,7 @@ class PredictSettings(OutputSettings):
     predictor: str = setting(..., "DIR", "a predictor from `sparkpool train`")
     pair_text: str | None = setting(None, "COL", "the second text column, for a predictor of pairs")
     top: int | None = setting(None, "K", "add top_labels: the K best labels, by name")
+    explain: bool = setting(False, "", "add explanation: the words that did most for and against each answer")
     max_unfamiliar_share: float | None = setting(
         None, "SHARE", "publish nothing if more texts are unlike those of training (0 to 1)"
     )

@@ -32,12 +32,13 @@ from sparkpool.store.location import Location
 class StreamSettings(FeatureSettings, SinkSettings):
     # A TOML file may set these at its top level for `encode` and `predict`. That must not change its stream.
     not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
-    not_shared += ("max_unfamiliar_share",)
+    not_shared += ("explain", "max_unfamiliar_share")
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
     model: str | None = setting(None, "DIR", "a model from `sparkpool fit`, or a predictor")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
     top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
+    explain: bool = setting(False, "", "with --predictor, add explanation: the words behind each answer")
     max_unfamiliar_share: float | None = setting(
         None, "SHARE", "with --predictor, publish nothing if more texts are unlike those of training (0 to 1)"
     )

@@ -8,7 +8,7 @@ from sparkpool.pipeline.job import Operation, OperationOptions
 
 
 def predicting_operation(predictor: Predictor, options: OperationOptions) -> Operation:
-    if options != OperationOptions(pair_text=options.pair_text, top=options.top):
+    if options != OperationOptions(pair_text=options.pair_text, top=options.top, explain=options.explain):
         raise SparkpoolError(
             "--bits, --pair-features and --similarities are for features. Leave them out with a predictor."
         )
@@ -19,8 +19,8 @@ def predicting_operation(predictor: Predictor, options: OperationOptions) -> Ope
         "predictions",
         "Predicting",
         predictor.encoders[0],
-        partial(predictor.computation, top=options.top),
-        {"predictor": identity, "top": options.top},
+        partial(predictor.computation, top=options.top, explain=options.explain),
+        {"predictor": identity, "top": options.top, "explain": options.explain or None},
         options.pair_text,
         predictor.input_options.given_columns,
         finds_unfamiliar=bool(predictor.manifest.get("familiarity")),

@@ -17,6 +17,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.targets import TARGETS, Classes, Target
+from sparkpool.learning.explanation import explain_answers
 from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import describe, restore
@@ -36,7 +37,7 @@ from sparkpool.tokens.texts import TextJoin, as_texts
 class Predictor:
     """Turns texts into labels, or numbers. Get one from `Predictor.load`.
 
-    Public: `load`, `save`, `predict`, `answers`, `scores` and `classes`. It can be pickled.
+    Public: `load`, `save`, `predict`, `answers`, `explain`, `scores` and `classes`. It can be pickled.
     """
 
     def __init__(
@@ -135,6 +136,16 @@ class Predictor:
         scores = self.scores(texts, pair_texts, columns=columns)
         return pa.table(self.answering(top)(scores, self.unfamiliar(texts))).to_pandas()
 
+    def explain(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> list[list[Any]]:
+        """For each text, the words that did most for and against its answer, as `predict --explain` gives.
+
+        Each is a dict of the `word` and its `share`: how much the answer's score falls without that word.
+        With several labels a text, there is such a list for each label that is predicted.
+        """
+        inputs, labels = self._inputs(texts, pair_texts, columns), self.target.labels
+        predictions = self.answering()(self._scorer(*inputs)[0])[PREDICTION]
+        return explain_answers(self._scorer, inputs, predictions, labels).to_pylist()
+
     def unfamiliar(self, texts: Any) -> np.ndarray | None:
         """Which texts are unlike the training texts, or None if this predictor cannot tell."""
         _, familiarity = self._opened
@@ -147,12 +158,15 @@ class Predictor:
 
     def scores(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """float64 (len(texts), len(classes)); one column for a regression."""
+        return self._scorer(*self._inputs(texts, pair_texts, columns))[0]
+
+    def _inputs(self, texts: Any, pair_texts: Any, columns: Any) -> list[pa.Array]:
         self.check_pairs(pair_texts is not None, "pair_texts")
         inputs = [as_texts(each) for each in ([texts] if pair_texts is None else [texts, pair_texts])]
         inputs += self._given(columns if columns is not None else {})
         if len(lengths := {len(each) for each in inputs}) > 1:
             raise SparkpoolError(f"The texts and columns must have one length, and have {sorted(lengths)}.")
-        return self._scorer(*inputs)[0]
+        return inputs
 
     def read_labels_with(self, exact_labels: bool, label_separator: str | None) -> None:
         """Change how an evaluation reads labels. An option that is not given stays as it was in training."""
@@ -173,7 +187,7 @@ class Predictor:
 
     def training_texts(self) -> TrainingTexts | None:
         described = self.manifest.get("training_texts")
-        return described and restore(described, load_file(self._file(self._arrays)))
+        return restore(described, load_file(self._file(self._arrays))) if described else None
 
     def check_pairs(self, has_second: bool, argument: str) -> None:
         if has_second and not self.input_options.pairing:
@@ -222,10 +236,18 @@ class Predictor:
         arrays = engine.share(self._file(self._arrays))
         return SharedLearner(self._described, self.manifest.get("familiarity"), arrays)
 
-    def computation(self, engine: Engine, join: TextJoin, top: int | None = None) -> Predicting:
+    def computation(
+        self, engine: Engine, join: TextJoin, top: int | None = None, explain: bool = False
+    ) -> Predicting:
         tables = [engine.share(encoder.file) for encoder in self.encoders]
         return Predicting(
-            self.learner(engine), tables, self.unit_length, self.answering(top), join, self.input_options
+            self.learner(engine),
+            tables,
+            self.unit_length,
+            self.answering(top),
+            join,
+            self.input_options,
+            explain,
         )
 
     @cached_property

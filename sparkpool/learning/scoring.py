@@ -18,6 +18,7 @@ from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS, UNFAMILIAR
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.input_options import InputOptions, blend_numbers
 from sparkpool.learning.data.rows import NUMBERS, TERMS, TEXT, FeatureBatch
+from sparkpool.learning.explanation import EXPLANATION, explain_answers, explanation_type
 from sparkpool.learning.familiarity import Familiarity
 from sparkpool.learning.learners.learner import Fitted
 from sparkpool.learning.learners.registry import restore
@@ -140,6 +141,7 @@ class Predicting(Computation):
     answering: Answering
     join: TextJoin
     input_options: InputOptions
+    explain: bool = False
 
     @property
     def counters(self) -> Sequence[ColumnCounter]:
@@ -153,29 +155,41 @@ class Predicting(Computation):
     def fields(self) -> pa.Schema:
         unfamiliar = np.zeros(1, bool) if self.learner.familiarity else None
         answers = self.answering(np.zeros((1, self._outputs)), unfamiliar)
-        return pa.schema([*((name, values.type) for name, values in answers.items()), *TOKEN_FIELDS])
+        types = {name: values.type for name, values in answers.items()}
+        if self.explain:
+            types[EXPLANATION] = explanation_type(pa.types.is_list(types[PREDICTION]))
+        return pa.schema([*types.items(), *TOKEN_FIELDS])
 
     @property
     def row_bytes(self) -> int:
-        return 64 + 32 * self._outputs
+        return 64 + 32 * self._outputs + 200 * self.explain
 
     def score(self, columns: Sequence[pa.Array]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """From the text columns, any second text and the columns of a blend.
 
         Returns the scores, and by name the counts of tokens and, if the predictor can tell, `UNFAMILIAR`.
         """
-        (fitted, familiarity), models = self.learner.open(), [mapped_model(t.path()) for t in self.tables]
+        inputs, (_, familiarity) = self._inputs(columns), self.learner.open()
+        scores, n_tokens, n_known = self._scorer()(*inputs)
+        found = {N_TOKENS: n_tokens, N_KNOWN: n_known}
+        return scores, found | {UNFAMILIAR: familiarity.unfamiliar(inputs[0])} if familiarity else found
+
+    def _scorer(self) -> TextScorer:
+        models = [mapped_model(table.path()) for table in self.tables]
+        return TextScorer(self.learner.open()[0], models, self.unit_length, self.input_options)
+
+    def _inputs(self, columns: Sequence[pa.Array]) -> list[pa.Array]:
+        """The arguments of the `TextScorer`."""
         given = len(columns) - len(self.input_options.given_columns)
         groups = [columns[:given]]
         if self.input_options.pairing:
             groups = [columns[: given - 1], columns[given - 1 : given]]
-        texts = [self.join(group) for group in groups]
-        scorer = TextScorer(fitted, models, self.unit_length, self.input_options)
-        scores, n_tokens, n_known = scorer(*texts, *columns[given:])
-        found = {N_TOKENS: n_tokens, N_KNOWN: n_known}
-        return scores, found | {UNFAMILIAR: familiarity.unfamiliar(texts[0])} if familiarity else found
+        return [*map(self.join, groups), *columns[given:]]
 
     def __call__(self, columns: Sequence[pa.Array]) -> Computed:
         scores, found = self.score(columns)
         answers = self.answering(scores, found.pop(UNFAMILIAR, None))
+        if self.explain:
+            inputs, labels = self._inputs(columns), self.answering.labels
+            answers[EXPLANATION] = explain_answers(self._scorer(), inputs, answers[PREDICTION], labels)
         return Computed([*answers.values(), *map(as_number_array, found.values())])

@@ -57,8 +57,9 @@ class Encoding(Computation):
 
 def encoding_operation(encoder: Encoder, options: OperationOptions, dense_only: bool = False) -> Operation:
     """With `dense_only`, a model's tf-idf column is left out."""
-    if options.top is not None:
-        raise SparkpoolError("--top is for predictions. Give a predictor, or leave it out.")
+    if options.top is not None or options.explain:
+        flag = "--explain" if options.explain else "--top"
+        raise SparkpoolError(f"{flag} is for predictions. Give a predictor, or leave it out.")
     model, pairing = encoder.model, options.pairing
     if pairing:
         pairing.check(model)

@@ -52,6 +52,7 @@ class OperationOptions:
     pair_features: Literal["compared", "both"] = "compared"
     similarities: bool = False
     top: int | None = None
+    explain: bool = False
 
     def __post_init__(self) -> None:
         if self.bits not in (8, 32):

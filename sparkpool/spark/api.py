@@ -94,6 +94,7 @@ def predict(
     pair_text: str | None = None,
     keep: str | Sequence[str] | None = None,
     top: int | None = None,
+    explain: bool = False,
 ) -> DataFrame:
     """The columns of `keep`, or else all but the text ones, and those that `sparkpool predict` adds.
 
@@ -102,7 +103,9 @@ def predict(
     predictor = as_predictor(predictor)
     text = text_for(predictor, df, text)
     predictor.check_pairs(pair_text is not None, "pair_text")
-    operation = predicting_operation(predictor, OperationOptions(pair_text=pair_text, top=top))
+    operation = predicting_operation(
+        predictor, OperationOptions(pair_text=pair_text, top=top, explain=explain)
+    )
     return with_columns(df, operation, operation.columns(text, keep=keep))
 
 

@@ -65,10 +65,10 @@ class Figures(dict[str, Any]):
         super().__init__(evaluation.metrics)
         self._predictor, self._evaluation = predictor, evaluation
 
-    def to_html(self) -> str:
+    def to_html(self, title: str | None = None) -> str:
         from sparkpool.learning.evaluation.report import render_report
 
-        return render_report(self._predictor, self._evaluation, ["a DataFrame"])
+        return render_report(self._predictor, self._evaluation, title=title)
 
     def _repr_html_(self) -> str:
         """It is put in an iframe, so that the report's styles leave the notebook's alone."""

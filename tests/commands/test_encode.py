@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import read_features
+from tests.flags import overridden
 
 WRITERS = ["arrow", "spark"]
 
@@ -35,7 +36,8 @@ def contents(folder):
 @pytest.fixture
 def encode(cli, toy, tmp_path):
     def run(source, *flags):
-        return cli("encode", "--model", toy.model, "--input", source, "--output", tmp_path / "out", *flags)
+        places = "--model", toy.model, "--input", source, "--output", tmp_path / "out"
+        return cli("encode", *overridden(places, *flags))
 
     return run
 
@@ -153,7 +155,7 @@ def test_a_catalog_table_is_encoded_again_only_when_it_changes(cli, spark, toy, 
     assert cli(*command).summary["status"] == "up to date"
     frame.write.insertInto("posts")
     assert cli(*command).refused("other inputs")
-    assert cli(*command, "--table", "absent").refused("absent", "--table")
+    assert cli(*overridden(command, "--table", "absent")).refused("absent", "--table")
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -7,12 +7,15 @@ import pytest
 from sparkpool import Encoder
 from sparkpool.commands.fit import describe
 from sparkpool.store import storage
+from tests.flags import overridden
 from tests.tiny_teacher import save_teacher
 
 
 @pytest.fixture
 def fit(cli, toy, tmp_path):
-    return lambda *flags: cli("fit", "--vectors", toy.vectors, "--model", tmp_path / "model", *flags)
+    return lambda *flags: cli(
+        "fit", *overridden(("--vectors", toy.vectors, "--model", tmp_path / "model"), *flags)
+    )
 
 
 def test_idf_counts_just_the_chosen_rows_of_the_files(fit, toy, tmp_path):

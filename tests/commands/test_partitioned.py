@@ -12,6 +12,7 @@ from sparkpool.features.folder import FeatureFolder
 from sparkpool.spark.conditions import choose_rows
 from sparkpool.spark.engine import SparkEngine
 from tests.feeds import check_folder, check_rows, contents, drop, text_of
+from tests.flags import overridden
 
 WRITERS = ["arrow", pytest.param("spark", marks=pytest.mark.slow)]
 
@@ -20,7 +21,7 @@ WRITERS = ["arrow", pytest.param("spark", marks=pytest.mark.slow)]
 def encode(cli, toy, tmp_path):
     def run(name, *flags):
         places = "--model", toy.model, "--input", tmp_path / name, "--output", tmp_path / "out"
-        return cli("encode", *places, "--id", "id", "--partition-by", "day", *flags)
+        return cli("encode", *overridden((*places, "--id", "id", "--partition-by", "day"), *flags))
 
     return run
 
@@ -141,5 +142,5 @@ def test_a_gate_keeps_the_old_output_and_the_summary_says_why(cli, toy, tmp_path
     assert [summary[name] for name in ("rows_in", "rows", "quarantined_rows")] == [4, 3, 1]
     assert cli(*command, "--min-known-share", 80).refused("from 0 to 1")
     assert json.loads(stored.read_text()).items() >= {"status": "failed", "exit_code": 2}.items()
-    assert cli(*command, "--summary", out / "run.json").refused("elsewhere")
+    assert cli(*overridden(command, "--summary", out / "run.json")).refused("elsewhere")
     assert contents(out) == before

@@ -9,6 +9,7 @@ import pytest
 from sparkpool import Predictor, read_features
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.learning.data.rows import FeatureBatch, unit_rows
+from tests.flags import overridden
 from tests.topics import TOPICS, make_model, posts, relabelled, run_evaluate, run_train, write_features
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -49,7 +50,9 @@ def test_predict_equals_encode_and_then_the_learner(home, tmp_path, cli):
     assert np.array_equal(np.stack(found["scores"]), scores.astype(np.float32))
 
     assert cli(*arguments).summary["status"] == "up to date"
-    assert cli(*arguments, "--predictor", home / "ridge").refused("other predictor", "--overwrite")
+    assert cli(*overridden(arguments, "--predictor", home / "ridge")).refused(
+        "other predictor", "--overwrite"
+    )
 
 
 def test_a_predictor_of_8_bit_features_rounds_texts_and_exact_features_alike(home, tmp_path, cli):

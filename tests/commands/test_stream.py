@@ -18,6 +18,7 @@ from sparkpool.commands.common.file_stream import FileStream
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 from tests.feeds import check_folder, check_rows, contents, drop, text_of
+from tests.flags import overridden
 
 
 @pytest.fixture
@@ -34,8 +35,9 @@ def out(tmp_path):
 @pytest.fixture
 def stream(cli, toy, inbox, out):
     def run(*flags, once=True):
-        source = () if "--input" in flags else ("--input", inbox)
-        arguments = "--model", toy.model, *source, "--output", out, "--id", "id", *flags
+        arguments = overridden(
+            ("--model", toy.model, "--input", inbox, "--output", out, "--id", "id"), *flags
+        )
         return cli("stream", *arguments, *["--once"] * once)
 
     return run

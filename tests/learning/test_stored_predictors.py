@@ -27,3 +27,12 @@ def test_a_stored_predictor_of_text_answers_as_when_it_was_written(version, name
     found = json.loads(Predictor.load(folder / name).answers(expected["texts"]).to_json(orient="records"))
     for row, stored in zip(found, expected[name], strict=True):
         assert row == {key: pytest.approx(value, abs=1e-4) for key, value in stored.items()}
+
+
+def test_a_stored_predictor_knows_its_columns_class_names_and_training_texts(cli, save):
+    """This pins the hash of a training text."""
+    folder = STORED.parent / "predictors-3/named"
+    rows = save("test.csv", "body,topic\ncataa catab,cat\nSeaaa  seaab,3\ntaxaa taxbb,0\n")
+    summary = cli("evaluate", "--predictor", folder, "--input", rows).summary
+    assert (summary["accuracy"], summary["training_rows"]) == (1, 2)
+    assert Predictor.load(folder).predict(["taxaa", "cataa", "seaaa"]).tolist() == [0, 2, 3]

@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 from sparkpool.columns import loose_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
-from sparkpool.learning.data.labels import JOINER, is_list, label_texts, meaning_of, without_brackets
+from sparkpool.learning.data.labels import (
+    JOINER,
+    NOT_A_NUMBER,
+    is_list,
+    label_texts,
+    meaning_of,
+    without_brackets,
+)
 from sparkpool.learning.data.printed_lists import OPENING, printed_labels
 from sparkpool.sources.class_names import class_names_in
 
@@ -66,7 +73,7 @@ class LabelReading:
             found = list(dict.fromkeys(label for line in lines for label in line))
         if found is None and self.separator:
             items = (cell if self.exact else without_brackets(cell)).split(self.separator)
-            found = [item.strip() for item in items if self.exact or meaning_of(item) != "nan"]
+            found = [item.strip() for item in items if self.exact or item.strip() not in NOT_A_NUMBER]
         return cell if found is None else JOINER.join(label for label in found if label.strip())
 
     def _named(self, cell: str) -> str | None:

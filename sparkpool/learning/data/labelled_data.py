@@ -148,6 +148,7 @@ class LabelledData(ABC):
             raise SparkpoolError(
                 f"None of the {found.rows:,} rows of {self.name} has a label in {self.label!r}"
                 + (" and a --weight above 0" if self.input_options.weight else "")
+                + (", where -1 stands for none" if self.class_names else "")
                 + ". Check --label and --where."
             )
 

@@ -16,7 +16,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")  # They come a
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
 _SIGNS = regex.compile(r"[\p{P}\p{S}\s]+")
 _USUAL_IN_NAMES = set(" -_+/&.:")
-_NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a missing value
+NOT_A_NUMBER = ["NaN", "nan"]  # as Spark and Python write a missing value
 JOINER = "\x1f"  # separates the labels of one row in multilabel data
 
 
@@ -48,7 +48,7 @@ def label_texts(values: pa.Array, exact: bool) -> pa.Array:
         offsets = np.searchsorted(rows, np.arange(len(values) + 1))
         kept = pa.LargeListArray.from_arrays(offsets, each.drop_null(), mask=values.is_null())
         return pc.binary_join(kept, pa.scalar(JOINER, pa.large_string()))
-    texts, blanks = as_text(values), pa.array(["", *([] if exact else _NOT_A_NUMBER)], pa.large_string())
+    texts, blanks = as_text(values), pa.array(["", *([] if exact else NOT_A_NUMBER)], pa.large_string())
     missing = pc.or_(pc.is_in(pc.utf8_trim_whitespace(texts), blanks), values.is_null(nan_is_null=True))
     return pc.if_else(missing, None, texts)
 

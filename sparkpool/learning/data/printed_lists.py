@@ -69,8 +69,8 @@ def _labels_of(value: Any, cell: str) -> list[str]:
             value = [name for name, applies in value.items() if applies]
     if isinstance(value, dict) or any(isinstance(each, dict | list | tuple) for each in value):
         raise SparkpoolError(
-            f"The label {cell[:80]!r} is a nested value, and not a label or a list of labels. "
-            "Name the field that holds them, as in --label topic.name; "
+            f"The label {cell[:80]!r} is a nested value. A label is a string, an integer, a boolean or a "
+            "list of them. Name the field that holds it, as in --label topic.name; "
             "to take each value as one class, pass --exact-labels."
         )
     return [str(each) for each in value if each is not None]

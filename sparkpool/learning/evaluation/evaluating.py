@@ -36,6 +36,7 @@ from sparkpool.progress import log
 
 MISTAKES = 25
 _TEXTS, _TEXT_LENGTH = 5000, 400
+_MISTAKE_LENGTH = 100_000  # characters of a mistake's text
 _BINS, _GROUPS = 1000, 200
 _STEP = "Evaluating"
 # A ranking needs each group's rows together, so it is scored in passes that each take some of the groups.
@@ -51,6 +52,7 @@ class Mistake:
     prediction: str
     source: str
     text: str
+    wrong_label: str  # the prediction or, of several labels, the wrong one with the most confidence
 
 
 @dataclass
@@ -99,14 +101,16 @@ def tally_scores(
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
     weights = np.ones(len(rows)) if weights is None else weights
     tokens, known = (rows.columns[name].to_numpy() for name in (N_TOKENS, N_KNOWN))
-    texts = pc.utf8_slice_codeunits(rows.columns[TEXT].fill_null(""), 0, _TEXT_LENGTH + 1).to_pylist()
+    texts = pc.utf8_slice_codeunits(rows.columns[TEXT].fill_null(""), 0, _TEXT_LENGTH).to_pylist()
     counts: Any = Counter(rows=len(rows), tokens=int(tokens.sum()), known=int(known.sum()))
     counts.update(blank=int((known == 0).sum()), weight=weights.sum())
     if (unfamiliar := rows.flags(UNFAMILIAR)) is not None:
         counts.update(checked=weights.sum(), unfamiliar=weights @ unfamiliar)
-    tally = _Scored(counts, [text for text in texts if text])
+    tally, wrong_labels = _Scored(counts, [text for text in texts if text]), None
     if isinstance(target, Classes) and calibration and calibration.thresholds:
-        predictions, sizes, wrong = _tally_multilabel(tally, target, calibration, rows, scores, weights)
+        predictions, wrongly = _tally_multilabel(tally, target, calibration, rows, scores, weights)
+        wrong_labels = [target.names[number] for number in wrongly.argmax(axis=1)]
+        sizes, wrong = wrongly.max(axis=1), wrongly.any(axis=1)
     elif isinstance(target, Classes):
         best = scores.argmax(axis=1)
         predictions, wrong = [target.names[number] for number in best], best != truths
@@ -133,9 +137,11 @@ def tally_scores(
         wrong = sizes > 0
     keys = _keys_of(rows)
     for row in np.flatnonzero(wrong)[np.argsort(-sizes[wrong], kind="stable")[:MISTAKES]].tolist():
-        shown = texts[row] if len(texts[row]) <= _TEXT_LENGTH else texts[row][:_TEXT_LENGTH] + "…"
+        text = rows.columns[TEXT][row].as_py() or ""
+        text = text if len(text) <= _MISTAKE_LENGTH else text[:_MISTAKE_LENGTH] + "…"
         label, source = labels[row].replace(JOINER, ", "), keys[row].as_py() or ""
-        tally.mistakes.append(Mistake(float(sizes[row]), label, predictions[row], source, shown))
+        wrong_label = (wrong_labels or predictions)[row]
+        tally.mistakes.append(Mistake(float(sizes[row]), label, predictions[row], source, text, wrong_label))
     return tally
 
 
@@ -155,8 +161,8 @@ def _tally_multilabel(
     rows: FeatureBatch,
     scores: np.ndarray,
     weights: np.ndarray,
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Add to `tally`. Returns the answers, their top confidence in a wrong label, and which have one."""
+) -> tuple[list[str], np.ndarray]:
+    """Add to `tally`. Returns the answers, and the confidence in each label that is wrongly given."""
     truths = target.examples(rows).targets
     confidences, names = calibration.confidence(scores), np.array(target.names, object)
     given, labels = confidences >= calibration.thresholds, each_label(rows.columns[LABEL])[1]
@@ -166,8 +172,8 @@ def _tally_multilabel(
     np.add.at(tally.groups, buckets, np.stack([truths & given, truths, given], 1) * weights[:, None, None])
     pairs = (truths & ~given).T.astype(np.float32) @ (given & ~truths) + np.diag((truths & given).sum(axis=0))
     tally.confusion.update({(names[a], names[b]): int(pairs[a, b]) for a, b in np.argwhere(pairs)})
-    sizes = (calibration.confidence(scores, rows.flags(UNFAMILIAR)) * (given & ~truths)).max(axis=1)
-    return [", ".join(names[own]) for own in given], sizes, sizes > 0
+    wrongly = calibration.confidence(scores, rows.flags(UNFAMILIAR)) * (given & ~truths)
+    return [", ".join(names[own]) for own in given], wrongly
 
 
 @dataclass(frozen=True)

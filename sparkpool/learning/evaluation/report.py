@@ -2,35 +2,43 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 from importlib.resources import files
+from pathlib import PurePosixPath
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
-import regex
 from jinja2 import Environment, StrictUndefined
 
 from sparkpool.learning.data.targets import Classes
 from sparkpool.learning.evaluation.evaluating import Evaluation
+from sparkpool.learning.evaluation.marked_mistakes import mark_mistakes
+from sparkpool.learning.evaluation.verdict import baseline_verdict
+from sparkpool.learning.explanation import WORD
 from sparkpool.learning.predictor import Predictor
+from sparkpool.pipeline.job import as_list
 
 _COMMON_WORDS, _WORDS_PER_CLASS = 10_000, 10
 _WORST = 10  # classes, and pairs of them
+_ROWS_TO_JUDGE = 10  # The verdict draws no conclusion from fewer rows.
 _NAMED_CLASSES, _MAX_CELLS = 30, 5000  # in a picture
-# Where no space tells a word's end, a change of script does.
-_WORD = regex.compile(
-    r"(?V1)\p{Han}+|\p{Hiragana}+|[\p{Katakana}ー]+|\p{Emoji_Presentation}"
-    r"|(?:[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]|\b['’]\b){2,}"
-)
+_NICE_STEPS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2)  # between the ticks of an axis
 
 
-def render_report(predictor: Predictor, evaluation: Evaluation, inputs: list[str]) -> str:
+def render_report(
+    predictor: Predictor, evaluation: Evaluation, inputs: Sequence[str] = (), title: str | None = None
+) -> str:
+    """The page is made to be passed on, so it shows only the last part of each path in `inputs`."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
         "score": lambda x: "n/a" if x is None else f"{x:.3f}",
         "count": "{:,}".format,
-        "share": "{:.1%}".format,
+        "share": lambda x: "n/a" if x is None else f"{x:.1%}",
+        "amount": lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}",
+        "columns": _columns_wide,
     }
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     tuning = predictor.manifest["training"]["tuning"]
@@ -42,14 +50,26 @@ def render_report(predictor: Predictor, evaluation: Evaluation, inputs: list[str
             ("the blend" if predictor.input_options.blend else "the stack", tuning),
         ]
     classes = evaluation.metrics.get("classes", [])
+    by_f1 = sorted((each for each in classes if each["rows"]), key=lambda each: each["f1"])
+    never_given = set()
+    if evaluation.confusion is not None and not predictor.target.multilabel:
+        never_given = {
+            classes[number]["label"] for number in np.flatnonzero(~evaluation.confusion.any(axis=0))
+        }
     return template.render(
         predictor=predictor,
         methods=methods,
-        inputs=inputs,
+        title=title or f"Evaluation of {', '.join(f'“{name}”' for name in as_list(predictor.label)[:5])}",
+        date=date.today(),
+        inputs=list(dict.fromkeys(PurePosixPath(path).name for path in inputs if path)),
+        verdict=baseline_verdict(evaluation.metrics),
         metrics=evaluation.metrics,
-        mistakes=evaluation.mistakes,
+        mistakes=mark_mistakes(predictor, evaluation.mistakes),
         classes=classes,
-        worst=sorted((each for each in classes if each["rows"]), key=lambda each: each["f1"])[:_WORST],
+        worst=by_f1[:_WORST],
+        weakest=next((each for each in by_f1 if each["rows"] >= _ROWS_TO_JUDGE), None),
+        never_given=never_given,
+        has_one_answer=len(never_given) == len(classes) - 1 and evaluation.metrics["rows"] >= _ROWS_TO_JUDGE,
         **_confusions(evaluation.confusion, classes),
         answering=None if evaluation.bins is None else _answering(evaluation.bins),
         tuning=tuning,
@@ -62,8 +82,9 @@ def telling_words(predictor: Predictor, texts: Sequence[str]) -> dict[str, list[
     """For each class, the words of `texts` that, each alone, put it furthest ahead of the others."""
     if predictor.input_options.pairing or predictor.input_options.blend or predictor.input_options.group:
         return {}  # one word is not a whole row
-    counts = Counter(word for text in texts for word in dict.fromkeys(_WORD.findall(text.lower())))
-    if not (words := [word for word, count in counts.most_common(_COMMON_WORDS) if count > 1]):
+    counts = Counter(word for text in texts for word in dict.fromkeys(WORD.findall(text.lower())))
+    common = (word for word, count in counts.most_common(_COMMON_WORDS) if count > 1)
+    if not (words := [word for word in common if len(word) > 1 or not word.isascii()]):
         return {}
     scores = predictor.scores(words)
     if isinstance(predictor.target, Classes):
@@ -77,6 +98,17 @@ def telling_words(predictor: Predictor, texts: Sequence[str]) -> dict[str, list[
         name: [words[row] for row in order[winners[order] == number][:_WORDS_PER_CLASS]]
         for number, name in enumerate(names)
     }
+
+
+def _columns_wide(text: str) -> int:
+    """A Chinese, Japanese or Korean character takes the room of two letters."""
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def _shortened(name: str, columns: int = 20) -> str:
+    if _columns_wide(name) <= columns:
+        return name
+    return next(name[:n] for n in range(columns, 0, -1) if _columns_wide(name[:n]) < columns) + "…"
 
 
 def _confusions(confusion: np.ndarray | None, classes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -98,7 +130,7 @@ def _confusions(confusion: np.ndarray | None, classes: list[dict[str, Any]]) -> 
         cells = [cell(a, b) | {"x": places[b], "y": places[a]} for a, b in shown]
         return {
             "size": len(order),
-            "labels": [names[n] for n in order if len(order) <= _NAMED_CLASSES],
+            "labels": [_shortened(names[n]) for n in order if len(order) <= _NAMED_CLASSES],
             "cells": cells,
         }
 
@@ -128,7 +160,7 @@ def _answering(bins: np.ndarray) -> dict[str, Any]:
 
     line = points(np.linspace(0.02, 1, 99))
     lowest = min(point["precision"] for point in line)
-    step = next(step for step in (0.005, 0.01, 0.02, 0.05, 0.1, 0.2) if 1 - 5 * step <= lowest + 1e-9)
+    step = next(step for step in _NICE_STEPS if 1 - 5 * step <= lowest + 1e-9)
     return {"line": line, "marks": points([0.25, 0.5, 0.7, 0.8, 0.9, 1]), "step": step}
 
 

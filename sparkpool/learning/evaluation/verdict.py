@@ -13,13 +13,13 @@ def baseline_verdict(metrics: dict[str, Any]) -> str:
         figures, is_ahead = f"it is right {own:.1%} of the time, against {other:.1%}", own > other
     elif "micro_f1" in metrics:
         baseline, own, other = "giving every label", metrics["micro_f1"], metrics["baseline_micro_f1"]
-        figures, is_ahead = f"its micro F1 is {own:.3f}, against {other:.3f}", own > other
+        figures, is_ahead = f"its labels score {own:.3f} out of 1, against {other:.3f}", own > other
     elif "map" in metrics:
         baseline, own, other = "a random order", metrics["map"], metrics["random_map"]
-        figures, is_ahead = f"its MAP is {own:.3f}, against {other:.3f}", own > other
+        figures, is_ahead = f"its order scores {own:.3f} out of 1, against {other:.3f}", own > other
     else:
         baseline, own, other = "always answering the training mean", metrics["rmse"], metrics["baseline_rmse"]
-        figures, is_ahead = f"its RMSE is {own:.4g}, against {other:.4g}", own < other
+        figures, is_ahead = f"its typical error is {own:.4g}, against {other:.4g}", own < other
 
     if metrics["beats_baseline"]:
         return f"The predictor beats the baseline of {baseline}: {figures}."
