@@ -61,14 +61,13 @@ class CatalogTable:
         """The rows of a Delta or Iceberg table are fixed at its present version, for every later pass."""
         self._engine, self.name = engine, name
         with user_errors():
-            self._details = self._describe()
-            self.provider: str = self._details.get("Provider", "").lower()
-            if (
-                self.provider != "delta"
-            ):  # Delta checks its log itself, and a table by path cannot be refreshed.
-                engine.spark.catalog.refreshTable(name)  # A long-lived session caches the list of files.
+            # A long-lived session caches the list of files. Delta does not, and fails to refresh a path.
+            if not name.lower().startswith("delta.`"):
+                engine.spark.catalog.refreshTable(name)
             self.frame = engine.spark.table(name)
             self.frame.schema  # noqa: B018  (This makes Spark Connect look the table up.)
+            self._details = self._describe()
+            self.provider: str = self._details.get("Provider", "").lower()
             self._version = self._pin_version()
 
     @classmethod

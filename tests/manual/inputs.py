@@ -89,7 +89,8 @@ def write_results():
     sparkpool("encode --model model --input lake/posts --output lake/features --output-format delta")
 
     sparkpool("stream --model model --input inbox --output grown --once")
-    pd.read_csv("posts.csv").assign(language="en").to_csv("inbox/b.csv", index=False)
+    later = pd.read_csv("posts.csv").assign(post_id=lambda rows: rows.post_id + 1000, language="en")
+    later.to_csv("inbox/b.csv", index=False)
     sparkpool("stream --model model --input inbox --output grown --once --add-columns")
 
 
