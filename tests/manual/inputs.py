@@ -83,6 +83,7 @@ def write_results():
     sparkpool("encode --model model --input posts.csv --text body --output features")
     for copy in ("test-features", "train-a"):
         shutil.copytree("features", copy)
+    sparkpool("train --features features --label topic --predictor topics --c 1")
     sparkpool("fit --vectors glove.txt --method ica+ggd-fv --model model-b")
     sparkpool("encode --model model-b --input posts.csv --text body --output train-b")
 
