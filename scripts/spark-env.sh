@@ -10,3 +10,6 @@ site_of() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("pure
 rm -f "$(site_of "$2")/borrowed.pth"
 .venv/bin/python -m pip --python "$2/bin/python" install --quiet "pyspark==$1.*"
 { site_of .venv; pwd; } > "$(site_of "$2")/borrowed.pth"
+# The manual's examples call the command by its name.
+printf '#!/bin/sh\nexec "$(dirname "$0")/python" -m sparkpool "$@"\n' > "$2/bin/sparkpool"
+chmod +x "$2/bin/sparkpool"
