@@ -233,6 +233,15 @@ def test_a_short_file_that_begins_like_a_deleted_one_is_new(stream, save, tmp_pa
     assert len(read_features(tmp_path / "out")[1]) == 3
 
 
+def test_a_short_file_is_new_though_a_damaged_one_has_the_name_of_its_look_alike(stream, save):
+    save("in/mon.txt.gz", packed := gzip.compress(b"w1\n"))
+    stream()
+    save("in/mon.txt.gz", packed[:-9])
+    stream()
+    save("in/tue.txt", "w1\nw2\n")
+    assert stream()["rows"] == 2
+
+
 def test_a_long_header_is_no_sign_of_a_copy(stream, save):
     header = ",".join(["text", *(f"column number {n}" for n in range(30))])
     for name in "ab":

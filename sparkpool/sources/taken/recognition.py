@@ -139,7 +139,9 @@ class Recogniser:
         if stamp(file.stored) == stamp(entry):
             return "there"
         content = self.fingerprint(file)
-        within = self._entries_within(file, content) if content else []
+        if not (content and content.sha256):  # A damaged file is no sign that a log was rotated.
+            return "gone"
+        within = self._entries_within(file, content)
         is_best_match = entry in within and entry.length == max(each.length for each in within)
         return "there" if is_best_match else "replaced"
 
