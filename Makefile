@@ -9,7 +9,8 @@ ifneq ($(wildcard .venv/java/lib/jvm),)
 export JAVA_HOME := $(CURDIR)/.venv/java/lib/jvm
 endif
 
-.PHONY: fuzz setup demo test test-slow cluster-setup test-cluster lifetimes faults lint dist bench reproduce
+.PHONY: fuzz setup demo test test-slow cluster-setup test-cluster test-hadoop test-tables
+.PHONY: lifetimes faults lint dist bench reproduce
 
 setup: .venv/.installed
 	@scripts/get-java.sh .venv/java
@@ -28,16 +29,25 @@ test: setup
 test-slow: setup
 	$(BIN)/pytest -m slow $(IN_PARALLEL)
 
-# Delta and Iceberg have no jars for the newest Spark, so their tests get a Spark 4.1.
+# Delta and Iceberg have no jars for the newest Spark, so the cluster tests get a Spark 4.1.
+WEED := $(CURDIR)/.venv/seaweedfs/bin/weed
 cluster-setup: setup
 	scripts/spark-env.sh 4.1 .venv/spark41
-	.venv/spark41/bin/python scripts/get_jars.py delta iceberg
+	.venv/spark41/bin/python scripts/get_jars.py delta iceberg kafka s3a hadoop-server kafka-server
+	test -n "$$SPARKPOOL_WEED" -o -x $(WEED) || \
+	    micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs=4.18
 
+# Each folder has a Spark session with jars of its own, and so a process of its own. `make -j2` runs both at once.
 FORM ?= full
-CLUSTER_TESTS = -m pytest -m 'cluster$(if $(filter short,$(FORM)), and not long)' $(ARGS)
-test-cluster: export SPARKPOOL_CLUSTER = $(FORM)
-test-cluster: cluster-setup
-	.venv/spark41/bin/python $(CLUSTER_TESTS) tests/cluster/tables tests/manual
+CLUSTER_TESTS = SPARKPOOL_CLUSTER=$(FORM) SPARKPOOL_WEED=$${SPARKPOOL_WEED:-$(WEED)} \
+    .venv/spark41/bin/python -m pytest -m 'cluster$(if $(filter short,$(FORM)), and not long)' $(ARGS)
+test-cluster: test-hadoop test-tables
+
+test-hadoop: cluster-setup
+	$(CLUSTER_TESTS) tests/cluster/hadoop
+
+test-tables: cluster-setup
+	$(CLUSTER_TESTS) tests/cluster/tables tests/manual
 
 lifetimes: setup
 	SPARKPOOL_EVENTS=10000 $(BIN)/pytest -s tests/destinations/test_lifetimes.py

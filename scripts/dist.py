@@ -39,7 +39,9 @@ def build_wheel(folder: Path) -> Path:
 
 def pack_environment(wheel: Path, file: Path) -> None:
     """With the versions that are installed here, and without PySpark, which the cluster brings."""
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["delta"], *extras["hdfs"]]
     names = {Requirement(line).name for line in declared} - {"pyspark"}
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)

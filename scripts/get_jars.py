@@ -46,6 +46,9 @@ CONNECTORS = {
 SERVERS = {
     "hadoop-server": [
         f"org.apache.hadoop:hadoop-client-minicluster:{HADOOP}",
+        "ch.qos.reload4j:reload4j:1.2.22",
+        "javax.xml.bind:jaxb-api:2.3.1",
+        "org.bouncycastle:bcpkix-jdk18on:1.78.1",
         "org.slf4j:slf4j-simple:1.7.36",
     ],
     "kafka-server": ["org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36"],

@@ -35,7 +35,8 @@ def compact(settings: CompactSettings, context: Context) -> Summary:
         groups = [group for files in by_schema.values() for group in small_groups(files, max_bytes)]
         merged = {file["name"] for group in groups for file in group}
         if groups:
-            staged = merge_groups(context.embedded_engine, folder, groups, publisher.staging)
+            engine = context.engine if folder.storage.needs_jvm else context.embedded_engine
+            staged = merge_groups(engine, folder, groups, publisher.staging)
             replace_files(publisher, manifest, merged, staged)
     return {
         "status": "written" if groups else "up to date",

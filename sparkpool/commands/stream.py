@@ -13,7 +13,8 @@ from pydantic import Field
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.file_stream import Decisions, FileStream
 from sparkpool.commands.common.input import Input
-from sparkpool.commands.common.settings import AnyCase, Names, SinkSettings, setting
+from sparkpool.commands.common.kafka_stream import KafkaSettings, stream_topic
+from sparkpool.commands.common.settings import AnyCase, Names, setting
 from sparkpool.commands.common.table_writing import write_table
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.commands.common.writing import make_job, operation_options
@@ -29,7 +30,7 @@ from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 
 
-class StreamSettings(FeatureSettings, SinkSettings):
+class StreamSettings(FeatureSettings, KafkaSettings):
     # A TOML file may set these at its top level for `encode` and `predict`. That must not change its stream.
     not_shared: ClassVar[tuple[str, ...]] = ("predictor", "pair_text", "pair_features", "similarities", "top")
     not_shared += ("explain", "max_unfamiliar_share")
@@ -55,10 +56,12 @@ class StreamSettings(FeatureSettings, SinkSettings):
 
 
 def stream(settings: StreamSettings, context: Context) -> Summary:
+    if settings.topic or (settings.kafka and not (settings.input or settings.table)):
+        return _stream_from_kafka(settings, context)
     if settings.table or (settings.input and is_delta(Location.of(settings.input))):
         return _follow_table(settings, context)
     if not settings.input:
-        raise SparkpoolError("stream watches a folder or a table: give it with --input or --table.")
+        raise SparkpoolError("Give stream a folder, a table or a topic, with --input, --table or --topic.")
     if settings.output_table:
         raise SparkpoolError(
             "A stream of files keeps its checkpoint in its output, so it needs a path. Give --output with "
@@ -130,6 +133,20 @@ def _follow_table(settings: StreamSettings, context: Context) -> Summary:
     return {"status": status, **total, "seconds": round(time.monotonic() - started, 2)}
 
 
+def _stream_from_kafka(settings: StreamSettings, context: Context) -> Summary:
+    settings.check_kafka()
+    started, stop = time.monotonic(), threading.Event()
+    settings, operation = _with_operation(settings, context)
+    job = make_job(settings, operation)
+    with _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
+        stream_topic(settings, job, context, None if settings.once else settings.every, stop)
+    summary = context.so_far
+    if settings.once and not summary.get("batches"):
+        job.output.gates.check(total_counts([]), subject="No message is new, so a batch")
+    status = "stopped" if stop.is_set() else "written" if summary["batches"] else "up to date"
+    return {"status": status, **summary, "seconds": round(time.monotonic() - started, 2)}
+
+
 def _with_operation(settings: StreamSettings, context: Context) -> tuple[StreamSettings, Operation]:
     options = operation_options(settings)
     if settings.predictor:  # Imported here, so that a stream of features does not load the learners.
@@ -189,13 +206,15 @@ def describe(summary: Summary) -> list[str]:
     if "removed_rows" in summary:
         encoded, removed = summary["rows"], summary["removed_rows"]
         return [f"Followed the table: {encoded:,} rows were encoded, and {removed:,} removed."]
-    lines = [f"Nothing to do: no file is new to {summary['output']}."]
+    topic = summary.get("topic")
+    lines = [f"Nothing to do: no {'message' if topic else 'file'} is new to {summary['output']}."]
     if summary["batches"]:
+        origin = f"the topic {topic}" if topic else f"{summary['files']:,} files"
         lines = [
-            f"Encoded {summary['rows']:,} rows of {summary['files']:,} files to {summary['output']} "
+            f"Encoded {summary['rows']:,} rows of {origin} to {summary['output']} "
             f"in {summary['batches']:,} batches and {summary['seconds']:.1f} s.",
             *describe_counts(summary),
         ]
-    if changed := summary["changed_files"]:
+    if changed := summary.get("changed_files"):
         lines.append(f"Files that wait for a decision: {len(changed):,}, such as {changed[0]}.")
     return lines

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sparkpool.destinations.destination import Redaction
 from sparkpool.destinations.parquet_file import attempt_name
 from sparkpool.sources.files import BadRow
+from sparkpool.sources.messages import message_place
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location
 from sparkpool.store.table_record import QUARANTINE
@@ -52,4 +53,6 @@ def describe_first_bad_row(folder: Location, files: Sequence[FileEntry]) -> str:
     with (folder / name).open() as file:
         bad = json.loads(file.read(1 << 20).partition(b"\n")[0])
     place = f"row {bad['row']} of {bad['file']}" if bad["row"] else bad["file"]
+    if "offset" in bad:
+        place = message_place(bad["file"], bad["partition"], bad["offset"])
     return f" The first fault is in {place}: {bad['reason']}"

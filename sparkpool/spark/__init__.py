@@ -33,10 +33,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_OUTSIDE_API.get(name, 'api')}"), name)
 
 
-def _hadoop_filesystem(root: str) -> Any:
-    from sparkpool.spark.hadoop import active_filesystem
+def _hadoop_client(root: str) -> Any:
+    from sparkpool.spark.hadoop import active_client
 
-    return active_filesystem(root)
+    return active_client(root)
 
 
 def _describe_table(name: str) -> Any:
@@ -45,5 +45,5 @@ def _describe_table(name: str) -> Any:
     return describe_table(name)
 
 
-Hadoop.connect = _hadoop_filesystem
+Hadoop.connect = _hadoop_client
 Catalog.describe = _describe_table

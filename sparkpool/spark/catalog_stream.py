@@ -15,7 +15,7 @@ from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.spark.catalog_writer import CHECK_THE_TABLE, CatalogWriter, OutputTable
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.frames import FrameSource, OpenSource
 from sparkpool.spark.jvm_writer import computed_rows, output_rows
 from sparkpool.spark.tables import CatalogTable
 from sparkpool.store.location import Location, storage_errors
@@ -56,17 +56,20 @@ class EachCatalogBatch:
     stream_id: str
     last_batch: int  # that the table had when the query started, or -1
     pipeline: Pipeline
+    open_source: OpenSource
 
     def __call__(self, frame: DataFrame, number: int) -> None:
         if number <= self.last_batch:  # A replay. It must still run, or a stateful query loses its state.
             frame.write.format("noop").mode("append").save()
             return
         batch = _CatalogBatch(self.table, self.stream_id, number)
-        source = FrameSource(frame, SparkEngine(frame.sparkSession), self.pipeline.plan.columns)
+        source = self.open_source(frame, self.pipeline.plan.columns)
         replace(self.pipeline, destination=batch, writer=batch.writer).run(source, subject="The batch")
 
 
-def catalog_batches(job: Job, source: FrameSource, checkpoint: Location) -> EachCatalogBatch:
+def catalog_batches(
+    job: Job, source: FrameSource, open_source: OpenSource, checkpoint: Location
+) -> EachCatalogBatch:
     """Create the table if it is new, and otherwise check that this stream is the one that it records."""
     spark, name = source.engine.spark, str(job.output.output_table)
     if job.output.add_columns:
@@ -85,7 +88,7 @@ def catalog_batches(job: Job, source: FrameSource, checkpoint: Location) -> Each
             no_rows = spark.createDataFrame([], source.frame(plan.columns).schema)
             empty = output_rows(computed_rows(no_rows, plan), plan).limit(0)
             table.creating(empty, new_manifest(job.operation.kind, record, [])).create()
-            return EachCatalogBatch(table, record["stream_id"], -1, pipeline)
+            return EachCatalogBatch(table, record["stream_id"], -1, pipeline, open_source)
         if "stream_id" not in found.record:
             raise SparkpoolError(
                 f"{name} holds the result of a single run, which no stream joins. Choose a new table."
@@ -97,7 +100,7 @@ def catalog_batches(job: Job, source: FrameSource, checkpoint: Location) -> Each
             )
         last_batch = _last_batch(source.engine, found)
         _check_checkpoint(checkpoint, name, not found.frame.isEmpty(), last_batch, is_new=False)
-    return EachCatalogBatch(table, found.record["stream_id"], last_batch, pipeline)
+    return EachCatalogBatch(table, found.record["stream_id"], last_batch, pipeline, open_source)
 
 
 def _last_batch(engine: SparkEngine, table: CatalogTable) -> int:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
 
 from sparkpool.destinations.tables.table_rules import not_own_table
@@ -15,7 +14,7 @@ from sparkpool.pipeline.plan import Plan
 from sparkpool.pipeline.writer import Written
 from sparkpool.sources.files.file_source import FileSource
 from sparkpool.sources.source import Source
-from sparkpool.spark.engine import SparkEngine
+from sparkpool.spark.engine import SparkEngine, persisted
 from sparkpool.spark.failures import user_errors
 from sparkpool.spark.frames import FrameSource
 from sparkpool.spark.jvm_writer import ROWS_READ, computed_rows, counter_totals, output_rows, row_count_totals
@@ -91,16 +90,15 @@ class CatalogWriter:
         self.frames: FrameSource | None = None  # the source, if it is open as a DataFrame already
         self.chosen_ids: DataFrame | None = None  # If set, only the rows with these ids are computed,
         self.unchanged_rows = 0  # and so many others are left out.
-        self._held: list[DataFrame] = []
+        self._held = ExitStack()
 
     def hold(self, frame: DataFrame) -> DataFrame:
-        self._held.append(frame.persist(StorageLevel.DISK_ONLY))
-        return self._held[-1]
+        """Where Spark forbids keeping rows, each use of the frame computes them again."""
+        self._held.enter_context(persisted(frame))
+        return frame
 
     def release(self) -> None:
-        while self._held:
-            with suppress(Exception):  # If the JVM has died, the run itself reports that.
-                self._held.pop().unpersist()
+        self._held.close()
 
     @contextmanager
     def staging(self) -> Iterator[Location]:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext, cloudpickle
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
@@ -132,22 +133,19 @@ class SparkEngine:
         """Merge at most `count` pickled states on the driver. `if_none` gives the result if there are none.
 
         The first query collects all small states, and the first piece of each large one. The rest of a large
-        state is fetched when its turn comes, so that the driver holds only one at a time.
+        state is fetched when its turn comes, so that the driver holds only one at a time. Where Spark
+        will not keep the states between queries, the first query collects them all.
         """
         if count > MAX_DRIVER_STATES:
             count = MAX_DRIVER_STATES // 2
             grouped = states.repartition(count, "task_id").sortWithinPartitions("task_id", "start")
             states = grouped.mapInArrow(_merge_on_executor, _RESULTS)
-        states = states.persist(StorageLevel.DISK_ONLY)  # Large states take several queries.
-        try:
+        with persisted(states) as is_kept:
             small = (F.col("size") <= MAX_QUERY_BYTES // count) | (F.col("start") == 0)
-            found = self._collect_pieces(states.where(small), label)
+            found = self._collect_pieces(states.where(small) if is_kept else states, label)
             if if_none and not found:
                 return if_none()
             return merge_all(pickle.loads(self._fetch_rest(states, pieces)) for pieces in found)
-        finally:
-            with suppress(Exception):  # If the JVM has died, the pass itself reports that.
-                states.unpersist()
 
     def _fetch_rest(self, states: DataFrame, pieces: list[Row]) -> bytearray:
         """Fetch the rest of a state from the same task attempt, since a retry's bytes may differ."""
@@ -195,6 +193,21 @@ class SparkEngine:
             ended.set()
             watcher.join()
         advance(label, total, total)
+
+
+@contextmanager
+def persisted(frame: DataFrame) -> Iterator[bool]:
+    """Keep a frame's rows on the executors' disks during the block. Gives False where that is forbidden."""
+    try:
+        frame.persist(StorageLevel.DISK_ONLY)
+    except PySparkException:  # as on Databricks serverless
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        with suppress(Exception):  # If the JVM has died, the pass itself reports that.
+            frame.unpersist()
 
 
 def task_number() -> int:

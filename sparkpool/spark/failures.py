@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pyspark import errors
 
 from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.spark.connectors import missing_connector
 from sparkpool.store.redaction import scrubbed
 
 _RAISED_IN_TASK = re.compile(r"^sparkpool\.[\w.]+\.(SparkpoolError|Unreachable|GateError): (.+)", re.M)
@@ -18,10 +19,25 @@ _KNOWN_CAUSES = {
     r'Cannot run program "[^"]*python[^"]*"': EXECUTOR_ADVICE,
     r"Python in worker has different version[^,]*,[^,]*": EXECUTOR_ADVICE,
     r'No FileSystem for scheme "\w+"|Class org\.apache\.hadoop\.fs\.[\w.]+ not found': (
-        "Add Hadoop's connector for that storage to Spark's jars or, on s3:// and gs://, use --writer arrow."
+        "Add Hadoop's connector for that storage to Spark's jars."
     ),
     r"sun\.misc\.Unsafe or java\.nio\.DirectByteBuffer\S* ?\S* not available": (
         "Spark 3.5 cannot use Arrow on Java 21 or later. Run it on Java 17, or use Spark 4."
+    ),
+    r"Trigger type \w+ is not supported for this cluster type": (
+        "Use --once, or once=True, and let a scheduler start the stream again."
+    ),
+    r"Configuration spark\.sql\.parquet\.outputTimestampType is not available": (
+        "Use --writer arrow, or leave the timestamp columns out with --keep."
+    ),
+    r"Some data may have been lost|Cannot fetch (records in|offset) ": (
+        "Kafka has deleted messages that were not read yet, or the topic was made anew. "
+        "To go on without them, use --skip-lost-messages, or the option failOnDataLoss=false."
+    ),
+    r"(?<=UnknownTopicOrPartitionException: ).+": "Check --topic.",
+    r"(?<=AuthenticationException: ).+|Not authorized to access topics.*": "Check --kafka-config.",
+    r"No resolvable bootstrap urls|Invalid url in bootstrap.*|Timed out waiting for a node assignment": (
+        "No Kafka broker answers. Check --kafka, and --kafka-config if the brokers want TLS or a password."
     ),
     r"Mkdirs failed to create \S+": "Choose an output that the driver and all executors share.",
     r"[Uu]nexpected end of (input )?stream|not a gzip file": "A file is cut off or damaged. Replace it.",
@@ -55,6 +71,8 @@ def user_errors(advice: str = "Check --where and --table.") -> Iterator[None]:
             raise SparkpoolError(
                 f"The executors' Python cannot import {missing[1]}. {EXECUTOR_ADVICE}"
             ) from error
+        if advice_on_jar := missing_connector(text):
+            raise SparkpoolError(advice_on_jar) from error
         for pattern, way_out in _KNOWN_CAUSES.items():
             if cause := re.search(pattern, text):
                 raise SparkpoolError(f"Spark says: {cause[0][:400].rstrip('.')}. {way_out}") from error

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
@@ -110,6 +110,9 @@ class FrameSource:
         kinds = (self.schema.field(name).type for name in columns)
         arrays = [pa.array([row[position] for row in rows], kind) for position, kind in enumerate(kinds)]
         return [pa.RecordBatch.from_arrays(arrays, list(columns))]
+
+
+OpenSource = Callable[[DataFrame, Sequence[str]], FrameSource]  # from a batch and the columns named
 
 
 def _counted(task: RowTask[Result], batches: Iterator[pa.RecordBatch]) -> tuple[Result, int]:

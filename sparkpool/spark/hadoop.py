@@ -1,9 +1,9 @@
-"""A pyarrow file system for Hadoop's schemes (hdfs://, abfs://, viewfs://...), through the driver's JVM."""
+"""Hadoop's file systems (hdfs://, abfs://, viewfs://...) as the driver reaches them, through its JVM."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,18 +14,27 @@ from pyspark.errors.exceptions.captured import CapturedException
 from pyspark.sql import SparkSession
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.progress import log
+from sparkpool.spark.connectors import missing_connector
+from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.session import spark_context
-from sparkpool.store.location import Location, PathLike
+from sparkpool.store.hdfs import HdfsAccess, PartialHandler, file_info, try_access
+from sparkpool.store.location import Location, PathLike, storage_errors
 
 _CHUNK_BYTES = 1 << 22  # the most that one call to the JVM reads or writes
+# The settings that say where HDFS is and how to talk to it. None of them holds a secret.
+_CLIENT_SETTINGS = (
+    r"^dfs\.(nameservices|ha\.namenodes|namenode\.rpc-address|client\.|data\.transfer\.protection)"
+    r"|^hadoop\.(security\.(authentication|key\.provider\.path)|rpc\.protection)$"
+)
 
 
-def active_filesystem(root: str) -> arrow_fs.FileSystem:
-    return _filesystem(root, SparkContext._active_spark_context)
+def active_client(root: str) -> "JvmClient":
+    return _client(root, SparkContext._active_spark_context)
 
 
 @lru_cache
-def _filesystem(root: str, _context: SparkContext | None) -> arrow_fs.FileSystem:
+def _client(root: str, _context: SparkContext | None) -> "JvmClient":
     """Cached for each SparkContext, since making one takes dozens of calls to the JVM."""
     shown = Location("", root)
     try:
@@ -39,7 +48,24 @@ def _filesystem(root: str, _context: SparkContext | None) -> arrow_fs.FileSystem
             f"A Spark Connect client cannot reach {shown}, which only Hadoop knows. "
             "Use spark-submit, or storage that is mounted, s3:// or gs://."
         )
-    return arrow_fs.PyFileSystem(_Handler(spark, root))
+    return JvmClient(spark, root)
+
+
+class JvmClient:
+    def __init__(self, spark: SparkSession, root: str) -> None:
+        self._spark, self._root, self._handler = spark, root, _Handler(spark, root)
+        self.filesystem = arrow_fs.PyFileSystem(self._handler)
+
+    @cached_property
+    def task_access(self) -> HdfsAccess | None:
+        if not self._root.startswith("hdfs:"):
+            return None
+        with storage_errors(f"reach {self._root}"):
+            access = self._handler.hdfs_access()
+        if not (problem := SparkEngine(self._spark).map([access], try_access)[0]):
+            return access
+        log.warning("%s So HDFS is reached through Spark, which is slower and has no quarantine.", problem)
+        return None
 
 
 def as_spark_reads(spark: SparkSession, path: PathLike) -> Location:
@@ -68,12 +94,14 @@ def _os_errors() -> Iterator[None]:
         yield
     except Py4JJavaError as error:
         message = error.java_exception.toString().partition("\n")[0]
+        if advice := missing_connector(message):
+            raise SparkpoolError(advice) from error
         raise (FileNotFoundError if "FileNotFoundException" in message else OSError)(message) from error
     except CapturedException as error:  # PySpark wraps some exceptions itself, such as an unknown host
         raise OSError(str(error).partition("\n")[0]) from error
 
 
-class _Handler(arrow_fs.FileSystemHandler):
+class _Handler(PartialHandler):
     def __init__(self, spark: SparkSession, root: str) -> None:
         self._root, self._apache = root, _java(spark).org.apache
         self._new_path = self._apache.hadoop.fs.Path
@@ -84,16 +112,19 @@ class _Handler(arrow_fs.FileSystemHandler):
     def _path(self, path: str) -> Any:
         return self._new_path(self._root + path)
 
-    def get_type_name(self) -> str:
-        return "hadoop"
+    @_os_errors()
+    def hdfs_access(self) -> HdfsAccess:
+        hadoop, settings = self._apache.hadoop, self._fs.getConf()
+        return HdfsAccess(
+            url=self._fs.getUri().toString(),
+            settings=tuple(sorted(settings.getValByRegex(_CLIENT_SETTINGS).items())),
+            user=hadoop.security.UserGroupInformation.getCurrentUser().getUserName(),
+            umask=hadoop.fs.permission.FsPermission.getUMask(settings).toShort(),
+            replication=self._fs.getDefaultReplication(),
+            block_size=self._fs.getDefaultBlockSize(),
+        )
 
-    def normalize_path(self, path: str) -> str:
-        return path
-
-    def get_file_info(self, paths: list[str]) -> list[arrow_fs.FileInfo]:
-        return [self._info(path) for path in paths]
-
-    def _info(self, path: str) -> arrow_fs.FileInfo:
+    def info(self, path: str) -> arrow_fs.FileInfo:
         with suppress(FileNotFoundError), _os_errors():
             # Asking first is faster than catching, since a Java exception takes many calls to read.
             if self._fs.exists(hadoop_path := self._path(path)):
@@ -126,12 +157,10 @@ class _Handler(arrow_fs.FileSystemHandler):
         if not self._fs.delete(self._path(path), True) and self._fs.exists(self._path(path)):
             raise OSError(f"Hadoop did not delete {path}")
 
-    delete_file = delete_dir
-
     @_os_errors()
     def move(self, src: str, dest: str) -> None:
         """Hadoop refuses to rename onto a file, and would move a folder into one that exists."""
-        target = self._info(dest)
+        target = self.info(dest)
         if target.type == arrow_fs.FileType.Directory:
             raise FileExistsError(f"{dest} exists")
         source, destination = self._path(src), self._path(dest)
@@ -142,12 +171,12 @@ class _Handler(arrow_fs.FileSystemHandler):
 
     def _replace(self, source: Any, destination: Any) -> None:
         """Rename onto an existing file. FileContext does so, atomically on HDFS, but some schemes lack it."""
-        fs = self._apache.hadoop.fs
+        fs = self._apache.hadoop.fs  # FileContext needs the server's name, which hdfs:///path leaves out.
         rename = getattr(fs, "Options$Rename")
         options = SparkContext._gateway.new_array(rename, 1)  # type: ignore[union-attr]
         options[0] = rename.OVERWRITE
         try:
-            context = fs.FileContext.getFileContext(source.toUri(), self._fs.getConf())
+            context = fs.FileContext.getFileContext(self._fs.getUri(), self._fs.getConf())
         except Py4JJavaError as error:
             if "UnsupportedFileSystemException" not in error.java_exception.toString():
                 raise
@@ -159,31 +188,21 @@ class _Handler(arrow_fs.FileSystemHandler):
             if not (self._fs.exists(source) and self._fs.delete(destination, False) and rename_file()):
                 raise OSError(f"Hadoop did not replace {destination.getName()}") from None
         else:
-            context.rename(source, destination, options)
+            context.rename(self._fs.makeQualified(source), self._fs.makeQualified(destination), options)
 
     @_os_errors()
     def open_input_file(self, path: str) -> pa.NativeFile:
         size = self._fs.getFileStatus(self._path(path)).getLen()
         return pa.PythonFile(_JvmFile(self._fs.open(self._path(path)), size, self._read_exactly), mode="r")
 
-    open_input_stream = open_input_file
-
     @_os_errors()
     def open_output_stream(self, path: str, metadata: Any) -> pa.NativeFile:
         file = pa.PythonFile(_JvmFile(self._fs.create(self._path(path), True)), mode="w")
         return pa.BufferedOutputStream(file, 1 << 16)
 
-    def _unused(self, *_: Any, **__: Any) -> None:
-        raise NotImplementedError("Location never asks for this")
-
-    copy_file = delete_dir_contents = delete_root_dir_contents = open_append_stream = _unused
-
 
 def _file_info(path: str, status: Any) -> arrow_fs.FileInfo:
-    if status.isDirectory():
-        return arrow_fs.FileInfo(path, arrow_fs.FileType.Directory)
-    modified = status.getModificationTime() * 10**6
-    return arrow_fs.FileInfo(path, arrow_fs.FileType.File, size=status.getLen(), mtime_ns=modified)
+    return file_info(path, status.isDirectory(), status.getLen(), status.getModificationTime())
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import cast
 
@@ -56,7 +57,7 @@ def choose_writer(name: str, staging: Location, engine: SparkEngine) -> Writer:
 
 def _can_write(folder: Location) -> bool:
     try:
-        (folder / "_trial").write_bytes(b"")
+        (folder / "_trial").write_bytes(b"trial")  # An empty file would not reach a DataNode.
     except OSError:
         return False
     return True
@@ -79,8 +80,7 @@ class JvmWriter:
             keep_only(staging, [{"name": DRIVER_MARK}])  # Files of a killed run would be counted too.
         frame, observation = rows.frame(plan.columns), Observation()
         result = _apply_plan(frame, plan, staging, observation)
-        timestamps = "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS"
-        with user_errors(), session_setting(rows.engine.spark, *timestamps), rows.engine.watch(label):
+        with user_errors(), _portable_timestamps(rows.engine, plan), rows.engine.watch(label):
             if plan.partition_by is None:
                 _parquet_writer(result, plan).save(staging.spark_uri)
                 written = Written(_count_files(rows.engine, staging, plan.counters))
@@ -154,6 +154,16 @@ def _computed_batches(
     if columns:
         counts = [integers(np.array([row_counts[name]])) for name in count_names]
         yield pa.RecordBatch.from_arrays([*(pa.nulls(1, column.type) for column in columns), *counts], names)
+
+
+def _portable_timestamps(engine: SparkEngine, plan: Plan) -> AbstractContextManager[None]:
+    """By default Spark writes timestamps in a type that loses their zone, and only a setting changes that.
+
+    It is left alone unless there is such a column, since Databricks serverless forbids it.
+    """
+    if "tz=" not in "".join(map(str, plan.kept.types)):
+        return nullcontext()
+    return session_setting(engine.spark, "spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
 
 
 def _parquet_writer(result: DataFrame, plan: Plan) -> DataFrameWriter:

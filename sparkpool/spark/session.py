@@ -6,16 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from typing import TYPE_CHECKING, Any
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from pyspark.sql import SparkSession
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.redaction import scrubbed
+from sparkpool.store.scratch import Scratch
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 30
 _LOCAL = re.compile(r"local(\[[\d*]+( *, *\d+)?\])?")
 _MASTER = re.compile(rf"{_LOCAL.pattern}|local-cluster\[[\d, ]+\]|yarn|[a-z0-9]+://.+")
+_FETCHED: list[Scratch] = []  # Holding them keeps their files until the process ends.
 JAVA_ADVICE = (
     "Install one, say with `conda install -c conda-forge openjdk=17` or "
     "`sudo apt install openjdk-17-jre-headless`, or point JAVA_HOME at it."
@@ -127,21 +131,40 @@ def _check_server(url: str) -> None:
             ) from None
 
 
-def submitted_files(spark: SparkSession) -> dict[str, str]:
-    """Map the names of spark-submit's --files and --archives to their paths on the driver."""
+def submitted_files(spark: SparkSession) -> dict[str, Callable[[], str]]:
+    """For each name among spark-submit's --files and --archives, a function that gives its local path."""
     from pyspark import SparkFiles
 
-    context, places = spark_context(spark), {}
+    context, places = spark_context(spark), dict[str, Callable[[], str]]()
     settings = dict(context.getConf().getAll()) if context else {}
-    for key in ("spark.files", "spark.yarn.dist.files", "spark.archives"):
+    for key in ("spark.files", "spark.yarn.dist.files", "spark.archives", "spark.yarn.dist.archives"):
         for uri in map(urlsplit, filter(None, settings.get(key, "").split(","))):
             path = unquote(uri.path)
             name = uri.fragment or os.path.basename(path)
             # Prefer the original file to Spark's copy. Its path and modification time stay the same from
             # run to run, so a rerun can tell that it has nothing to do.
-            is_original = uri.scheme in ("", "file") and key != "spark.archives"
-            places[name] = path if is_original else SparkFiles.get(name)
+            if uri.scheme in ("", "file") and key.endswith("files"):
+                places[name] = partial(str, path)
+            elif ".yarn." in key:
+                places[name] = partial(_fetched_for_driver, context, uri, is_archive=key.endswith("archives"))
+            else:
+                places[name] = partial(SparkFiles.get, name)
     return places
+
+
+@cache
+def _fetched_for_driver(context: Any, uri: SplitResult, is_archive: bool) -> str:
+    """YARN gives its files only to containers, and in client mode the driver runs outside them."""
+    scratch, name = Scratch(), uri.fragment or os.path.basename(uri.path)
+    _FETCHED.append(scratch)
+    with storage_errors(f"read {name}"):
+        file = Location.of(uri._replace(fragment="").geturl()).local_copy(scratch.path)
+    if not is_archive:
+        return str(file)
+    # This is how Spark unpacks --archives everywhere else.
+    java, folder = context._jvm, str(scratch.path / "unpacked" / name)
+    java.org.apache.spark.util.Utils.unpack(java.java.io.File(str(file)), java.java.io.File(folder))
+    return folder
 
 
 def _prepare_launch(verbose: bool, *java_flags: str) -> dict[str, str]:

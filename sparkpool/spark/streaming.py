@@ -20,12 +20,13 @@ from sparkpool.pipeline.gates import Gates
 from sparkpool.pipeline.job import Job, Operation, OperationOptions, OutputOptions
 from sparkpool.pipeline.pipeline import Pipeline
 from sparkpool.sources.taken.ledger import lost_checkpoint
-from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, source_for, text_for
+from sparkpool.spark.api import as_encoder, as_predictor, keep_alive, text_for
 from sparkpool.spark.catalog_stream import catalog_batches
 from sparkpool.spark.engine import SparkEngine
 from sparkpool.spark.failures import user_errors
-from sparkpool.spark.frames import FrameSource
+from sparkpool.spark.frames import FrameSource, OpenSource
 from sparkpool.spark.jvm_writer import choose_writer
+from sparkpool.spark.kafka import reader_of_binary_text
 from sparkpool.spark.shipping import with_package
 from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, PathLike, storage_errors
@@ -80,27 +81,53 @@ def write_stream(
     operation, text = _operation(model, OperationOptions(bits, pair_text), df, text)
     keep_alive(df.sparkSession, operation)
     job = Job(operation, operation.columns(text, id, keep), options)
-    source = source_for(df, job.columns)
+    # A catalog table has no quarantine, so there a message that is not UTF-8 stops the query.
+    open_source = reader_of_binary_text(df, job.columns.text, quarantines=not output_table) or _frame_source
+    return start_query(df, job, open_source, None if once else every, checkpoint)
+
+
+def start_query(
+    df: DataFrame,
+    job: Job,
+    open_source: OpenSource,
+    every: float | None,
+    checkpoint: PathLike | None = None,
+    is_repeatable: bool = False,
+) -> "FeatureQuery":
+    """Without `every`, the query ends once it has written what is there now.
+
+    `is_repeatable` says that a new query on `df` starts with its oldest row.
+    """
+    source = open_source(df, [*job.columns.needed, *(job.columns.keep or ())])
     with ExitStack() as stack:
         each_batch: Callable[[DataFrame, int], None]
         if checkpoint is None:
-            each_batch, kept_at = _batches_by_path(job, source, stack)
+            each_batch, kept_at, before = _batches_by_path(job, source, open_source, stack, is_repeatable)
         else:
-            kept_at = Location.of(checkpoint)
-            each_batch = catalog_batches(job, source, kept_at)
+            kept_at, before = Location.of(checkpoint), None
+            each_batch = catalog_batches(job, source, open_source, kept_at)
         trigger: Any = (
-            {"availableNow": True} if once else {"processingTime": f"{round(every * 1000)} milliseconds"}
+            {"availableNow": True}
+            if every is None
+            else {"processingTime": f"{round(every * 1000)} milliseconds"}
         )
         writing = df.writeStream.option("checkpointLocation", kept_at.spark_uri)
         with user_errors("Check the streaming DataFrame."):
             query = writing.trigger(**trigger).foreachBatch(with_package(df.sparkSession, each_batch)).start()
-        return FeatureQuery(query, stack.pop_all())
+        return FeatureQuery(query, stack.pop_all(), before)
+
+
+def _frame_source(frame: DataFrame, wanted: Sequence[str]) -> FrameSource:
+    return FrameSource(frame, SparkEngine(frame.sparkSession), wanted)
 
 
 def _batches_by_path(
-    job: Job, source: FrameSource, held: ExitStack
-) -> tuple[Callable[[DataFrame, int], None], Location]:
-    """Take over a stream's folder or Delta table. Returns a writer of batches, and the checkpoint's place."""
+    job: Job, source: FrameSource, open_source: OpenSource, held: ExitStack, is_repeatable: bool
+) -> tuple[Callable[[DataFrame, int], None], Location, OutputManifest | None]:
+    """Take over a stream's folder or Delta table.
+
+    Returns a writer of batches, the checkpoint's place, and the manifest before this query's first batch.
+    """
     publisher = held.enter_context(job.stream_publisher())
     owner = _Owner(publisher.folder, uuid.uuid4().hex.encode())
     destination = job.stream_batches(publisher, [], owner)
@@ -109,8 +136,8 @@ def _batches_by_path(
     no_rows = StagedOutput(
         publisher.staging, pipeline.plan.schema, [], set(), total_counts([]), pipeline.metadata
     )
-    owner.take_over(publisher, destination.manifest_for(no_rows))
-    return partial(_write_batch, owner, pipeline), publisher.folder / _SPARK_CHECKPOINT
+    before = owner.take_over(publisher, destination.manifest_for(no_rows), is_repeatable)
+    return partial(_write_batch, owner, pipeline, open_source), publisher.folder / _SPARK_CHECKPOINT, before
 
 
 def _operation(
@@ -136,16 +163,22 @@ class _Owner:
     query: bytes
     inputs: Sequence[str] = ()
 
-    def take_over(self, publisher: Publisher[OutputManifest], content: OutputManifest) -> None:
+    def take_over(
+        self, publisher: Publisher[OutputManifest], content: OutputManifest, is_repeatable: bool
+    ) -> OutputManifest:
+        """Returns the manifest as it is before this query's first batch."""
         with storage_errors(f"write to {self.folder}"):
             manifest = publisher.existing or publisher.publish(first_manifest(content, "dataframe"), [])
             batches, offsets = manifest["stream"]["batches"], self.folder / _SPARK_CHECKPOINT / "offsets"
+            if is_repeatable and not batches:  # The checkpoint may be that of another source.
+                offsets.parent.delete()
             if not (offsets / str(max(batches - 1, 0))).exists():
                 if batches:
                     raise lost_checkpoint(self.folder)
                 offsets.delete()  # A crash may have left a draft of the first entry, which Spark refuses.
             (self.folder / CHECKPOINT).make_folder()
             (self.folder / OWNER).write_bytes(self.query)
+        return manifest
 
     def check(self) -> None:
         with suppress(FileNotFoundError):
@@ -157,12 +190,13 @@ class _Owner:
         """There is nothing to record: Spark has already stored the batch's offsets."""
 
 
-def _write_batch(owner: _Owner, pipeline: Pipeline, frame: DataFrame, number: int) -> None:
+def _write_batch(
+    owner: _Owner, pipeline: Pipeline, open_source: OpenSource, frame: DataFrame, number: int
+) -> None:
     owner.check()
     published = read_manifest(owner.folder, with_batches=False)["stream"]["batches"]
     if number == published:
-        source = FrameSource(frame, SparkEngine(frame.sparkSession), pipeline.plan.columns)
-        pipeline.run(source, subject="The batch")
+        pipeline.run(open_source(frame, pipeline.plan.columns), subject="The batch")
     elif number == published - 1:  # A replay. It must still run, or a stateful query loses its state.
         frame.write.format("noop").mode("append").save()
     else:
@@ -172,8 +206,8 @@ def _write_batch(owner: _Owner, pipeline: Pipeline, frame: DataFrame, number: in
 class FeatureQuery:
     """A `StreamingQuery`, with all its methods, that holds the lock on its folder until it ends."""
 
-    def __init__(self, query: Any, held: ExitStack) -> None:
-        self._query = query
+    def __init__(self, query: Any, held: ExitStack, manifest_at_start: OutputManifest | None = None) -> None:
+        self._query, self.manifest_at_start = query, manifest_at_start
         self._lock_holder = threading.Thread(target=self._release_at_end, args=[held], daemon=True)
         self._lock_holder.start()
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.hdfs import HdfsAccess
 from sparkpool.store.redaction import scrubbed
 from sparkpool.store.storage import OBJECT_STORES, Storage, storage_at
 
@@ -65,6 +66,9 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.path, self.root, self.query, self.storage.task_access)
 
     def __truediv__(self, name: str) -> "Location":
         return Location(posixpath.join(self.path, name), self.root, self.query)
@@ -194,6 +198,13 @@ class Location:
             return self.on_disk
         self.copy_to(Location.of(scratch / self.name))
         return scratch / self.name
+
+
+def _unpickled(path: str, root: str, query: str, task_access: HdfsAccess | None) -> Location:
+    location = Location(path, root, query)
+    if task_access:
+        location.storage.task_access = task_access
+    return location
 
 
 def _is_malformed(text: str, uri: re.Match[str] | None) -> bool:

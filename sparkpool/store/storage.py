@@ -15,13 +15,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import IO, Any, ClassVar, TypeVar
+from typing import IO, Any, ClassVar, Protocol, TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.hdfs import HdfsAccess, direct_filesystem
 from sparkpool.store.redaction import scrubbed
 from sparkpool.store.remote_files import Download, Upload
 
@@ -49,8 +50,9 @@ class Storage(ABC):
     renames: ClassVar[bool] = True  # it can rename a file or a folder atomically
     links: ClassVar[bool] = False  # it has hard links
     lists_folders: ClassVar[bool] = True  # it can list a folder without listing everything below it
-    reached_by_tasks: ClassVar[bool] = True  # if not, only the driver reaches it, through its JVM
+    needs_jvm: ClassVar[bool] = False  # the driver reaches it only through Spark's JVM
     read_by_spark: ClassVar[bool] = True  # Spark reads it without an extra connector
+    task_access: HdfsAccess | None = None  # what tasks need to reach it, besides its URI
     prefix = ""  # what `filesystem` wants in front of a path
 
     def __init__(self, root: str, query: str) -> None:
@@ -60,6 +62,11 @@ class Storage(ABC):
     @property
     @abstractmethod
     def filesystem(self) -> arrow_fs.FileSystem: ...
+
+    @property
+    def reached_by_tasks(self) -> bool:
+        """Whether Python tasks can open its files themselves."""
+        return True
 
     def with_retries(self, action: Callable[..., T], *arguments: Any) -> T:
         """Call `action`, and retry it after transient errors. A failure is an OSError with no credentials."""
@@ -243,6 +250,11 @@ class ObjectStore(Storage):
                 self.with_retries(self.write, target, source)
         self.with_retries(self.delete, path)
 
+    def delete(self, path: str) -> None:
+        # A server may go on listing a folder that Spark's writer has emptied, and then not find it.
+        with suppress(FileNotFoundError):
+            super().delete(path)
+
 
 class GoogleStore(ObjectStore):
     """Google Cloud Storage.
@@ -276,15 +288,42 @@ class GoogleStore(ObjectStore):
                 raise
 
 
-class Hadoop(Storage):
-    """Any other scheme, such as hdfs://, reached through the JVM of the active Spark session."""
+class HadoopClient(Protocol):
+    """The driver's connection to one of Hadoop's file systems."""
 
-    reached_by_tasks = False
-    # Returns the file system of a root. Importing `sparkpool.spark` sets it: only that package uses Spark.
-    connect: ClassVar[Callable[[str], arrow_fs.FileSystem] | None] = None
+    @property
+    def filesystem(self) -> arrow_fs.FileSystem: ...
+
+    @property
+    def task_access(self) -> HdfsAccess | None:
+        """How tasks reach it, if they can. Finding that out runs a task."""
+
+
+class Hadoop(Storage):
+    """Any other scheme, such as hdfs:// or abfs://.
+
+    The driver reaches it through the JVM of the active Spark session. Tasks have no JVM to call, so they
+    reach only HDFS, and only with the `task_access` that each pickled Location brings along.
+    """
+
+    needs_jvm = True
+    # Returns the client for a root. Importing `sparkpool.spark` sets it: only that package uses Spark.
+    connect: ClassVar[Callable[[str], HadoopClient] | None] = None
+    _is_on_driver = False
 
     @property
     def filesystem(self) -> arrow_fs.FileSystem:
+        if self.task_access and not self._is_on_driver:
+            return direct_filesystem(self.task_access)
+        return self._client().filesystem
+
+    @property
+    def reached_by_tasks(self) -> bool:
+        if self._is_on_driver or not self.task_access:
+            self.task_access, self._is_on_driver = self._client().task_access, True
+        return self.task_access is not None
+
+    def _client(self) -> HadoopClient:
         if Hadoop.connect is None:
             raise SparkpoolError(
                 f"Only Hadoop reaches {scrubbed(self.root)}. Import sparkpool.spark and start a SparkSession "

@@ -47,6 +47,11 @@ def check_text_types(fields: Sequence[pa.Field]) -> None:
             raise SparkpoolError(
                 f"The array column {field.name!r} cannot be joined to others. Give one --text."
             )
+        if field.type in (pa.binary(), pa.large_binary()):
+            raise SparkpoolError(
+                f"The column {field.name!r} holds binary, not text. If its bytes are UTF-8, cast it first, "
+                f"as with CAST({field.name} AS STRING)."
+            )
         if not (_is_string(field.type) or is_word_list(field.type)):
             raise SparkpoolError(
                 f"The column {field.name!r} holds {field.type}, not text. "

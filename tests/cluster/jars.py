@@ -1,11 +1,15 @@
 """The jars that scripts/get_jars.py has fetched for the PySpark that runs the tests."""
 
 import os
+import shlex
 import sys
+from contextlib import contextmanager
 
 import pytest
 
 from scripts import get_jars
+from sparkpool.spark.session import start_session
+from tests.cluster.machines import environment
 
 
 def jars(*names):
@@ -36,3 +40,15 @@ def lakehouse_settings(warehouse):
 def as_options(settings):
     """The same settings as flags of spark-submit."""
     return [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
+
+
+@contextmanager
+def session_with(settings, **variables):
+    """A session in this process, whose JVM starts with these settings and environment variables."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("SPARK_LOCAL_IP", "SPARK_SUBMIT_OPTS", "PATH", "AWS_EC2_METADATA_DISABLED", *variables):
+            patch.setenv(name, environment(**variables)[name])
+        patch.setenv("PYSPARK_SUBMIT_ARGS", shlex.join([*as_options(settings), "pyspark-shell"]))
+        session = start_session("local[2]")
+    yield session
+    session.stop()

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pyspark
 import pytest
 
@@ -27,8 +28,8 @@ def free_ports(count):
 
 
 def environment(**more):
-    """This process's, without what tells Spark, Python or the AWS SDK about this machine."""
-    own = ("SPARK_", "PYSPARK_", "PYTHON", "AWS_", "NUMBA_", "XDG_")
+    """This process's, without what tells Spark, Hadoop, Python or the AWS SDK about this machine."""
+    own = ("SPARK_", "PYSPARK_", "PYTHON", "AWS_", "NUMBA_", "XDG_", "HADOOP_", "YARN_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     fixed = {
         "SPARK_LOCAL_IP": "127.0.0.1",
@@ -75,12 +76,23 @@ def running(command, folder, env):
     try:
         yield process
     finally:
+        # YARN puts each container into a process group of its own.
+        started = descendants(process.pid) if process.poll() is None else []
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
             os.killpg(process.pid, signal.SIGKILL)
+        for each in started:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
         process.wait()
+
+
+def descendants(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).children(recursive=True)
+    return []
 
 
 def run(command, folder, env, code=0):
@@ -90,13 +102,15 @@ def run(command, folder, env, code=0):
     return process.log.read_text()
 
 
-def wait_until(is_ready, process):
+def wait_until(is_ready, *processes):
+    """Fails as soon as one of the processes has ended."""
     deadline = time.monotonic() + PATIENCE
     while True:
         with suppress(OSError):
             if is_ready():
                 return
-        assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()[-6000:]
+        for process in processes:
+            assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()[-6000:]
         time.sleep(0.5)
 
 

@@ -1,9 +1,7 @@
 """Settings, vectors, input, models and features on a real S3 server: SeaweedFS, on loopback."""
 
 import json
-import os
 import re
-import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,65 +10,25 @@ import numpy as np
 import pandas as pd
 import pytest
 from deltalake import write_deltalake
-from pyarrow.fs import S3FileSystem
 
 from sparkpool import Encoder, SparkpoolError, read_features
 from sparkpool.store import lock, storage
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import read_manifest
 from tests.cluster.jobs import METHOD, ROWS, SETTINGS
-from tests.cluster.machines import environment, free_ports, running, wait_until
 from tests.cluster.proxy import proxy_for, refusal
+from tests.cluster.servers import S3_KEY, S3_SECRET, s3_server
 from tests.feeds import drop
 
 pytestmark = pytest.mark.slow
 
-KEY, SECRET = "test-key", "test-secret"
 BUCKET = "s3://bucket"
 
 
 @pytest.fixture(scope="module")
 def aws(tmp_path_factory):
     """The variables that lead the AWS SDK to the server. They are set in this process too."""
-    weed = shutil.which(os.environ.get("SPARKPOOL_WEED", "weed")) or pytest.skip("needs SeaweedFS's weed")
-    folder, ports = tmp_path_factory.mktemp("weed"), iter(free_ports(8))
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
-        "actions": ["Admin"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    chosen = {
-        f"{part}.{kind}": next(ports)
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("port", "port.grpc")
-    }
-    command = [weed, "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += ["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"]
-    command += ["-filer.localSocket=filer.sock", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
-    command += ["-volume.minFreeSpace=0", "-volume.preStopSeconds=0"]
-    command += [f"-{flag}={port}" for flag, port in chosen.items()]
-    endpoint = f"http://127.0.0.1:{chosen['s3.port']}"
-    variables = {
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ENDPOINT_URL_S3": endpoint,
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-
-    def takes_files():
-        S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir(
-            "bucket"
-        )
-        Location.of(f"{BUCKET}/ready").write_bytes(b"yes")
-        return True
-
-    with pytest.MonkeyPatch.context() as patch, running(command, folder, environment(**variables)) as server:
-        for name, value in variables.items():
-            patch.setenv(name, value)
-        wait_until(takes_files, server)
+    with s3_server(tmp_path_factory.mktemp("weed")) as variables:
         yield variables
 
 
@@ -80,7 +38,7 @@ def proxy(aws, monkeypatch):
     monkeypatch.setattr(storage, "RETRY_SECONDS", (0.1,))
     with proxy_for(int(aws["AWS_ENDPOINT_URL"].rpartition(":")[2])) as proxy:
         options = f"region=us-east-1&endpoint_override=http://{proxy.address}"
-        proxy.uri = lambda name: f"s3://{KEY}:{SECRET}@bucket/{name}?{options}"
+        proxy.uri = lambda name: f"s3://{S3_KEY}:{S3_SECRET}@bucket/{name}?{options}"
         yield proxy
 
 
@@ -113,9 +71,7 @@ def test_every_job_runs_there_and_leaves_nothing_beside_its_result(aws, site, cl
 
 def test_a_delta_table_follows_another_there(aws, cli, toy):
     def uri(name):
-        return (
-            f"s3://{KEY}:{SECRET}@bucket/{name}?region=us-east-1&endpoint_override={aws['AWS_ENDPOINT_URL']}"
-        )
+        return f"s3://{S3_KEY}:{S3_SECRET}@bucket/{name}?region=us-east-1&endpoint_override={aws['AWS_ENDPOINT_URL']}"
 
     def save(ids):
         posts = pd.DataFrame({"id": ids, "text": [f"w{number}" for number in ids]})
@@ -133,7 +89,7 @@ def test_a_delta_table_follows_another_there(aws, cli, toy):
     np.testing.assert_allclose(matrix, toy.means([f"w{number}" for number in columns.id]), atol=1e-6)
     assert sorted(columns.id) == list(range(1, 8))
     stored = Location.of(f"{BUCKET}/lake/features").files()
-    assert not [file for file in stored if SECRET.encode() in file.location.read_bytes()]
+    assert not [file for file in stored if S3_SECRET.encode() in file.location.read_bytes()]
 
 
 def test_on_spark_the_uri_alone_leads_there_and_its_secret_is_not_stored(proxy, site, cli, toy, tmp_path):
@@ -145,7 +101,7 @@ def test_on_spark_the_uri_alone_leads_there_and_its_secret_is_not_stored(proxy, 
     flags = "--label", "label", "--c", 1, "--predictor", tmp_path / "predictor", "--where", "id >= 40"
     assert cli("train", "--features", features, *flags).summary["rows"] == ROWS - 40
     assert any("/spark/model/" in head for head in seen)
-    assert SECRET not in (tmp_path / "predictor/_manifest.json").read_text()
+    assert S3_SECRET not in (tmp_path / "predictor/_manifest.json").read_text()
 
     # Hadoop would ignore the options, and write to another server.
     assert cli(*encode, "--output", features, "--overwrite", "--writer", "spark").refused("--writer arrow")
@@ -208,7 +164,7 @@ def test_a_file_that_the_server_keeps_refusing_fails_the_run_and_stays_new(proxy
     # pyarrow passes this answer on at once, where it would spend six seconds on each 503.
     proxy.interfere = lambda head: head.startswith("GET /bucket/inbox/b.csv") and refusal(409, "Busy")
     failed = cli(*stream)
-    assert failed.code and "b.csv" in failed.err and SECRET not in failed.err
+    assert failed.code and "b.csv" in failed.err and S3_SECRET not in failed.err
     proxy.interfere = lambda head: None
     assert cli(*stream).summary["quarantined_files"] == 0
     assert sorted(read_features(tmp_path / "o")[1].id) == ["1", "2", "3"]
@@ -265,5 +221,5 @@ def test_a_lease_refuses_a_second_job_and_outlives_no_owner(aws, toy, monkeypatc
 
 def test_wrong_credentials_are_a_users_mistake_and_stay_out_of_the_message(aws):
     with pytest.raises(SparkpoolError, match="Cannot read s3://bucket/model") as raised:
-        Encoder.load(f"s3://{KEY}:wrong-secret@bucket/model")
+        Encoder.load(f"s3://{S3_KEY}:wrong-secret@bucket/model")
     assert "wrong-secret" not in str(raised.value)

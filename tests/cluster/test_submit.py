@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -10,13 +9,6 @@ import pytest
 from tests.cluster.machines import ROOT, SPARK_BIN, environment, new_python, run
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def dist(tmp_path):
-    subprocess.run([sys.executable, ROOT / "scripts/dist.py", tmp_path], check=True)
-    yield tmp_path
-    shutil.rmtree(tmp_path)  # pytest keeps the folders of its last runs, and this one is large
 
 
 def submit(site, options, job, *flags, **env):

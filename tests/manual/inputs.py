@@ -29,11 +29,16 @@ PLACEHOLDERS = {
 }
 # Text that stands for a server, and the fixture in conftest.py that starts one and returns the text to use
 # instead. A fixture may skip the test. An example that has such text is a slow test.
-SERVERS = {
-    "spark://HOST:7077": "standalone_master",
-    "sc://HOST:15002": "connect_server",
+SERVERS = {"spark://HOST:7077": "standalone_master", "sc://HOST:15002": "connect_server"}
+# The same for servers that need jars. `make test-cluster` runs the pages that name one.
+CLUSTER_SERVERS = {
     "db.posts": "catalog_table",
+    "--master yarn": "yarn_master",
+    "hdfs:///lake": "hdfs_lake",
+    "HOST:9092": "kafka_broker",
+    "--packages org.apache.spark:spark-sql-kafka-0-10_2.13:4.1.4": "kafka_connector",
 }
+SERVERS |= CLUSTER_SERVERS
 # Code that runs before a Python example which mentions the key, for what cannot be prepared as a file.
 PYTHON_SETUP = {
     "arriving_posts": (

@@ -10,7 +10,7 @@ from itertools import takewhile
 import pytest
 
 from tests.cluster.machines import environment, run
-from tests.manual.inputs import PLACEHOLDERS, PYTHON_SETUP, SERVERS
+from tests.manual.inputs import CLUSTER_SERVERS, PLACEHOLDERS, PYTHON_SETUP, SERVERS
 from tests.manual.pages import PAGES, ROOT, python_blocks, shell_commands, toml_blocks
 
 _STARTS_SPARK = re.compile(r"spark-submit|--(master|where|table|writer spark)\b|pyspark|sparkpool\.spark")
@@ -31,7 +31,7 @@ def for_each_page(find):
         if quick := list(takewhile(is_quick, examples)):
             cases.append(pytest.param(quick, id=name))
         if quick != examples:
-            needs_jars = any("db.posts" in example for example in examples)
+            needs_jars = any(server in example for example in examples for server in CLUSTER_SERVERS)
             marks = [pytest.mark.cluster, pytest.mark.long] if needs_jars else [pytest.mark.slow]
             cases.append(pytest.param(examples, id=f"{name}-on-spark", marks=marks))
     return pytest.mark.parametrize("examples", cases)

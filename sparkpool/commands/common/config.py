@@ -49,13 +49,13 @@ def check_keys(keys: Iterable[str], known: Iterable[str], place: str) -> None:
 
 
 def layered(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win. One that names a corpus replaces an earlier one's --input and --table alike.
+    """Later layers win. One that names a corpus replaces an earlier one's --input, --table and --topic alike.
 
     So it is with --output and --output-table.
     """
     merged: dict[str, Any] = {}
     for layer in layers:
-        for alternatives in ({"input", "table"}, {"output", "output_table"}):
+        for alternatives in ({"input", "table", "topic"}, {"output", "output_table"}):
             if layer.keys() & alternatives:
                 merged = {key: value for key, value in merged.items() if key not in alternatives}
         merged |= layer

@@ -1,6 +1,7 @@
 """What the steps of one command share: its engine and, if it needs one, a Spark session."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,7 +30,7 @@ class Context:
         self.needs_catalog = False  # This takes effect only before Spark starts.
         self._needs_sql = False
         self._own_session: SparkSession | SparkContext | None = None
-        self._submitted: dict[str, str] = {}
+        self._submitted: dict[str, Callable[[], str]] = {}
 
     @property
     def uses_spark(self) -> bool:
@@ -91,8 +92,8 @@ class Context:
             self.switch_to_spark()
         first, slash, rest = os.path.normpath(path).partition("/")
         if first in self._submitted and not os.path.exists(first):
-            path = self._submitted[first] + slash + rest
-        if not Location.of(path).storage.reached_by_tasks:
+            path = self._submitted[first]() + slash + rest
+        if Location.of(path).storage.needs_jvm:
             self.switch_to_spark()
         return path
 

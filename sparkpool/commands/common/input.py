@@ -53,7 +53,7 @@ class Input:
 
     def _choose_reader_of_delta(self, location: Location) -> None:
         """Tasks read a Delta table's files themselves, unless those alone would give wrong rows."""
-        if location.storage.reached_by_tasks:
+        if not location.storage.needs_jvm:
             log = DeltaLog(location)
             if not (reason := log.why_only_spark_reads):
                 self._delta = DeltaCorpus(log)

@@ -15,6 +15,8 @@ _FILES_LOOKED_AT = 5
 
 def with_trained_text(settings: S, predictor: Predictor, context: Context) -> S:
     def has_columns(names: list[str]) -> bool:
+        if getattr(settings, "topic", None):  # A topic has no schema, and a plain message no field names.
+            return (names == ["text"]) == (settings.format == "text")
         try:
             corpus = Input(settings.model_copy(update={"text": names, "where": None}), context)
             corpus.files = corpus.files[:_FILES_LOOKED_AT]

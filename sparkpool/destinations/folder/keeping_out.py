@@ -77,6 +77,7 @@ def redact(erased: Erased, bad: dict[str, Any], may_be_expired: bool = False) ->
     reason = re.sub(r"""(?<!\w)('.*'|".*")""", "'...'", bad["reason"], flags=re.S)
     is_withheld = not any(verdicts) and (bad["content"] or bad.get("withheld"))
     redacted = {"file": bad["file"], "row": bad["row"], "reason": reason, "content": ""}
+    redacted |= {name: bad[name] for name in ("partition", "offset") if name in bad}  # of a Kafka message
     return redacted | {"withheld": True} if is_withheld else redacted
 
 

@@ -44,7 +44,7 @@ class DeltaPublisher(Publisher[OutputManifest]):
         deltalake()
         super().__init__(folder, kind)
         self.staging = staging_in(self.folder)
-        if not self.folder.storage.reached_by_tasks:
+        if self.folder.storage.needs_jvm:
             raise SparkpoolError(
                 f"Only Hadoop reaches {self.folder}. Let Spark write the table, with "
                 f"--output-table 'delta.`{self.folder}`' in place of --output."

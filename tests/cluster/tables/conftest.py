@@ -1,13 +1,10 @@
 """These tests need the jars of Delta and Iceberg, so `make test-cluster` runs them with PySpark 4.1."""
 
 import re
-import shlex
 
 import pytest
 
-from sparkpool.spark.session import start_session
-from tests.cluster.jars import as_options, lakehouse_settings
-from tests.cluster.machines import environment
+from tests.cluster.jars import lakehouse_settings, session_with
 from tests.cluster.tables.catalog import InCatalog
 
 
@@ -19,14 +16,8 @@ def warehouse(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spark(warehouse):
     """It takes the place of the usual session, also for the commands that `cli` runs."""
-    options = shlex.join([*as_options(lakehouse_settings(warehouse)), "pyspark-shell"])
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("SPARK_LOCAL_IP", "SPARK_SUBMIT_OPTS", "PATH"):
-            patch.setenv(name, environment()[name])
-        patch.setenv("PYSPARK_SUBMIT_ARGS", options)
-        session = start_session("local[2]")
-    yield session
-    session.stop()
+    with session_with(lakehouse_settings(warehouse)) as session:
+        yield session
 
 
 @pytest.fixture
