@@ -41,7 +41,7 @@ class OutputTable:
         with user_errors(CHECK_THE_TABLE):
             if not (found := CatalogTable.if_exists(SparkEngine(spark), name)):
                 table = cls(name, format or _format_of_catalog(spark, name))
-                spark.sql(f"explain create table {name} (id int) using {table.format}").collect()
+                _check_has_jar(spark, table.format)
                 return table, None
             if found.record is None:
                 raise not_own_table(name)
@@ -57,6 +57,15 @@ class OutputTable:
 
     def set_record(self, spark: SparkSession, record: dict[str, Any]) -> None:
         spark.sql(f"alter table {self.name} set tblproperties ('{RECORD}' = '{as_property(record)}')")
+
+
+def _check_has_jar(spark: SparkSession, format: str) -> None:
+    """Otherwise only the commit would fail, after all rows were computed."""
+    try:
+        spark.read.format(format).load().schema  # noqa: B018  (With the jar, this fails for want of a path.)
+    except Exception as error:
+        if "DATA_SOURCE_NOT_FOUND" in str(error):
+            raise
 
 
 def _format_of_catalog(spark: SparkSession, name: str) -> str:

@@ -23,3 +23,10 @@ def test_a_table_that_reads_the_same_files_in_another_way_is_not_up_to_date(cli,
     spark.sql("drop table lines")
     spark.sql(f"{create} options (header true)")
     assert cli(*encode).refused("--overwrite")
+
+
+@pytest.mark.parametrize("table_format", ["delta", "iceberg"])
+def test_a_missing_jar_is_reported_before_anything_is_encoded(cli, spark, toy, save, table_format):
+    output = "--output-table", "features", "--output-format", table_format
+    done = cli("encode", "--model", toy.model, "--input", save("a.csv", "text\nw1\n"), *output)
+    assert done.refused(table_format, "--packages") and "Encoding" not in done.err
