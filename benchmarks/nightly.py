@@ -139,12 +139,19 @@ def killed_run(work: Workspace, model: Path, rows: int = 1_400_000) -> None:
     work.record({"1.4M rows": {"encoding": round(whole, 2), "redone": redone}})
 
 
-def erasing(work: Workspace, model: Path, rows: int = 1_000_000) -> None:
-    """CPU seconds of `delete`, and of a later run, for a million short texts with ids in 300 partitions."""
-    table, numbers = pq.read_table(work.corpus("short", rows)), np.arange(rows)
-    table = table.append_column("id", pa.array([f"user-{number}" for number in numbers]))
-    table = table.append_column("day", pa.array(numbers * 300 // rows))
-    corpus, values = work.made("users.parquet", lambda path: pq.write_table(table, path)), work.folder / "ids"
+def erasing(work: Workspace, _: Path, rows: int = 1_000_000) -> None:
+    """CPU seconds of `delete`, and of a later run, for a million rows with ids in 300 partitions.
+
+    Texts of three words and a model of eight features make erasure's share of a run as large as it can be.
+    """
+    numbers, vectors, values = np.arange(rows), work.folder / "tiny.txt", work.folder / "ids"
+    np.savetxt(
+        vectors, np.c_[np.arange(200), np.random.default_rng(0).normal(size=(200, 8))], "w%d" + " %f" * 8
+    )
+    model = work.model("mean", name="tiny", vectors=vectors)
+    texts = [f"w{number % 200} w{number % 199} w{number % 197}" for number in range(rows)]
+    table = pa.table({"id": [f"user-{n}" for n in range(rows)], "day": numbers * 300 // rows, "text": texts})
+    corpus = work.made("users.parquet", lambda path: pq.write_table(table, path))
     encode = (
         "encode",
         "--model",
