@@ -59,7 +59,8 @@ class OperationOptions:
             raise SparkpoolError(
                 f"--bits is {self.bits!r}, but must be 32 for exact features or 8 for compact ones."
             )
-        if not self.pair_text and Pairing(self.pair_features, self.similarities) != Pairing():
+        has_pair_options = Pairing(self.pair_features, self.similarities) != Pairing()
+        if has_pair_options and not self.pair_text:
             raise SparkpoolError(
                 "--pair-features and --similarities are for pairs. Name the second text with --pair-text."
             )
@@ -143,9 +144,8 @@ class Job:
     operation: Operation
     columns: ColumnChoice
     output: OutputOptions
-    read_settings: Recipe = field(
-        default_factory=dict
-    )  # how a command reads its corpus; none for a DataFrame
+    # How a command reads its corpus. A DataFrame has no such settings.
+    read_settings: Recipe = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.output.gates.max_unfamiliar_share is not None and not self.operation.finds_unfamiliar:
@@ -199,7 +199,7 @@ class Job:
     def stream_batches(
         self, publisher: Publisher[OutputManifest], inputs: list[Stamp], checkpoint: Checkpoint
     ) -> StreamBatches:
-        """The destination of a stream: over the folder in `inputs`, or without any over a DataFrame."""
+        """The destination of a stream. `inputs` names the watched folder, and is empty for a DataFrame."""
         kind = DeltaBatches if self.output.is_table else StreamBatches
         source: Any = "files" if inputs else "dataframe"
         return kind(publisher, self.stream_recipe(inputs), source, checkpoint, self.output.add_columns)

@@ -66,7 +66,9 @@ def sealed(staging: Location, by_rename: bool) -> Iterator[Location]:
     if not by_rename:  # then only the listed files are moved, so a late one is harmless
         yield staging
         return
-    staging.move_to(hidden := staging.parent / f"{staging.name[:-32]}{uuid.uuid4().hex}")
+    prefix, _, _old_id = staging.name.rpartition("-")
+    hidden = staging.parent / f"{prefix}-{uuid.uuid4().hex}"
+    staging.move_to(hidden)
     try:
         yield hidden
     finally:
@@ -217,8 +219,7 @@ class Publisher(Generic[M]):
         for name in unlisted:
             (self.folder / name).delete()
         # An emptied partition's folder goes too, since its name may be that of an erased person.
-        tops = ({name.partition("/")[0] for name in names} for names in (unlisted, _names(manifest)))
-        for name in set.difference(*tops) - unlisted:
+        for name in _top_names(unlisted) - _top_names(_names(manifest)) - unlisted:
             if all(_DISPOSABLE.fullmatch(file.location.name) for file in (self.folder / name).files()):
                 (self.folder / name).delete()
         if manifest:
@@ -251,34 +252,42 @@ class Publisher(Generic[M]):
                 )
 
 
-class ChosenInputs(list[Stamp]):
-    """The stamps of an input's files, except those in folders that a filter skips.
+class StampsOutside(list[Stamp]):
+    """The stamps of the input's files that lie outside the folders which `--where` rules out.
 
-    Skipped folders do not affect the result, so they are ignored in a stored manifest's inputs too.
+    Files in those folders cannot affect the result, so a change to one must not make it out of date. A
+    manifest may list them all the same, so `changed_keys` takes them out of its list before it compares.
     """
 
-    def __init__(self, stamps: Sequence[Stamp], passed_over: Sequence[Location]) -> None:
-        self._passed_over = tuple(f"{folder}/" for folder in passed_over)
-        super().__init__(self.among(stamps))
+    def __init__(self, stamps: Sequence[Stamp], ruled_out: Sequence[Location]) -> None:
+        self._prefixes = tuple(f"{folder}/" for folder in ruled_out)
+        super().__init__(self.without_ruled_out(stamps))
 
-    def among(self, stamps: Sequence[Stamp]) -> list[Stamp]:
-        return [stamp for stamp in stamps if not stamp.get("path", "").startswith(self._passed_over)]
+    def without_ruled_out(self, stamps: Sequence[Stamp]) -> list[Stamp]:
+        return [stamp for stamp in stamps if not stamp.get("path", "").startswith(self._prefixes)]
 
 
 def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
     """Where `manifest` differs from `recipe`, as in "inputs" or "settings (method)"."""
     changed = []
-    for key, wanted in json.loads(json.dumps(recipe)).items():
+    as_stored = json.loads(json.dumps(recipe))  # A manifest has lists where a recipe may have tuples.
+    for key, wanted in as_stored.items():
         found = manifest.get(key)
-        if isinstance(recipe[key], ChosenInputs) and isinstance(found, list):
-            found = recipe[key].among(found)
+        if isinstance(recipe[key], StampsOutside) and isinstance(found, list):
+            found = recipe[key].without_ruled_out(found)
         if isinstance(found, dict) and isinstance(wanted, dict):
-            # A manifest lacks the settings that later releases added. Those count as switched off.
-            names = [name for name, value in wanted.items() if found.get(name, value and None) != value]
-            changed += [f"{key} ({', '.join(names)})"] if names else []
+            if names := _changed_settings(found, wanted):
+                changed.append(f"{key} ({', '.join(names)})")
         elif found != wanted:
             changed.append(key)
     return changed
+
+
+def _changed_settings(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """A manifest lacks the settings that later releases added. Such a one has changed if it is now on."""
+    return [
+        name for name, value in wanted.items() if (stored[name] != value if name in stored else bool(value))
+    ]
 
 
 def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
@@ -297,11 +306,16 @@ def keep_only(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:
     wanted = {file["name"] for file in files}
     for name in folder.sizes().keys() - wanted:
         (folder / name).delete()
-    needed = {name.partition("/")[0] for name in wanted}
+    needed = _top_names(wanted)
     for child in folder.children():
         if child.name not in needed:  # a folder that is empty by now
             child.delete()
     return with_sizes(folder, files)
+
+
+def _top_names(paths: set[str]) -> set[str]:
+    """The first part of each path, such as `day=1` of `day=1/part-0.parquet`."""
+    return {path.partition("/")[0] for path in paths}
 
 
 def _names(manifest: Manifest | None) -> set[str]:

@@ -83,26 +83,35 @@ class MatrixFile:
         advance("Reading the vectors", self.rows, self._total)
 
     def finish(self, rows: np.ndarray) -> np.ndarray:
-        """Keep only the nonzero vectors that `rows` refers to, and return `rows` renumbered."""
-        kept = np.concatenate(self._nonzero)
-        self.zero_rows = int((~kept).sum())
-        kept &= np.bincount(rows[rows != NO_ROW], minlength=self.rows) > 0
-        if not kept.any():
+        """Remove the vectors that are all zeros or that no word uses.
+
+        `rows` has each word's row in the file, or NO_ROW. The result has each word's row afterwards.
+        """
+        is_nonzero = np.concatenate(self._nonzero)
+        is_used = np.bincount(rows[rows != NO_ROW], minlength=self.rows) > 0
+        is_kept = is_nonzero & is_used
+        self.zero_rows = int((~is_nonzero).sum())
+        if not is_kept.any():
             raise Unreadable("It has no vectors, or only vectors of zeros. Check --vectors.")
-        row_bytes, end = 4 * self._dimensions, self._start
+        self._compact(is_kept)
+        new_rows = np.where(is_kept, np.cumsum(is_kept) - 1, NO_ROW)
+        return np.where(rows == NO_ROW, NO_ROW, new_rows[rows]).astype(np.int32)
+
+    def _compact(self, is_kept: np.ndarray) -> None:
+        """Move the kept rows up over the others. It is done in place, since the file may take gigabytes."""
+        row_bytes, write_at = 4 * self._dimensions, self._start
         with self.path.open("r+b") as file:
             for part in row_blocks(self.rows, self._dimensions):
-                start = self._start + part.start * row_bytes
-                if end < start or not kept[part].all():
-                    file.seek(start)
-                    block = np.frombuffer(file.read(len(kept[part]) * row_bytes), f"V{row_bytes}")
-                    file.seek(end)
-                    file.write(block[kept[part]].tobytes())
-                end += int(kept[part].sum()) * row_bytes
-            file.truncate(end)
-        self._write_header(int(kept.sum()))
-        renumbered = np.where(kept, np.cumsum(kept) - 1, NO_ROW)
-        return np.where(rows == NO_ROW, NO_ROW, renumbered[rows]).astype(np.int32)
+                keeps, read_at = is_kept[part], self._start + part.start * row_bytes
+                is_in_place = read_at == write_at and keeps.all()
+                if not is_in_place:
+                    file.seek(read_at)
+                    block = np.frombuffer(file.read(len(keeps) * row_bytes), "<f4").reshape(len(keeps), -1)
+                    file.seek(write_at)
+                    file.write(block[keeps].tobytes())
+                write_at += int(keeps.sum()) * row_bytes
+            file.truncate(write_at)
+        self._write_header(int(is_kept.sum()))
 
 
 class _Decoder:
@@ -119,22 +128,35 @@ class _Decoder:
 
     def decode(self, word: bytes) -> str:
         try:
-            self._valid_non_ascii += len(text := word.decode()) < len(word)
-            return text
+            text = word.decode()
         except UnicodeDecodeError:
             self.damaged += 1
-        try:
-            codecs.utf_8_decode(word, "strict", False)
-        except UnicodeDecodeError:
-            self._other_encoding.append(word[:61])
-        return word.decode(errors="replace")
+            if not _is_cut_off_utf8(word):
+                self._other_encoding.append(word[:61])  # An excerpt shows no more than that.
+            return word.decode(errors="replace")
+        if not text.isascii():
+            self._valid_non_ascii += 1
+        return text
 
-    def check(self) -> None:
+    def check_encoding(self) -> None:
+        """Refuse the file if it has more words in another encoding than words that show it to be UTF-8.
+
+        ASCII words show nothing, since they are the same in most encodings.
+        """
         if len(self._other_encoding) > self._valid_non_ascii:
             raise Unreadable(
                 f"Its words are not UTF-8, such as {excerpt(self._other_encoding[0])}. "
                 "Save the file as UTF-8; if it is binary, check the dimension in its header."
             )
+
+
+def _is_cut_off_utf8(word: bytes) -> bool:
+    """Whether the only fault of an invalid word is that its last character is unfinished."""
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(word, final=False)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def gather_words(blocks: Iterable[WordBlock], scratch: Path, format: str, claimed: int | None) -> WordVectors:
@@ -155,7 +177,7 @@ def gather_words(blocks: Iterable[WordBlock], scratch: Path, format: str, claime
         raise Unreadable(
             f"Its header says {claimed:,} words, but it has {matrix.rows:,}. {advice} the header."
         )
-    decoder.check()
+    decoder.check_encoding()
 
     words = pa.chunked_array(parts, pa.large_string()).combine_chunks()
     parts.clear()

@@ -18,7 +18,7 @@ from sparkpool.sources.source import Source
 from sparkpool.store.delta_log import DeltaLog, is_delta
 from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
-from sparkpool.store.publish import ChosenInputs
+from sparkpool.store.publish import StampsOutside
 from sparkpool.tokens.texts import TextJoin
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Input:
             from sparkpool.spark.tables import condition_stamps
 
             stamps += condition_stamps(self._context.spark_engine, self._settings.where)
-        return ChosenInputs(stamps, self._pruned_folders)
+        return StampsOutside(stamps, self._pruned_folders)
 
     def check_apart_from(self, output: Location, folder: Location | None = None) -> None:
         """Refuse an output inside the input or the watched `folder`: the next run would read it as input."""

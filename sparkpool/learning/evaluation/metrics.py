@@ -11,49 +11,66 @@ RESAMPLES = 1000
 
 
 def interval(resampled: Sequence[float] | np.ndarray) -> list[float]:
-    """The middle 95%."""
+    """The 95% bootstrap interval of a score: the range of the middle 95% of its resampled values."""
     return np.quantile(resampled, [0.025, 0.975]).tolist()
 
 
 def binomial_interval(share: Any, rows: Any) -> tuple[Any, Any]:
     """The exact 95% interval of a share (Clopper and Pearson). It holds for however few rows."""
-    hits, misses = share * rows, np.maximum(1 - share, 0) * rows
-    low, high = betaincinv(hits, misses + 1, 0.025), betaincinv(hits + 1, misses, 0.975)
-    return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
+    successes, failures = share * rows, np.maximum(1 - share, 0) * rows
+    low, high = betaincinv(successes, failures + 1, 0.025), betaincinv(successes + 1, failures, 0.975)
+    return np.where(successes > 0, low, 0.0), np.where(failures > 0, high, 1.0)
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)
+def _ratio(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    """Each quotient, or 0 where the denominator is 0."""
+    return np.divide(numerators, denominators, out=np.zeros(len(numerators)), where=denominators > 0)
 
 
 def class_counts(truths: np.ndarray, answers: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
-    """(3, classes): how often each class was right, was true and was given."""
-    sums = [(truths, weights * (truths == answers)), (truths, weights), (answers, weights)]
-    return np.array([np.bincount(numbers, each, classes) for numbers, each in sums])
+    """Three counts for each class, as an array of shape (3, classes).
+
+    They are its true positives, its support (the rows that belong to it) and the rows predicted as it.
+    """
+    true_positives = np.bincount(truths, weights * (truths == answers), classes)
+    support = np.bincount(truths, weights, classes)
+    predicted = np.bincount(answers, weights, classes)
+    return np.array([true_positives, support, predicted])
 
 
-def f1_scores(hits: np.ndarray, true: np.ndarray, given: np.ndarray) -> tuple[float, float]:
-    """Micro and macro F1, from `class_counts`."""
-    each = _ratio(2 * hits, true + given)[true + given > 0]
-    return float(2 * hits.sum() / max(true.sum() + given.sum(), 1)), float(each.sum() / max(len(each), 1))
+def f1_scores(true_positives: np.ndarray, support: np.ndarray, predicted: np.ndarray) -> tuple[float, float]:
+    """Micro and macro F1, from `class_counts`. Macro F1 leaves out classes that have no row or prediction."""
+    micro = 2 * true_positives.sum() / max(support.sum() + predicted.sum(), 1)
+    by_class = _ratio(2 * true_positives, support + predicted)[support + predicted > 0]
+    macro = by_class.sum() / max(len(by_class), 1)
+    return float(micro), float(macro)
 
 
 def _class_scores(
     micro_name: str, names: Sequence[str], counts: np.ndarray, resampled_counts: Iterable[np.ndarray]
 ) -> dict[str, Any]:
-    """Both F1 scores with their intervals, and each class's scores."""
-    resampled, (hits, true, given) = np.array([f1_scores(*each) for each in resampled_counts]), counts
+    """Micro and macro F1 with their intervals, and each class's precision, recall and F1.
+
+    `counts` are as `class_counts` gives them, and `resampled_counts` has those of each bootstrap sample.
+    """
+    resampled = np.array([f1_scores(*each) for each in resampled_counts])
     metrics: dict[str, Any] = {}
     for name, score, draws in zip((micro_name, "macro_f1"), f1_scores(*counts), resampled.T, strict=True):
         metrics |= {name: score, f"{name}_interval": interval(draws)}
-    precision, recall, f1 = _ratio(hits, given), _ratio(hits, true), _ratio(2 * hits, true + given)
-    rows = zip(names, precision.tolist(), recall.tolist(), f1.tolist(), map(round, true), strict=True)
+    true_positives, support, predicted = counts
+    precision, recall = _ratio(true_positives, predicted), _ratio(true_positives, support)
+    f1 = _ratio(2 * true_positives, support + predicted)
+    rows = zip(names, precision.tolist(), recall.tolist(), f1.tolist(), map(round, support), strict=True)
     keys = ("label", "precision", "recall", "f1", "rows")
     return metrics | {"classes": [dict(zip(keys, row, strict=True)) for row in rows]}
 
 
 def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority: int) -> dict[str, Any]:
-    """`confusion` has true labels down and predictions across. `majority` is training's commonest class."""
+    """The scores of a classifier that gives each row one class, beside those of a baseline.
+
+    `confusion` has true classes down and predicted ones across. The baseline always answers `majority`,
+    the class that was commonest in training.
+    """
     truths, predictions = np.nonzero(confusion)
     cells, rows = confusion[truths, predictions], float(confusion.sum())
     by_class = partial(class_counts, truths, predictions, classes=len(names))
@@ -68,27 +85,40 @@ def classification_metrics(confusion: np.ndarray, names: Sequence[str], majority
     # McNemar's test: of the rows that only one of the two gets right, the predictor must clearly have most.
     majority_rows, both_right = float(confusion[majority].sum()), confusion[majority, majority]
     wins, losses = confusion.trace() - both_right, majority_rows - both_right
-    share, true = majority_rows / rows, confusion.sum(axis=1)
+    share, support = majority_rows / rows, confusion.sum(axis=1)
     return metrics | {
         "majority_class": names[majority],
         "majority_accuracy": share,
-        "majority_macro_f1": 2 * share / (1 + share) / int(np.count_nonzero(true)),
+        "majority_macro_f1": 2 * share / (1 + share) / int(np.count_nonzero(support)),
         "beats_baseline": bool(wins and binomial_interval(wins / (wins + losses), wins + losses)[0] > 0.5),
     }
 
 
 def multilabel_metrics(groups: np.ndarray, names: Sequence[str], rows: float) -> dict[str, Any]:
-    """`groups` is (random groups of rows, 3, labels): how often each was right, was true and was given."""
-    groups = groups[groups.any(axis=(1, 2)) | (not groups.any())].astype(np.float64)
+    """The scores of a classifier that gives each row any number of labels, beside those of a baseline.
+
+    The rows were dealt at random into groups, and `groups` has the `class_counts` of each. The bootstrap
+    draws whole groups, so that no row has to be kept. The baseline gives every row all labels that occur.
+    """
+    if groups.any():
+        groups = groups[groups.any(axis=(1, 2))]  # With few rows, most groups are empty.
+    groups = groups.astype(np.float64)
+    counts = groups.sum(axis=0)
     chances = np.full(len(groups), 1 / len(groups))
-    draws, counts = np.random.default_rng(0).multinomial(len(groups), chances, RESAMPLES), groups.sum(axis=0)
-    micro, macro = f1_scores(counts[1], counts[1], rows * (counts[1] > 0))
-    metrics = _class_scores("micro_f1", names, counts, np.tensordot(draws, groups, 1))
+    times_drawn = np.random.default_rng(0).multinomial(len(groups), chances, RESAMPLES)
+    metrics = _class_scores("micro_f1", names, counts, np.tensordot(times_drawn, groups, 1))
+
+    _, support, _ = counts
+    micro, macro = f1_scores(true_positives=support, support=support, predicted=rows * (support > 0))
     metrics["beats_baseline"] = metrics["micro_f1_interval"][0] > micro
     return metrics | {"baseline_micro_f1": micro, "baseline_macro_f1": macro}
 
 
 def calibration_error(bins: np.ndarray) -> float:
-    """Over ten ranges of confidence. `bins` count the rows and the right ones, and sum their confidence."""
+    """The expected calibration error: the mean gap between confidence and accuracy, in ten equal ranges.
+
+    For each of many narrow ranges of confidence, `bins` has the number of rows, the number of right ones
+    and the sum of their confidences.
+    """
     rows, right, confidence = bins.reshape(3, 10, -1).sum(axis=2)
     return float(np.abs(right - confidence).sum() / rows.sum())

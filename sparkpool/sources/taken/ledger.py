@@ -37,9 +37,8 @@ class Ledger:
 
     def __init__(self, folder: Location, batches: int) -> None:
         self._folder, self.batches = folder, batches
-        self.salt = secrets.token_hex(
-            16
-        )  # For `row_samples`. Reading the checkpoint restores the stored one.
+        # For `row_samples`. Reading the checkpoint replaces it with the stored one.
+        self.salt = secrets.token_hex(16)
         names = [child.name for child in (folder / CHECKPOINT).children()]
         pages, spare = self._choose_pages(names)
         lines = [line for page in in_threads(self._read, pages) for line in page]
