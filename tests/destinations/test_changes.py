@@ -128,6 +128,30 @@ def test_a_row_whose_day_is_corrected_is_never_under_both(by_day, tmp_path, besi
     assert days_in(tmp_path / "out") == sorted({*before, (2, 2)} - {(2, 1)})
 
 
+@pytest.mark.parametrize(
+    "again", [range(8), range(12)], ids=["a backup", "an export that holds the one before"]
+)
+def test_a_day_waits_while_a_second_file_repeats_its_rows(night, toy, tmp_path, again):
+    first = export(tmp_path / "in/a.csv", dict.fromkeys(range(8), 1))
+    assert night().code == 0
+    export(tmp_path / "in/b.csv", dict.fromkeys(again, 1) | {20: 2})
+    assert waits(outcome := night(), "1") and "twice" in outcome.err
+    check_folder(toy, tmp_path / "out", [*range(8), 20])
+    first.unlink()
+    assert night().code == 0
+    check_folder(toy, tmp_path / "out", [*again, 20])
+
+
+def test_rows_that_are_meant_to_repeat_within_a_day_need_one_decision(by_day, tmp_path):
+    drop(tmp_path / "in/day=1/a.csv", [1, 2])
+    assert by_day("--changed-only").code == 0
+    drop(tmp_path / "in/day=1/b.csv", [2, 3])
+    assert waits(by_day("--changed-only"), "1") and by_day("--changed-only", "--allow-shrink").code == 0
+    drop(tmp_path / "in/day=1/c.csv", [1])
+    assert by_day("--changed-only").code == 0
+    assert [id for id, _ in days_in(tmp_path / "out")] == [1, 1, 2, 2, 3]
+
+
 def test_ids_that_each_day_counts_anew_need_one_decision_and_lose_no_row(by_day, tmp_path):
     first = drop(tmp_path / "in/day=1/a.csv", [1, 2])
     assert by_day("--changed-only").code == 0

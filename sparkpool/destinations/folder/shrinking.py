@@ -1,7 +1,7 @@
-"""A published partition never shrinks unasked: the checks that a rebuilt one must pass to replace it."""
+"""A published partition never loses or doubles rows unasked: the checks that a rebuilt one must pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -23,6 +23,7 @@ from sparkpool.store.manifest import in_threads
 
 _WAITING_SHOWN = 20
 _IDS_AT_ONCE = 4_000_000  # Of published partitions, which are all searched for the ids that are new.
+_ENOUGH_ROWS = 5  # Two files that share this many distinct rows do not share them by chance.
 
 
 class PartitionFiles:
@@ -48,6 +49,18 @@ class PartitionFiles:
 
     def batches(self, value: Value, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return chain(*(self.open(entry).batches(columns) for entry in self.entries.get(value, ())))
+
+    def rows_by_source(self, value: Value) -> Counter[str]:
+        """How many rows each input file gave to a partition."""
+        return Counter(self.column(value, pa.field(SOURCE_FILE, pa.string())).to_pylist())
+
+    def hashed_rows(
+        self, value: Value, columns: Sequence[str], sources: Collection[str]
+    ) -> Iterator[tuple[str, int]]:
+        """The input file and a hash of `columns`, for each row that came from one of `sources`."""
+        names = pa.array(list(sources), pa.string())
+        for batch in self.batches(value, [SOURCE_FILE, *columns]):
+            yield from _hashed_rows(batch.filter(pc.is_in(batch[0].cast(pa.string()), names)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,7 @@ class Rebuild:
 
     def objections(self) -> dict[Value, str]:
         """The partitions that must wait, each with a reason that completes a sentence about it."""
-        found = {value: loss for value in self.values if (loss := self._loss(value))}
+        found = {value: harm for value in self.values if (harm := self._loss(value) or self._repeat(value))}
         for value, (id, other) in self._doubled_ids().items():
             found.setdefault(value, f"would share the id {id!r} with {other!r}")
         return {value: found[value] for value in self.values if value in found}
@@ -95,18 +108,48 @@ class Rebuild:
 
         So the rows of each file that now gives fewer, or none, must be found under another file's name.
         """
-        name = pa.field(SOURCE_FILE, pa.string())
-        before, now = (Counter(f.column(value, name).to_pylist()) for f in (self.published, self.staged))
+        before, now = self.published.rows_by_source(value), self.staged.rows_by_source(value)
         if not (shrunk := set(before - now)):
             return 0
-        schema = self.published.open(self.published.entries[value][0]).schema()
-        columns = [SOURCE_FILE, *(name for name in schema.names if name not in (SOURCE_FILE, SOURCE_ROW))]
-        missing = Counter[int]()
-        for batch in self.published.batches(value, columns):
-            missing.update(row for file, row in _hashed_rows(batch) if file in shrunk)
-        for batch in self.staged.batches(value, columns):
-            missing.subtract(row for _, row in _hashed_rows(batch) if row in missing)
+        columns = self._compared_columns(value)
+        missing = Counter(row for _, row in self.published.hashed_rows(value, columns, shrunk))
+        missing.subtract(row for _, row in self.staged.hashed_rows(value, columns, now) if row in missing)
         return (+missing).total()
+
+    def _compared_columns(self, value: Value) -> list[str]:
+        """Without an id, two rows are the same if all but their place in the input is."""
+        schema = self.published.open(self.published.entries[value][0]).schema()
+        return [name for name in schema.names if name not in (SOURCE_FILE, SOURCE_ROW)]
+
+    def _repeat(self, value: Value) -> str | None:
+        """A backup, or an export that overlaps the one before, brings published rows a second time."""
+        if not self.published.count(value):
+            return None
+        if self.id:
+            ids = self.published.column(value, self.id)
+            repeated = _repeated(self.staged.column(value, self.id))
+            doubled = repeated.filter(pc.is_in(repeated, ids.combine_chunks()))
+            # Where published ids repeat already, --id is no key, and one more repeat means nothing.
+            if len(doubled) and not len(_repeated(ids)):
+                return f"would have the id {doubled[0].as_py()!r} twice"
+        elif self.is_traced and (file := self._file_that_comes_again(value)):
+            return f"would have the rows of {file} twice"
+        return None
+
+    def _file_that_comes_again(self, value: Value) -> str | None:
+        """A file that still gives its rows to the partition, while new files bring all of them too."""
+        before, now = self.published.rows_by_source(value), self.staged.rows_by_source(value)
+        old_files, new_files = now.keys() & before.keys(), now.keys() - before.keys()
+        if not old_files or not new_files:
+            return None
+        columns, old_rows = self._compared_columns(value), defaultdict[str, set[int]](set)
+        new_rows = {row for _, row in self.staged.hashed_rows(value, columns, new_files)}
+        new_count = sum(now[file] for file in new_files)
+        possible = [file for file in old_files if now[file] <= new_count]  # Hashing rows is slow.
+        for file, row in self.staged.hashed_rows(value, columns, possible):
+            old_rows[file].add(row)
+        again = (file for file, rows in old_rows.items() if len(rows) >= _ENOUGH_ROWS and rows <= new_rows)
+        return min(again, default=None)
 
     def _doubled_ids(self) -> dict[Value, tuple[Any, Value]]:
         """For each partition that gains an id which another has or gains too: that id, and the other one."""
@@ -173,8 +216,7 @@ class Rebuild:
     @cached_property
     def _repeated_new_ids(self) -> pa.Array:
         """The ids that a partition gains, and that another one holds or gains too."""
-        counts = pa.concat_arrays(list(self._new_ids.values())).value_counts()
-        gained_twice = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        gained_twice = _repeated(pa.chunked_array(list(self._new_ids.values())))
         return pa.concat_arrays([gained_twice, pa.array(list(self._holders_of_new_ids), gained_twice.type)])
 
     @property
@@ -187,14 +229,21 @@ def waiting_error(column: str, waiting: dict[Value, str]) -> WaitingError:
     lines = [f"{column} = {value!r} {reason}." for value, reason in islice(waiting.items(), _WAITING_SHOWN)]
     subject = "One partition waits" if len(waiting) == 1 else f"{len(waiting):,} partitions wait"
     advice = (
-        "Put the missing rows back into the input, or run once with --allow-shrink to publish what the input "
-        "now holds. A row whose --id has moved to another partition then leaves the old one."
+        "Put missing rows back into the input and take repeated ones out, or run once with --allow-shrink to "
+        "publish what the input now holds. A row whose --id has moved to another partition then leaves the "
+        "old one."
     )
     return WaitingError("\n".join([f"{subject} for a decision. All others are published.", *lines, advice]))
 
 
 def _not_among(values: pa.ChunkedArray, others: pa.ChunkedArray) -> pa.ChunkedArray:
     return values.filter(pc.invert(pc.is_in(values, others.combine_chunks())))
+
+
+def _repeated(values: pa.ChunkedArray) -> pa.Array:
+    """The distinct values that occur more than once."""
+    counts = values.drop_null().value_counts()
+    return counts.field("values").filter(pc.greater(counts.field("counts"), 1))
 
 
 def _in_groups(entries: list[FileEntry]) -> list[list[FileEntry]]:
