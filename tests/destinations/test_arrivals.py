@@ -331,6 +331,18 @@ def test_of_exports_that_each_hold_the_one_before_a_decision_takes_the_rest(
     check_folder(toy, tmp_path / "out", range(50))
 
 
+@pytest.mark.parametrize("rows", [2, 30])
+def test_an_export_that_a_later_one_continued_may_be_archived(run, save, toy, tmp_path, rows):
+    save("in/monday.csv", csv_of(range(rows)))
+    assert run("--id", "id").code == 0
+    save("in/tuesday.csv", csv_of(range(rows + 5)))
+    assert run("--id", "id", "--take-rest", "tuesday.csv").summary["rows"] == 5
+    for old, new in itertools.pairwise(["monday.csv", "done-1.csv", "done-2.csv"]):
+        (tmp_path / "in" / old).rename(tmp_path / "in" / new)
+        assert run("--id", "id").summary["status"] == "up to date"
+    check_folder(toy, tmp_path / "out", range(rows + 5))
+
+
 @pytest.mark.parametrize("together", [True, False])
 def test_an_upload_cut_within_a_line_may_come_whole_under_another_name(stream, save, toy, tmp_path, together):
     whole = csv_of(range(100, 130))

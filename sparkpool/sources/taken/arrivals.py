@@ -100,7 +100,7 @@ class Arrivals:
 
     def _examine(self, files: list[CorpusFile]) -> tuple[list[Arrival], list[CorpusFile]]:
         """The files with rows to take, and those to examine again after them. Moves are recorded at once."""
-        known = KnownContents(self._record)
+        known = KnownContents(entry for entry in self._record if not entry.ignored)
         found = settled(files, lambda some: self._hashed(some, known), self._record, self._options.format)
         recogniser = Recogniser(
             self._record,
@@ -111,14 +111,18 @@ class Arrivals:
             lambda file: fingerprints(self._engine, [replace(file, may_grow=True)], known)[0],
             self._find_rows,
         )
-        judged = []
+        judged, archived = [], []
         for file, content, verdict in recogniser.judge_all(found):
-            if isinstance(verdict, Waits):
-                self._hold(file, content, verdict)
-            elif isinstance(verdict, Continues):
+            if isinstance(verdict, Continues):
                 judged.append(_continuing(file, content, verdict.earlier))
+            elif recogniser.was_left_behind(file, content):
+                archived.append(Taken.ignoring(file.name, file.stored, content.sha256))
+            elif isinstance(verdict, Waits):
+                self._hold(file, content, verdict)
             else:
                 judged.append(Arrival(file, content))
+        if archived:
+            self._ledger.add_notes(archived)
         postponed = self._dependent(judged, recogniser)
         ready = [each for each in judged if each.file.name not in postponed]
         self._note([each for each in ready if not _has_new_rows(each)])
@@ -230,11 +234,11 @@ class Arrivals:
         return find_rows(self._open_file(file), self._id, self._ledger.salt, wanted, self._engine_for(file))
 
     def _left_behind(self, arrival: Arrival) -> list[Taken]:
-        """A cut-off upload, or the uncompressed original, may still lie under the entry's old name."""
+        """A cut-off upload, an older export or the uncompressed file may still lie under the old name."""
         earlier = arrival.earlier
         old = self.listing.get(earlier.name) if earlier and earlier.name != arrival.file.name else None
         if earlier and old and stamp(old.stored) == stamp(earlier):
-            return [Taken.ignoring(earlier.name, earlier)]
+            return [Taken.ignoring(earlier.name, earlier, earlier.sha256)]
         return []
 
     def _check_not_replaced(self, arrivals: Sequence[Arrival]) -> None:

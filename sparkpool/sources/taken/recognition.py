@@ -1,4 +1,4 @@
-"""The rules by which a stream knows a file. docs/streaming.md states them for users.
+"""How a stream knows a file. docs/rules.md states these cases for users, in its rules 1 and 2.
 
 1. A file that begins with all that was taken under its own name has grown.
 2. Equal content under another name is a move, if the time is the same and the old name no longer holds it.
@@ -72,6 +72,11 @@ class Recogniser:
             return self._by_repeated_rows(file, content) or verdict
         return verdict or self._by_lack_of_evidence(file) or self._by_repeated_rows(file, content)
 
+    def was_left_behind(self, file: CorpusFile, content: Fingerprint) -> bool:
+        """Whether it is a file whose rows went on under another name, and which has now been moved."""
+        entries = self.record.left_behind_with_content(file, content.sha256)
+        return any(_kept_its_time(file, entry) and not self.file_named(entry.name) for entry in entries)
+
     def is_long_enough(self, length: int, file: CorpusFile, content: Fingerprint) -> bool:
         """Whether the first `length` bytes of `file` hold so many bytes of rows that no other file does."""
         is_table = (self.options.format or file.named_format) in ("csv", "tsv") or self.options.delimiter
@@ -83,7 +88,7 @@ class Recogniser:
         return self.options.format == "documents"
 
     def _by_content(self, file: CorpusFile, content: Fingerprint) -> Verdict:
-        """Rules 1 to 3. If the file begins with several entries, the longest one explains it best."""
+        """Cases 1 to 3. If the file begins with several entries, the longest one explains it best."""
         entries = self._entries_within(file, content)
         verdicts = filter(None, (self._compare(file, content, entry) for entry in entries))
         return max(
@@ -146,7 +151,7 @@ class Recogniser:
         return "there" if is_best_match else "replaced"
 
     def _by_size_and_time(self, file: CorpusFile, content: Fingerprint) -> Verdict:
-        """Rule 2, for entries that have no hash. The content's length finds a file that was compressed."""
+        """Case 2, for entries that have no hash. The content's length finds a file that was compressed."""
         for size in {file.stored.size, content.length or file.stored.size}:
             for entry in self.record.with_size_and_time(file, size):
                 if _has_name_of(file, entry) or self._state_of_original(entry) != "there":
@@ -156,7 +161,7 @@ class Recogniser:
         return None
 
     def _by_lack_of_evidence(self, file: CorpusFile) -> Verdict:
-        """Rule 4, for entries that kept too little to compare a file with."""
+        """Case 4, for entries that kept too little to compare a file with."""
         namesakes = self.record.once_named(file.name)
         is_settled = any(entry.row_sample is not None for entry in namesakes)
         for entry in namesakes:
@@ -177,7 +182,7 @@ class Recogniser:
         ]
 
     def _by_repeated_rows(self, file: CorpusFile, content: Fingerprint) -> Verdict:
-        """Rule 4: a file that was corrected or sorted anew, or a copy of a part of one."""
+        """Case 4: a file that was corrected or sorted anew, or a copy of a part of one."""
         if self._reads_documents:  # Its name is all that identifies a document's row.
             entry = self.record.named(file.name)
             return Waits(entry, "has changed since it was taken") if entry else None

@@ -45,9 +45,12 @@ class Taken:
     where: str | None = None
 
     @classmethod
-    def ignoring(cls, name: str, file: "StoredFile | Taken") -> "Taken":
-        """For a damaged file, or for what is left behind when the rows go on under another name."""
-        return cls(name, file.size, file.modified_ns, key=f"/{name}", ignored=True)
+    def ignoring(cls, name: str, file: "StoredFile | Taken", sha256: str = "") -> "Taken":
+        """For a damaged file, or for what is left behind when the rows go on under another name.
+
+        Only the latter has a `sha256`, by which it is still known after it has been archived.
+        """
+        return cls(name, file.size, file.modified_ns, key=f"/{name}", sha256=sha256, ignored=True)
 
     def found_as(self, name: str, file: StoredFile) -> "Taken":
         """This entry, after its file was moved, touched or appended to."""
@@ -131,6 +134,9 @@ class WorkRecord:
     def with_content(self, file: CorpusFile, sha256: str) -> list[Taken]:
         return _with_folder_columns(file, self._find("content", sha256))
 
+    def left_behind_with_content(self, file: CorpusFile, sha256: str) -> list[Taken]:
+        return _with_folder_columns(file, self._find("left behind", sha256))
+
     def with_start(self, file: CorpusFile, start_hash: str) -> list[Taken]:
         return _with_folder_columns(file, self._find("start", start_hash))
 
@@ -150,7 +156,7 @@ def _with_folder_columns(file: CorpusFile, entries: list[Taken]) -> list[Taken]:
 
 def _index_terms(entry: Taken) -> set[tuple[str, object]]:
     if entry.ignored:
-        return set()
+        return {("left behind", entry.sha256)} if entry.sha256 else set()
     terms: set[tuple[str, object]] = {("content", entry.sha256) if entry.sha256 else ("size", entry.size)}
     terms.update(("unrotated name", name) for name in (unrotated(entry.name), *entry.former_names))
     if entry.start_hash:
