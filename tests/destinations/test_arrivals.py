@@ -331,6 +331,17 @@ def test_of_exports_that_each_hold_the_one_before_a_decision_takes_the_rest(
     check_folder(toy, tmp_path / "out", range(50))
 
 
+def test_a_file_that_was_corrected_and_has_grown_is_settled_as_the_message_says(run, save, toy, tmp_path):
+    save("in/a.csv", csv_of(range(30)))
+    assert run().code == 0
+    save("in/a.csv", csv_of(range(1, 33)))
+    assert waits(outcome := run("--take-rest", "a.csv"), "a.csv")
+    assert "no rest to take" in outcome.err and "save those in a new file, and skip" in outcome.err
+    save("in/new rows.csv", csv_of(range(30, 33)))
+    assert run("--skip", "a.csv").summary["rows"] == 3
+    check_folder(toy, tmp_path / "out", range(33))
+
+
 @pytest.mark.parametrize("rows", [2, 30])
 def test_an_export_that_a_later_one_continued_may_be_archived(run, save, toy, tmp_path, rows):
     save("in/monday.csv", csv_of(range(rows)))

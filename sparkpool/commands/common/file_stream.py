@@ -38,9 +38,10 @@ _DECISIONS = {
     "--skip": "its rows are published already",
 }
 
-Decisions = Mapping[
-    str, Sequence[str]
-]  # For some of those flags, the names or patterns that they were given.
+_PARTLY_NEW = "If only some of its rows are new, save those in a new file, and skip this one."
+
+# For some of those flags, the names or patterns that they were given.
+Decisions = Mapping[str, Sequence[str]]
 
 
 class FileStream:
@@ -113,6 +114,8 @@ class FileStream:
             if both := named[first] & named[second] & self._arrivals.waiting.keys():
                 raise SparkpoolError(f"Both {first} and {second} name {min(both)}. Choose one of them.")
         yield from self._arrivals.decided(named["--take"], named["--take-rest"], named["--skip"], most_files)
+        for name in sorted(named["--take-rest"] & self._arrivals.waiting.keys()):
+            log.warning("%s is not a taken file with rows added at its end, so it has no rest to take.", name)
 
     def _files_named(self, patterns: Sequence[str], flag: str) -> set[str]:
         listing, chosen = self._arrivals.listing, set[str]()
@@ -131,8 +134,11 @@ class FileStream:
         questions = []
         for name, waiting in sorted(self._arrivals.waiting.items())[:_WAITING_SHOWN]:
             flags = (flag for flag in _DECISIONS if flag != "--take-rest" or waiting.has_rest)
-            choices = (f"\n  {shlex.quote(f'{flag}={name}')}  if {_DECISIONS[flag]}" for flag in flags)
-            questions.append(f"{name} {waiting.verdict.reason}. Run once with one of:{''.join(choices)}")
+            lines = [f"{name} {waiting.verdict.reason}. Run once with one of:"]
+            lines += [f"  {shlex.quote(f'{flag}={name}')}  if {_DECISIONS[flag]}" for flag in flags]
+            if not waiting.has_rest:
+                lines.append(f"  {_PARTLY_NEW}")
+            questions.append("\n".join(lines))
         return questions
 
     def check_none_waits(self) -> None:
