@@ -16,7 +16,15 @@ from sparkpool.engine.interface import Engine
 from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.sources.taken.ledger import Ledger
-from sparkpool.store.formats import FileEntry, OutputManifest, Stamp, left_out, total_counts, with_version
+from sparkpool.store.formats import (
+    FileEntry,
+    InputNote,
+    OutputManifest,
+    Stamp,
+    left_out,
+    total_counts,
+    with_version,
+)
 from sparkpool.store.location import Location
 from sparkpool.store.publish import Publisher
 
@@ -35,41 +43,33 @@ def delete_rows(
     folder, staging, files = publisher.folder, publisher.staging, manifest["files"]
     to_rewrite = [(file, mask) for file in files if (mask := masks.get(file["name"]))]
     staged = reaching(engine, folder).map(to_rewrite, partial(_rewritten, folder, staging), "Rewriting")
-    staged, removed = [file for file in staged if file["rows"]], {*masks, manifest.get("erased", "")}
+    staged = [file for file in staged if file["rows"]]
+    removed = {*masks, manifest.get("erased", "")}  # The erasure record is replaced too.
+
+    # Only a partitioned folder has runs. One that loses its last rows goes, and its quarantine with it.
     runs_with_rows = {file.get("run") for file in [*staged, *_staying(files, removed)] if "partition" in file}
     affected_runs = {file.get("run") for file in files if file["name"] in masks}
-    runs = [
-        run
-        for run in manifest.get("runs", ())
-        if run["id"] in runs_with_rows or run["id"] not in affected_runs
-    ]
+    emptied_runs = affected_runs - runs_with_rows
+    runs = [run for run in manifest.get("runs", ()) if run["id"] not in emptied_runs]
     for file in (file for file in files if "quarantined_rows" in file):
-        if "run" in file and file["run"] in affected_runs - runs_with_rows:
-            removed.add(file["name"])  # A run's quarantine goes with its last rows.
+        if "run" in file and file["run"] in emptied_runs:
+            removed.add(file["name"])
             continue
         may_be_expired = bool(erased.partitions) and file.get("run") in affected_runs
         change = partial(_redacted, erased, may_be_expired)
         if redacted := with_bad_rows_changed(folder, file, change, staging):
             removed.add(file["name"])
             staged.append(redacted)
+
     if masks and not any("rows" in file for file in [*staged, *_staying(files, removed)]):
-        last = next(file for file in files if file["name"] in masks)  # Readers need one file for the schema.
-        if "runs" in manifest:
-            staged.append(
-                write_empty_file(staging, FeatureFolder(folder, manifest).schema, counters_in(last))
-            )
-        else:
-            staged.append(without_rows(folder, last, np.ones(last["rows"], bool), staging))
+        emptied = next(file for file in files if file["name"] in masks)
+        staged.append(_file_without_rows(folder, manifest, emptied, staging))
     staged.append(record := erased.write(staging))
     manifest = with_version({**manifest, "erased": record["name"]})
     if "unknown_words" in manifest:
         manifest["unknown_words"] = []
-    if index := manifest.get("input_partitions"):
-        dropped = {
-            value for note in index.values() for value in note["values"] if erased.has_partition(value)
-        }
-        paths = erased_paths(erased, list(index))
-        manifest["input_partitions"] = without_values({p: index[p] for p in index if p not in paths}, dropped)
+    if notes := manifest.get("input_partitions"):
+        manifest["input_partitions"] = _notes_without_erased(erased, notes)
     if "stream" in manifest:
         return replace_files(publisher, manifest, removed, staged, erased)
     manifest["inputs"] = _without_erased(erased, manifest["inputs"])
@@ -88,6 +88,22 @@ def erase_from_checkpoint(folder: Location, manifest: OutputManifest, erased: Er
         and any(rule.in_paths for rule in erased.rules.values())
     ):
         Ledger(folder, manifest["stream"]["batches"]).forget_names(partial(erased_names, erased))
+
+
+def _file_without_rows(
+    folder: Location, manifest: OutputManifest, emptied: FileEntry, staging: Location
+) -> FileEntry:
+    """Readers need one file for the schema. In a partitioned folder it must belong to no partition."""
+    if "runs" in manifest:
+        return write_empty_file(staging, FeatureFolder(folder, manifest).schema, counters_in(emptied))
+    return without_rows(folder, emptied, np.ones(emptied["rows"], bool), staging)
+
+
+def _notes_without_erased(erased: Erased, notes: dict[str, InputNote]) -> dict[str, InputNote]:
+    """The record of --changed-only, without erased paths and dropped partitions."""
+    paths = erased_paths(erased, list(notes))
+    dropped = {value for note in notes.values() for value in note["values"] if erased.has_partition(value)}
+    return without_values({path: note for path, note in notes.items() if path not in paths}, dropped)
 
 
 def _redacted(erased: Erased, may_be_expired: bool, bad: dict[str, Any]) -> dict[str, Any] | None:

@@ -173,12 +173,25 @@ def _buckets(salt: str, columns: Sequence[pa.Array]) -> np.ndarray:
 
 def _other_spellings(columns: Sequence[pa.Array], keys: list[pa.Array]) -> Iterator[list[pa.Array]]:
     """How release 0.2.0 may have spelt these rows: as they are, or as doubles or decimals."""
-    spellings = [list(map(as_spelt, columns)), *([] for _ in range(3))]
-    for column in keys:
-        whole = pc.if_else(pc.match_substring_regex(column, WHOLE_NUMBER), column, None)
-        double = whole.cast(pa.float64())
-        exact = pc.if_else(pc.equal(as_keys(double), whole), as_spelt(double), None)
-        with_zeros = (pc.utf8_replace_slice(whole, 1 << 30, 1 << 30, zeros) for zeros in (".0", ".00"))
-        for spelling, texts in zip(spellings[1:], (exact, *with_zeros), strict=True):
-            spelling.append(pc.coalesce(texts, column))
+    doubles = [_spelt_as_double(column) for column in keys]
+    decimals = [[_with_ending(column, zeros) for column in keys] for zeros in (".0", ".00")]
+    spellings = [list(map(as_spelt, columns)), doubles, *decimals]
     return (spelling for spelling in spellings if spelling != keys)
+
+
+def _whole_numbers(keys: pa.Array) -> pa.Array:
+    """Null for every other key."""
+    return pc.if_else(pc.match_substring_regex(keys, WHOLE_NUMBER), keys, None)
+
+
+def _spelt_as_double(keys: pa.Array) -> pa.Array:
+    """Only whole numbers that a double holds exactly are spelt anew."""
+    whole = _whole_numbers(keys)
+    double = whole.cast(pa.float64())
+    return pc.coalesce(pc.if_else(pc.equal(as_keys(double), whole), as_spelt(double), None), keys)
+
+
+def _with_ending(keys: pa.Array, ending: str) -> pa.Array:
+    """Only whole numbers get the ending."""
+    past_the_end = 1 << 30
+    return pc.coalesce(pc.utf8_replace_slice(_whole_numbers(keys), past_the_end, past_the_end, ending), keys)
