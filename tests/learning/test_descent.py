@@ -77,3 +77,16 @@ def test_even_weighting_cancels_the_idf_and_centroids_are_weighted_directions():
     values = 1 + np.log(sorted(terms_of("a a b")[0].values()))
     np.testing.assert_allclose(np.sort(even.values[: even.bounds[1]]), values / np.linalg.norm(values), 1e-5)
     np.testing.assert_allclose(class_centroids(matrix, np.arange(2)).T, [[0.6, 0.8], [0, 0]], atol=1e-6)
+
+
+def test_a_regression_weighs_the_terms_of_its_low_rows_like_those_of_its_high_rows():
+    texts = as_texts(["awful film", "poor film", "good film", "superb film"] * 10)
+    grams, stars = Grams.of(count_grams([texts]), 500), np.tile([[-1.5], [-0.5], [0.5], [1.5]], (10, 1))
+
+    def factors(targets):
+        matrix = TextMatrix(np.zeros((40, 1), np.float32), grams.encode(texts), targets, np.ones(40))
+        return term_factors("odds", matrix, np.arange(40), grams.idf)
+
+    # Turning the scale upside down changes nothing about which terms tell the rows apart.
+    assert np.ptp(factors(stars)) > 0
+    np.testing.assert_allclose(factors(stars), factors(-stars), rtol=1e-5)

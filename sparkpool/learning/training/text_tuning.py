@@ -29,20 +29,33 @@ def term_factors(weighting: str, matrix: TextMatrix, rows: np.ndarray, idf: np.n
     """
     if weighting == "idf":
         return None
-    return 1 / idf if weighting == "even" else _log_odds_ratios(matrix, rows, len(idf))
+    if weighting == "even":
+        return 1 / idf
+    classifications = (
+        [matrix.targets] if matrix.targets.dtype == bool else _high_and_low(matrix.targets, rows)
+    )
+    return np.mean([_log_odds_ratios(matrix, truths, rows, len(idf)) for truths in classifications], axis=0)
 
 
-def _log_odds_ratios(matrix: TextMatrix, rows: np.ndarray, terms: int) -> np.ndarray:
-    """For each term, the most that it moves the odds of any class in `rows` (NBSVM; Wang and Manning, 2012).
+def _high_and_low(targets: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """A regression's rows as two classes: split at the mean, and at the mean of each half.
 
-    In a regression, the one class is the rows whose target is above the mean.
+    The outer splits find the terms that tell the best from the good, and the worst from the poor.
     """
+    fitted = targets[rows]
+    halves = fitted[fitted <= fitted.mean()], fitted[fitted > fitted.mean()]
+    cuts = [part.mean() for part in halves if len(part) and np.ptp(part)]
+    return [np.hstack([targets > cut, targets <= cut]) for cut in (fitted.mean(), *cuts)]
+
+
+def _log_odds_ratios(matrix: TextMatrix, truths: np.ndarray, rows: np.ndarray, terms: int) -> np.ndarray:
+    """For each term, the most that it moves the odds of a class in `rows` (NBSVM; Wang and Manning, 2012)."""
     from scipy.sparse import csr_array
 
     (bounds, columns, _), chosen = matrix.terms, np.zeros(len(matrix.targets), np.float32)
     chosen[rows] = matrix.weights[rows]
     ones = np.ones(len(columns), np.float32), columns.view(np.int32), bounds[::PARTS].astype(np.int32)
-    has_term, in_class = csr_array(ones, (len(chosen), terms)), (matrix.targets > 0) * chosen[:, None]
+    has_term, in_class = csr_array(ones, (len(chosen), terms)), truths * chosen[:, None]
     # For each class and term, how many rows inside and outside the class have the term.
     inside = (csr_array(in_class.T, dtype=np.float32) @ has_term).tocoo()
     outside = np.maximum((chosen @ has_term)[inside.col] - inside.data, 0)
@@ -57,11 +70,15 @@ def held_out_loss(learner: str, multilabel: bool) -> Callable[[np.ndarray, np.nd
     """A function of the scores, the targets and the weights of held-out rows."""
     if multilabel:
         return _ranking_loss
-    return {"svm": _log_loss_at_best_temperature, "logistic": _log_loss, "ridge": _squared_error}[learner]
+    return {"svm": _log_loss_at_best_temperature, "logistic": _log_loss, "ridge": _regression_loss}[learner]
 
 
-def _squared_error(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.average((scores - targets)[:, 0] ** 2, weights=weights))
+def _regression_loss(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """The squared error of the standardised values, plus that of their ranks, since scores also sort rows."""
+    from scipy.stats import rankdata
+
+    rank_errors = (rankdata(scores[:, 0]) - rankdata(targets[:, 0])) * 12**0.5 / len(scores)  # of variance 1
+    return float(np.average((scores - targets)[:, 0] ** 2 + rank_errors**2, weights=weights))
 
 
 def _log_loss(scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
