@@ -46,6 +46,8 @@ def advice_for(name: str) -> str:
     if name in ("Delta", "Iceberg") and not is_known:
         package = f"{package.rpartition(':')[0]}:VERSION"
         caveat = f" If {name} has no release for this Spark yet, use Spark {max(_DELTA_RELEASES)}."
+    elif name in ("S3", "Google Cloud Storage"):
+        caveat = " To write to s3:// or gs:// without it, use --writer arrow."
     return (
         f"Spark {versions['spark']} lacks the connector for {name}. Add `--packages {package}` "
         f"to spark-submit, or put that package into spark.jars.packages.{caveat}"

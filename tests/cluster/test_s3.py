@@ -107,7 +107,7 @@ def test_on_spark_the_uri_alone_leads_there_and_its_secret_is_not_stored(proxy, 
     assert cli(*encode, "--output", features, "--overwrite", "--writer", "spark").refused("--writer arrow")
     assert len(read_features(features)[0]) == ROWS
     refused = cli(*encode, "--output", f"{BUCKET}/spark/other", "--writer", "spark")
-    assert refused.refused("S3AFileSystem", "--writer arrow")
+    assert refused.refused("org.apache.hadoop:hadoop-aws", "--writer arrow")
 
 
 def test_an_outage_that_outlasts_the_clients_own_retries_is_waited_out(proxy):
