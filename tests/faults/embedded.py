@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from glob import glob
 
 import psutil
 
@@ -23,6 +24,7 @@ KINDS = ("encode", "overwrite", "days", "stream", "compact", "delete")
 JOBS_TO_A_FOLDER = 15  # so that reading the outputs stays quick
 _FORKING = multiprocessing.get_context("forkserver")
 _FORKING.set_forkserver_preload([__name__, "tests.faults.warm"])
+STAGED = ".*staging*/**/*.parquet"
 
 
 def drive(command, log, steps, in_processes):
@@ -74,7 +76,8 @@ class _EmbeddedRun:
             driver.join(self.random.uniform(0, self.seconds[job.kind]))
             driver.kill()
         elif in_processes:
-            while driver.is_alive() and not any(job.output.parent.glob(".*staging*/**/*.parquet")):
+            # Unlike Path.glob, glob passes over a folder that the job deletes meanwhile.
+            while driver.is_alive() and not glob(STAGED, root_dir=job.output.parent, recursive=True):
                 time.sleep(0.005)
             with suppress(psutil.Error):
                 workers = [
