@@ -238,17 +238,20 @@ def test_changed_arrays_are_refused(tmp_path, features):
 
 @pytest.mark.slow
 def test_spark_agrees_with_scikit_learn_on_the_rows_that_where_chooses(
-    tmp_path, features, spark, monkeypatch
+    tmp_path, features, model, spark, monkeypatch
 ):
     monkeypatch.setattr(labelled_features, "SAMPLE_BYTES", 300 * 12 * 4)
     table = posts(3000).append_column("my n", pa.array([None, *range(1, 3000)]))
     folder, where = features(table, "odd [name] 100%", files=2), '`my n` % 3 > 0 AND id != "0-1"'
-    chosen = features(table.take([row for row in range(2, 3000) if row % 3]), "chosen")
+    rows = table.take([row for row in range(2, 3000) if row % 3])
+    chosen = features(rows, "chosen")
     run_train(chosen, tmp_path / "memory", c=1)
     summary = run_train(folder, tmp_path / "spark", spark, c=1, where=where, memory=0)
     assert (summary["engine"], summary["rows"]) == ("passes", 1999)
     assert 200 < summary["sample_rows"] < 400
-    np.testing.assert_allclose(scores_of(tmp_path / "spark"), scores_of(tmp_path / "memory"), atol=0.02)
+    train, test = (normalize(model.encode(part["text"])) for part in (rows, TEST))
+    expected = LinearSVC(C=1).fit(train, rows["label"]).decision_function(test)
+    np.testing.assert_allclose(scores_of(tmp_path / "spark"), expected, atol=0.02, equal_nan=False)
 
     on_spark = run_evaluate(folder, tmp_path / "memory", spark, where=where, memory=0)
     assert on_spark["classes"] == run_evaluate(chosen, tmp_path / "memory")["classes"]

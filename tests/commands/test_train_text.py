@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 
 from sparkpool import Predictor, SparkpoolError, TextClassifier
 from sparkpool.learning.training import text_features
+from sparkpool.sources.demo_corpus import labelled_paragraphs
 from tests.topics import TOPICS, make_model, posts, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(1500).to_pandas(), posts(3000, seed=1).to_pandas()
@@ -227,5 +228,8 @@ def test_spark_trains_the_same_predictor(tmp_path, train, cli):
 
 @pytest.mark.slow
 def test_the_default_table_is_taught(train):
-    summary = train(TRAIN[:300], table=()).summary
-    assert summary["table"]["teaching"]["texts"] > 200 and summary["held_out"]["accuracy"] > 0.6
+    # Only English texts get the taught table, so the made-up words of TRAIN will not do.
+    paragraphs = pd.DataFrame(labelled_paragraphs().items(), columns=["text", "label"])
+    summary = train(paragraphs.sample(500, random_state=0), table=()).summary
+    assert summary["table"]["teaching"]["texts"] > 200
+    assert summary["held_out"]["accuracy"] > 1.5 * paragraphs.label.value_counts(normalize=True).max()
