@@ -64,7 +64,7 @@ def test_a_word_may_be_a_phrase(save, separator):
         ("a\tn/a\nb\t2\n", "Line 1"),
         (b"a 1\ncaf\xe9 2\n", "not UTF-8"),
         ("a 1\n".encode("utf-16"), "UTF-8"),
-        (gzip.compress(SPACED.encode())[:-9], "cut off"),
+        (gzip.compress(SPACED.encode(), mtime=0)[:-9], "cut off"),
         ("word\tpos\tfreq\nthe\tDT\t500\n", "Line 2 .*two columns"),
         ("word pos freq\nthe DT 500\n", "Line 2 .*two columns"),
         ("the\tDT\t500\n", "Line 1 .*two columns"),
