@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from sparkpool.compiled import uncounted
 from sparkpool.stats.counts import count_once
 from sparkpool.tokens.terms import BUCKETS, HashedVocabulary, TermCounts
-from sparkpool.tokens.texts import buffers_of, plain_texts, small_slices
+from sparkpool.tokens.texts import ascii_lowered, buffers_of, plain_texts, small_slices
 
 PARTS = 2  # Words take the lower half of the buckets, and character n-grams the upper half.
 MAX_TERMS = 1 << 19
@@ -45,7 +45,7 @@ def _normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray
                 unicodedata.normalize("NFKC", text).lower() for text in run.filter(non_ascii).to_pylist()
             ]
             run = pc.replace_with_mask(run, non_ascii, pa.array(normalized, run.type))
-        yield buffers_of(pc.ascii_lower(run))
+        yield buffers_of(ascii_lowered(run))
 
 
 @uncounted

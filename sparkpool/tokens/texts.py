@@ -142,6 +142,15 @@ def buffers_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return content, bounds - bounds[0]
 
 
+def ascii_lowered(strings: pa.Array) -> pa.Array:
+    """The strings with their ASCII letters in lower case.
+
+    A slice that was cast to large strings has offsets that do not start at 0. Arrow's `ascii_lower` keeps
+    those offsets but moves the bytes, so it is given a copy, whose offsets do.
+    """
+    return pc.ascii_lower(pa.concat_arrays([strings]))
+
+
 def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
     """Slices large enough for `add_rows` to gain from repeated words, and small enough to bound memory."""
     return small_slices(texts, max_rows=1 << 15, max_bytes=16 << 20)

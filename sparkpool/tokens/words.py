@@ -16,7 +16,7 @@ from sparkpool.intrinsics import load_eight
 from sparkpool.tokens.lexicon import UNKNOWN, Lexicon, Spans
 from sparkpool.tokens.memo import PieceMemo, Tokens
 from sparkpool.tokens.pieces import cut_at_punctuation, define_by_parts
-from sparkpool.tokens.texts import is_word_list
+from sparkpool.tokens.texts import ascii_lowered, is_word_list
 from sparkpool.tokens.tokenizer import BLANK_OR_COMMA, Tokenizer, first_occurrences
 from sparkpool.tokens.word_rule import NEWEST_RULE, RULES, folded_form, normal_form, unmarked
 
@@ -53,7 +53,7 @@ def _respell(words: pa.Array, form: Callable[[str], str]) -> pa.Array:
     """Apply `normal_form` or `folded_form` to each word. Arrow handles ASCII words, which is faster."""
     special = pc.invert(pc.string_is_ascii(words))
     spelled = pa.array([form(word) for word in words.filter(special).to_pylist()], words.type)
-    return pc.replace_with_mask(pc.ascii_lower(words) if form is folded_form else words, special, spelled)
+    return pc.replace_with_mask(ascii_lowered(words) if form is folded_form else words, special, spelled)
 
 
 class WordTokenizer(Tokenizer):

@@ -3,6 +3,7 @@ import unicodedata
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -41,6 +42,13 @@ def test_terms_have_the_tf_idf_of_the_rule(texts):
         np.testing.assert_allclose(
             np.sort(found.values[slice(*found.bounds[place : place + 2])]), expected, 1e-5
         )
+
+
+def test_a_later_batch_of_a_column_has_the_terms_of_its_own_texts():
+    texts = ["An earlier batch", "The Second text", "and a THIRD"]
+    grams, later = Grams.of(count_grams([as_texts(texts)]), 10_000), as_texts(pa.array(texts).slice(1))
+    for found, expected in zip(grams.encode(later), grams.encode(as_texts(texts[1:])), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("classes", [2, 19])

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labels import class_numbers, each_label
 from sparkpool.learning.data.rows import LABEL, WEIGHT, Examples, FeatureBatch
+from sparkpool.tokens.texts import ascii_lowered
 
 MAX_CLASSES = 1000
 MAX_NUMBER = 1e15  # learners add up squares of these in float32
@@ -160,7 +161,7 @@ def numbers_of(rows: FeatureBatch) -> np.ndarray:
 
 
 def relevance_of(rows: FeatureBatch) -> np.ndarray:
-    labels = pc.replace_substring_regex(pc.ascii_lower(rows.columns[LABEL]), "^true$", "1")
+    labels = pc.replace_substring_regex(ascii_lowered(rows.columns[LABEL]), "^true$", "1")
     try:
         labels = pc.replace_substring_regex(labels, "^false$", "0")
         return pc.utf8_trim_whitespace(labels).cast(pa.float64()).to_numpy() > 0
