@@ -116,7 +116,8 @@ def features_by_id(folder):
 
 
 def test_the_features_are_those_of_the_embedded_engine(ran, embedded):
-    assert {outcome.summary["ran_on"] for outcome in ran.outcomes.values()} == {"spark"}
+    # compact only copies files, which the driver does by itself.
+    assert {ran.outcomes[job].summary["ran_on"] for job in ran.outcomes.keys() - {"compact"}} == {"spark"}
     for job in ran.outcomes.keys() & {"arrow", "spark", "stream"}:
         found, expected = features_by_id(ran.results / job), features_by_id(embedded / "arrow")
         np.testing.assert_allclose(found, expected, atol=1e-6, equal_nan=False)
