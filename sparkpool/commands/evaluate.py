@@ -20,7 +20,8 @@ from sparkpool.learning.predictor import Predictor
 from sparkpool.progress import log
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.publish import Publisher
+from sparkpool.store.recipes import changed_keys
 
 REPORT = "report.html"
 _CLASSES_SHOWN = 20

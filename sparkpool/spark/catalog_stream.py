@@ -20,7 +20,7 @@ from sparkpool.spark.jvm_writer import computed_rows, output_rows
 from sparkpool.spark.tables import CatalogTable
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import new_manifest
-from sparkpool.store.publish import changed_keys
+from sparkpool.store.recipes import changed_keys
 
 _BATCH_NOTE = "sparkpool-batch"
 

@@ -5,13 +5,13 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Generic, Self
+from typing import Generic, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
 from sparkpool.store.delta_log import is_delta
-from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe, Stamp
+from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
 from sparkpool.store.manifest import (
@@ -25,6 +25,7 @@ from sparkpool.store.manifest import (
     read_manifest,
     write_json,
 )
+from sparkpool.store.recipes import changed_keys
 from sparkpool.store.stream_folder import CHECKPOINT, settle_batches
 
 # On an object store: the files that a publish is adding or retiring, so that the next job can clean
@@ -250,44 +251,6 @@ class Publisher(Generic[M]):
                     f"Replacing {self.folder} would delete {name}, which is not part of that result. "
                     "Move it out, or choose another folder."
                 )
-
-
-class StampsOutside(list[Stamp]):
-    """The stamps of the input's files that lie outside the folders which `--where` rules out.
-
-    Files in those folders cannot affect the result, so a change to one must not make it out of date. A
-    manifest may list them all the same, so `changed_keys` takes them out of its list before it compares.
-    """
-
-    def __init__(self, stamps: Sequence[Stamp], ruled_out: Sequence[Location]) -> None:
-        self._prefixes = tuple(f"{folder}/" for folder in ruled_out)
-        super().__init__(self.without_ruled_out(stamps))
-
-    def without_ruled_out(self, stamps: Sequence[Stamp]) -> list[Stamp]:
-        return [stamp for stamp in stamps if not stamp.get("path", "").startswith(self._prefixes)]
-
-
-def changed_keys(manifest: Mapping[str, Any], recipe: Recipe) -> list[str]:
-    """Where `manifest` differs from `recipe`, as in "inputs" or "settings (method)"."""
-    changed = []
-    as_stored = json.loads(json.dumps(recipe))  # A manifest has lists where a recipe may have tuples.
-    for key, wanted in as_stored.items():
-        found = manifest.get(key)
-        if isinstance(recipe[key], StampsOutside) and isinstance(found, list):
-            found = recipe[key].without_ruled_out(found)
-        if isinstance(found, dict) and isinstance(wanted, dict):
-            if names := _changed_settings(found, wanted):
-                changed.append(f"{key} ({', '.join(names)})")
-        elif found != wanted:
-            changed.append(key)
-    return changed
-
-
-def _changed_settings(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """A manifest lacks the settings that later releases added. Such a one has changed if it is now on."""
-    return [
-        name for name, value in wanted.items() if (stored[name] != value if name in stored else bool(value))
-    ]
 
 
 def with_sizes(folder: Location, files: Sequence[FileEntry]) -> list[FileEntry]:

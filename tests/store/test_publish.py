@@ -10,7 +10,8 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.store import publish as module
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import check_files, read_manifest
-from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.publish import Publisher
+from sparkpool.store.recipes import changed_keys
 from sparkpool.store.storage import Disk
 from tests.feeds import check_folder, contents, drop
 

@@ -18,7 +18,7 @@ from sparkpool.sources.source import Source
 from sparkpool.store.delta_log import DeltaLog, is_delta
 from sparkpool.store.formats import Stamp
 from sparkpool.store.location import Location
-from sparkpool.store.publish import StampsOutside
+from sparkpool.store.recipes import StampsOutside
 from sparkpool.tokens.texts import TextJoin
 
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from sparkpool.progress import log
 from sparkpool.sources.class_names import merge_class_names
 from sparkpool.sources.files import CorpusFile
 from sparkpool.store.formats import OutputManifest, Recipe, with_version
-from sparkpool.store.publish import Publisher, changed_keys
+from sparkpool.store.publish import Publisher
+from sparkpool.store.recipes import changed_keys
 from sparkpool.store.table_record import schema_as_text, schema_from
 
 _LAYOUTS = {

@@ -34,7 +34,8 @@ from sparkpool.store.formats import (
 )
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import check_files
-from sparkpool.store.publish import Publisher, changed_keys, with_sizes
+from sparkpool.store.publish import Publisher, with_sizes
+from sparkpool.store.recipes import changed_keys
 
 # These settings choose a run's rows without changing them, so they may differ from run to run.
 _RUN_SETTINGS = ("where", "bad_rows")

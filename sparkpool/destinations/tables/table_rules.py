@@ -14,7 +14,7 @@ from sparkpool.store.delta_log import is_delta
 from sparkpool.store.formats import Kind, OutputManifest, Recipe
 from sparkpool.store.location import Location
 from sparkpool.store.manifest import new_manifest, open_result
-from sparkpool.store.publish import changed_keys
+from sparkpool.store.recipes import changed_keys
 from sparkpool.store.table_record import CATALOG_PREFIX
 
 
