@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sparkpool.learning.estimator import TextClassifier
     from sparkpool.learning.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
+    from sparkpool.learning.regressor import TextRegressor
     from sparkpool.model.encoder import Encoder
     from sparkpool.model.vectorizer import PoolingVectorizer
 
@@ -21,6 +22,7 @@ __all__ = [
     "Predictor",
     "SparkpoolError",
     "TextClassifier",
+    "TextRegressor",
     "iter_features",
     "read_features",
 ]
@@ -32,6 +34,7 @@ _HOMES = {
     "PoolingVectorizer": "sparkpool.model.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
     "TextClassifier": "sparkpool.learning.estimator",
+    "TextRegressor": "sparkpool.learning.regressor",
     "iter_features": "sparkpool.features.reading",
     "read_features": "sparkpool.features.reading",
 }

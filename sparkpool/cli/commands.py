@@ -70,6 +70,11 @@ COMMANDS = {
             "--predictor predictor --input new.csv --text body --output predictions",
         ),
         Command(
+            "filter",
+            "keep the rows that a predictor scores highest",
+            "--predictor quality --input crawl --keep-share 0.2 --output best --output-format jsonl",
+        ),
+        Command(
             "run", "fit, encode, train and evaluate from one file", "conf/ag_news.toml --method sif pca+mean"
         ),
         Command(

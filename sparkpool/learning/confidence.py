@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 # How much the second score counts against the best. Held-out rows would choose nearly 1, and texts of no
 # known class, which they lack, would then often look sure.
@@ -60,6 +60,17 @@ class Calibration:
         if unfamiliar is not None:
             chances[unfamiliar] = np.minimum(chances[unfamiliar], 1 / classes)
         return chances.astype(np.float32)
+
+    def probabilities(self, scores: np.ndarray, unfamiliar: np.ndarray | None = None) -> np.ndarray:
+        """float64, like `scores`. The best label gets its confidence, and the others share the rest."""
+        confidence = self.confidence(scores, unfamiliar).astype(np.float64)
+        if self.thresholds:
+            return confidence
+        best, sharpness = confidence[:, None], np.abs(self.curves)[:, 0].mean()
+        is_best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+        others = (1 - best) * softmax(np.where(is_best, -np.inf, sharpness * scores), axis=1)
+        chances = np.where(is_best, best, np.minimum(others, best * (1 - 1e-9)))
+        return chances / chances.sum(axis=1, keepdims=True)
 
     def unsure(self, confidence: np.ndarray, unfamiliar: np.ndarray | None) -> np.ndarray:
         is_low = confidence < (self.unsure_below or 0)

@@ -129,20 +129,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """The best label gets its calibrated confidence. The others share the rest by a softmax."""
         check_is_fitted(self)
         assert self.predictor_.calibration
-        calibration, scores = self.predictor_.calibration, self.predictor_.scores(X)
-        confidence = calibration.confidence(scores, self.predictor_.unfamiliar(X)).astype(np.float64)
-        if self.predictor_.target.multilabel:
-            return self._by_class(confidence, 0)
-        is_best = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-        others = np.where(is_best, -np.inf, scores)
-        others = np.exp(
-            np.abs(calibration.curves)[:, 0].mean() * (others - others.max(axis=1, keepdims=True))
-        )
-        others *= (1 - confidence[:, None]) / others.sum(axis=1, keepdims=True)
-        probabilities = np.where(
-            is_best, confidence[:, None], np.minimum(others, confidence[:, None] * (1 - 1e-9))
-        )
-        return self._by_class(probabilities / probabilities.sum(axis=1, keepdims=True), 0)
+        scores, unfamiliar = self.predictor_.scores(X), self.predictor_.unfamiliar(X)
+        return self._by_class(self.predictor_.calibration.probabilities(scores, unfamiliar), 0)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sparkpool.destinations.destination import Exclusion
+from sparkpool.engine.interface import Batches
 from sparkpool.features.counters import ColumnCounter
 
 
@@ -46,6 +47,18 @@ class Computation(ABC):
     def row_bytes(self) -> int:
         """About how much memory the output for one input row needs. It limits the size of a batch."""
         return 64
+
+    @property
+    def findings(self) -> dict[str, Any]:
+        """What it found out before any row was written, such as a threshold. The manifest records it."""
+        return {}
+
+    def prepared_for(self, rows: Batches, key_width: int) -> "Computation":
+        """The computation to run on `rows`, after any pass of its own over them.
+
+        `rows` has its input columns, of which the last `key_width` identify the row.
+        """
+        return self
 
     @abstractmethod
     def __call__(self, columns: Sequence[pa.Array]) -> Computed:

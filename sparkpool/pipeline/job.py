@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sparkpool.destinations.destination import Destination
@@ -40,7 +40,8 @@ from sparkpool.tokens.texts import TextJoin, small_slices
 _SAMPLE_ROWS, _SAMPLE_BYTES = 2000, 1 << 18  # of the texts that are searched for unknown words
 _UNKNOWN_WORDS_SHOWN = 10
 _MOST_TABLE_STAMPS = 3
-_PATH_FORMATS, _CATALOG_FORMATS = ("parquet", "delta"), ("delta", "iceberg")
+JSON_LINES_KINDS = ("filtered", "matches")
+_PATH_FORMATS, _CATALOG_FORMATS = ("parquet", "jsonl", "delta"), ("delta", "iceberg")
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,16 @@ class Operation:
     pair_text: str | None = None
     numeric_columns: Sequence[str] = ()
     finds_unfamiliar: bool = False  # whether it tells which texts are unlike the training texts
+    reads_key: bool = False  # this and the next: as in `ColumnChoice`
+    whole_rows: bool = False
 
     def columns(
         self, text: str | Sequence[str], id: str | None = None, keep: str | Sequence[str] | None = None
     ) -> ColumnChoice:
         kept = None if keep is None else as_list(keep)
-        return ColumnChoice(as_list(text), id, kept, self.pair_text, self.numeric_columns)
+        return ColumnChoice(
+            as_list(text), id, kept, self.pair_text, self.numeric_columns, self.reads_key, self.whole_rows
+        )
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:
@@ -125,6 +130,10 @@ class OutputOptions:
                 "--partition-by is for plain folders. Leave it out: a table is kept up to date row by row, "
                 "with --changed-only and --id."
             )
+        if self.output_format == "jsonl" and (self.partition_by or self.writer == "spark"):
+            raise SparkpoolError(
+                "--partition-by and --writer spark are for Parquet. Leave them out, or write Parquet."
+            )
         if self.output_table and self.writer == "arrow":
             raise SparkpoolError("Only Spark writes a catalog table. Leave --writer out.")
 
@@ -152,6 +161,10 @@ class Job:
             raise SparkpoolError(
                 "--max-unfamiliar-share needs a predictor that knows the words of its training texts. "
                 "Train one with --input, or on features whose text was kept; or leave the limit out."
+            )
+        if self.output.output_format == "jsonl" and self.operation.kind not in JSON_LINES_KINDS:
+            raise SparkpoolError(
+                f"--output-format jsonl is for `filter` and `match`. Write {self.operation.kind} as Parquet."
             )
 
     @property
@@ -209,6 +222,8 @@ class Job:
         """Lock the output of a job that is not a stream, and give it as a destination."""
         output = self.output
         settings = {"where": None, "bad_rows": "fail", **self.read_settings}
+        if self.operation.kind in JSON_LINES_KINDS:
+            settings["output_format"] = output.output_format or "parquet"
         recipe = self._recipe(inputs, settings | {"partition_by": output.partition_by})
         with Publisher[OutputManifest](output.place, self.operation.kind, resume_key(recipe)) as publisher:
             if output.partition_by:
@@ -218,7 +233,8 @@ class Job:
 
     def plan(self, source: Source, destination: Destination, engine: Engine) -> Plan:
         computation = self.operation.computation(engine, self.join)
-        return plan_output(source, self.columns, computation, destination, engine)
+        plan = plan_output(source, self.columns, computation, destination, engine)
+        return replace(plan, json_lines=self.output.output_format == "jsonl")
 
     def pipeline(self, source: Source, destination: Destination, writer: Writer) -> Pipeline:
         """The job, ready to run on `source` or on any other with the same columns."""
@@ -237,6 +253,8 @@ class Job:
             metadata["folder_columns"] = source.folder_columns
         if class_names := class_names_in(source.schema):
             metadata["class_names"] = class_names
+        if plan.findings:
+            metadata["findings"] = plan.findings
         if plan.partition_by:
             metadata["partition_by"] = plan.partition_by
         return Pipeline(plan, destination, writer, self.output.gates, metadata, self.operation.label)
@@ -244,6 +262,8 @@ class Job:
     def unknown_words(self, source: Source, pipeline: Pipeline) -> list[UnknownWord]:
         """The commonest words that the model lacks, in the source's first rows."""
         if pipeline.destination.has_erasures():  # The sample could quote an erased row.
+            return []
+        if not pipeline.plan.counters:  # This output says nothing of known and unknown words.
             return []
         counts = Counter[str]()
         for batch in source.head(pipeline.plan.texts, _SAMPLE_ROWS):

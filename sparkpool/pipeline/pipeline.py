@@ -21,7 +21,7 @@ class RunResult:
     counts: Counts  # of this run's rows alone
     seconds: float  # that the tasks took
     resumed_rows: int  # that an interrupted run had already written
-    facts: dict[str, Any]  # what the destination adds to a summary
+    facts: dict[str, Any]  # what the computations and the destination add to a summary
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class Pipeline:
             staged = StagedOutput(
                 staging, self.plan.schema, written.files, written.partitions, counts, metadata
             )
-            return RunResult(counts, seconds, written.resumed_rows, self.destination.commit(staged))
+            facts = self.plan.findings | self.destination.commit(staged)
+            return RunResult(counts, seconds, written.resumed_rows, facts)
 
 
 def _check_no_row_is_lost(read: Tally, written: Written, counts: Counts, staging: Location) -> None:

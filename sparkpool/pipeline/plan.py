@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from sparkpool.features.partition_names import check_column
 from sparkpool.features.portable import as_batch, has_nanoseconds, portable_type
 from sparkpool.pipeline.computation import Computation, Erasure
 from sparkpool.progress import log
-from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
+from sparkpool.sources.source import TRACE_COLUMNS, Selection, Source, column_named
 from sparkpool.tokens.texts import check_text_types
 
 EXTRA_ROWS = "extra_rows"  # counts the output rows of each input row beyond its first
@@ -25,13 +26,19 @@ EXTRA_ROWS = "extra_rows"  # counts the output rows of each input row beyond its
 
 @dataclass(frozen=True)
 class ColumnChoice:
-    """The columns as the user names them. A computation gets `text`, then `pair_text`, then `numbers`."""
+    """The columns as the user names them. A computation gets `text`, then `pair_text`, then `numbers`.
+
+    With `reads_key` it then gets what identifies the row: the id, or else the file and the row number, or
+    else all the columns.
+    """
 
     text: Sequence[str]
     id: str | None = None
     keep: Sequence[str] | None = None  # None keeps all but the texts
     pair_text: str | None = None
     numbers: Sequence[str] = ()
+    reads_key: bool = False
+    whole_rows: bool = False  # Keep the texts too, and add no file and row number.
 
     @property
     def needed(self) -> list[str]:
@@ -60,6 +67,7 @@ class Plan:
     steps: tuple[Step, ...]
     partition_by: str | None  # one of `kept`, which then names folders and is left out of the files
     redaction: Redaction | None = None  # of bad rows
+    json_lines: bool = False  # Write JSON Lines in place of Parquet.
 
     @property
     def columns(self) -> list[str]:
@@ -77,6 +85,10 @@ class Plan:
     @property
     def counters(self) -> list[ColumnCounter]:
         return [counter for step in self.steps for counter in step.computation.counters]
+
+    @property
+    def findings(self) -> dict[str, Any]:
+        return {name: value for step in self.steps for name, value in step.computation.findings.items()}
 
     @property
     def row_count_names(self) -> list[str]:
@@ -162,7 +174,7 @@ def plan_columns(
     partition = [column_named(partition_by, source, "--partition-by")] if partition_by else []
     key = [column_named(choice.id, source, "--id")] if choice.id else []
     if choice.keep is None:
-        kept = [name for name in source.own_columns if name not in all_texts]
+        kept = [name for name in source.own_columns if choice.whole_rows or name not in all_texts]
     else:
         kept = list(
             dict.fromkeys([*(column_named(name, source, "--keep") for name in choice.keep), *partition])
@@ -172,6 +184,9 @@ def plan_columns(
         raise SparkpoolError(f"Cannot partition by the text column {partition[0]!r}. Choose another column.")
 
     trace = {name: held for name, held in TRACE_COLUMNS.items() if not key and held in source.schema.names}
+    read_key = (key or list(trace.values()) or source.own_columns) if choice.reads_key else []
+    inputs += tuple(read_key)
+    trace = {} if choice.whole_rows else trace
     names = _output_names(kept, [*trace, *computation.fields.names, *reserved_names])
     kept_from = (*kept, *trace.values())
     types = [source.schema.field(name).type for name in kept_from]
@@ -181,6 +196,7 @@ def plan_columns(
     kept_schema = pa.schema(zip([*names.values(), *trace], map(portable_type, types), strict=True))
     if partition:
         check_column(kept_schema.field(names[partition[0]]))
+    computation = computation.prepared_for(Selection(source, inputs), len(read_key))
     return Plan(
         kept=kept_schema,
         kept_from=kept_from,

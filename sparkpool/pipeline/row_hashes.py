@@ -33,7 +33,7 @@ class RowHashing(Computation):
         return "unchanged_rows"
 
     def __call__(self, columns: Sequence[pa.Array]) -> Computed:
-        hashes = _joined(columns).view(np.int64)
+        hashes = hash_rows(columns).view(np.int64)
         if self.wanted is None:
             return Computed([as_number_array(hashes)])
         wanted = np.load(self.wanted.path(), mmap_mode="r")
@@ -51,7 +51,7 @@ def only_row_hashes(plan: Plan) -> Plan:
     return with_row_hashes(replace(plan, steps=()))
 
 
-def _joined(columns: Sequence[pa.Array]) -> np.ndarray:
+def hash_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     """uint64 (rows,): the hash of each row's hashes."""
     matrix = np.column_stack([_hashes_of(column) for column in columns])
     return murmur_hashes(matrix.reshape(-1).view(np.uint8), np.arange(len(matrix) + 1) * 8 * len(columns))
@@ -61,7 +61,7 @@ def _hashes_of(column: pa.Array) -> np.ndarray:
     """uint64 (rows,). It depends on the values alone, and not on how a reader has laid them out."""
     kind = column.type
     if types.is_struct(kind):
-        hashes = _joined(column.flatten())
+        hashes = hash_rows(column.flatten())
     elif types.is_nested(kind):  # a list, or a map, which is a list of pairs
         if types.is_map(kind):
             column = column.view(pa.list_(pa.struct([kind.key_field, kind.item_field])))

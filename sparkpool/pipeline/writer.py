@@ -1,4 +1,4 @@
-"""Writing rows to Parquet in a staging folder, from inside the tasks. `spark.jvm_writer` is the other way."""
+"""Writing rows to files in a staging folder, from inside the tasks. `spark.jvm_writer` is the other way."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkpool.arrays import integers, row_groups
+from sparkpool.destinations.json_lines_file import JSON_LINES_SUFFIX, JsonLinesFile
 from sparkpool.destinations.parquet_file import ROW_GROUP_BYTES, PartFile, attempt_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.partition_names import check_count, folder_name
@@ -124,13 +125,14 @@ def _by_partition(
 
 
 class _TaskFiles(ExitStack):
-    """A task's open Parquet files: one for each partition value, or a single one under None."""
+    """A task's open files: one for each partition value, or a single one under None."""
 
     def __init__(self, folder: Location, task: int, plan: Plan) -> None:
         super().__init__()
         self._folder, self._task = folder, task
         self._column, self._counters = plan.partition_by, plan.counters
-        self._open: dict[str | None, PartFile] = {}
+        self._json_lines = plan.json_lines
+        self._open: dict[str | None, PartFile | JsonLinesFile] = {}
         self.entries: list[FileEntry] = []
 
     def write(self, value: str | None, table: pa.Table) -> None:
@@ -139,8 +141,7 @@ class _TaskFiles(ExitStack):
             if len(self._open) == _MOST_OPEN_FILES:
                 self._open.popitem()[1].close()
             subfolder = "" if self._column is None else f"{folder_name(self._column, value)}/"
-            name = subfolder + attempt_name(self._task)
-            file = self.enter_context(PartFile(self._folder, name, table.schema, self._counters))
+            file = self._new_file(subfolder, table.schema)
             if subfolder:
                 file.entry["partition"] = value
             self._open[value] = file
@@ -148,3 +149,10 @@ class _TaskFiles(ExitStack):
         self._open[value].write(table)
         if self._open[value].is_full:
             self._open.pop(value).close()
+
+    def _new_file(self, subfolder: str, schema: pa.Schema) -> PartFile | JsonLinesFile:
+        if self._json_lines:
+            name = subfolder + attempt_name(self._task, JSON_LINES_SUFFIX)
+            return self.enter_context(JsonLinesFile(self._folder, name))
+        name = subfolder + attempt_name(self._task)
+        return self.enter_context(PartFile(self._folder, name, schema, self._counters))

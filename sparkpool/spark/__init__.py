@@ -9,12 +9,14 @@ from sparkpool.store.table_record import Catalog
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit, predict, predict_udf, write_features
     from sparkpool.spark.classifying import evaluate, train
+    from sparkpool.spark.selecting import filter
     from sparkpool.spark.streaming import write_stream
 
 __all__ = [
     "encode",
     "encode_udf",
     "evaluate",
+    "filter",
     "fit",
     "predict",
     "predict_udf",
@@ -24,6 +26,7 @@ __all__ = [
 ]
 
 _OUTSIDE_API = {"evaluate": "classifying", "train": "classifying", "write_stream": "streaming"}
+_OUTSIDE_API |= {"filter": "selecting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -67,6 +67,11 @@ class JvmWriter:
     name = "spark"
 
     def write(self, source: Source, plan: Plan, staging: Location, label: str) -> Written:
+        if plan.json_lines:
+            raise SparkpoolError(
+                f"Only Spark's writer reaches {staging.parent}, and it writes Parquet. "
+                "Leave out --output-format jsonl, or choose another output."
+            )
         rows = source
         if isinstance(source, FileSource):
             rows = FrameSource.over(source, cast(SparkEngine, source.engine), plan.columns)

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
-Kind = Literal["model", "features", "predictor", "predictions", "report"]
+Kind = Literal["model", "features", "predictor", "predictions", "report", "filtered", "matches"]
 # Raise a version only together with code that still reads the older ones.
 FORMAT_VERSIONS: dict[str, int] = {"model": 3, "features": 2, "predictor": 3, "predictions": 2, "report": 1}
+FORMAT_VERSIONS |= {"filtered": 2, "matches": 2}  # They share the two versions of features.
 
 # What a result was made from: the keys of its manifest that a rerun compares.
 Recipe = dict[str, Any]
@@ -147,7 +148,7 @@ class TableState(TypedDict, total=False):
 
 
 class OutputManifest(Manifest):
-    """Of features and of predictions."""
+    """Of features, predictions, filtered rows and matches."""
 
     model: ModelNote
     inputs: list[Stamp]
@@ -162,6 +163,7 @@ class OutputManifest(Manifest):
     bits: NotRequired[int | None]
     levels: NotRequired[list[float]]
     predictor: NotRequired[dict[str, Any]]
+    findings: NotRequired[dict[str, Any]]
     input_schema: NotRequired[str]
     folder_columns: NotRequired[list[str]]
     class_names: NotRequired[dict[str, list[list[str]]]]
@@ -221,6 +223,8 @@ MANIFESTS: dict[str, type] = {
     "model": ModelManifest,
     "features": OutputManifest,
     "predictions": OutputManifest,
+    "filtered": OutputManifest,
+    "matches": OutputManifest,
     "predictor": PredictorManifest,
     "report": ReportManifest,
 }

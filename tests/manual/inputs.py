@@ -75,6 +75,11 @@ def write_files(toy):
         posts.to_csv(name, index=False)
     posts[["topic", "title", "body"]].to_csv("train.csv", index=False, header=False)
     posts.assign(embedding=list(teacher_vectors(posts.text))).to_parquet("sample.parquet")
+    for name in ("rated.jsonl", "crawl/a.jsonl"):
+        Path(name).parent.mkdir(exist_ok=True)
+        posts[["post_id", "text"]].assign(score=posts.post_id % 5 + 1).to_json(
+            name, orient="records", lines=True
+        )
     write_deltalake("lake/posts", posts)
     Path("leavers.txt").write_text("7\n")
     Path("job.toml").write_text(JOB)

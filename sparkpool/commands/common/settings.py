@@ -162,3 +162,19 @@ class OutputSettings(SinkSettings):
     partition_by: str | None = setting(
         None, "COL", "a folder for each value; a later run adds values, or with --overwrite replaces its own"
     )
+
+
+class SelectionSettings(OutputSettings):
+    """Of `filter` and `match`, which write texts and keys rather than features."""
+
+    # At the top of a TOML file, these describe the features or the predictions.
+    not_shared: ClassVar[tuple[str, ...]] = ("output", "output_table", "output_format", "top", "keep")
+    not_shared += ("partition_by", "min_rows")
+
+    output_format: Annotated[Literal["parquet", "jsonl", "delta", "iceberg"], AnyCase] | None = setting(  # type: ignore[assignment]
+        None, "", "default: parquet for --output; jsonl is compressed with gzip"
+    )
+    # Class variables, so that they are no flags here.
+    min_known_share: ClassVar[None] = None  # type: ignore[misc]
+    changed_only: ClassVar[bool] = False  # type: ignore[misc]
+    allow_shrink: ClassVar[bool] = False  # type: ignore[misc]

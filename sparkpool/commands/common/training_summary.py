@@ -1,5 +1,6 @@
 """The summaries of `train` and `evaluate`, as lines for a person to read."""
 
+import re
 from typing import Any
 
 from sparkpool.commands.common.context import Summary
@@ -13,6 +14,11 @@ def describe_training(summary: Summary) -> list[str]:
     if summary["status"] == "up to date":
         return [*lines, f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
     lines.append(f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}.")
+    if _looks_like_a_scale(summary["classes"] or []):
+        lines.append(
+            "The labels are numbers. If they are a scale, such as stars, --learner ridge uses their order "
+            "and predicts a score."
+        )
     if summary["unlabelled_rows"]:
         from_text = "held_out" in summary
         use = "used only for the embedding table and the tf-idf weights" if from_text else "left out"
@@ -40,6 +46,10 @@ def describe_training(summary: Summary) -> list[str]:
             *describe_scores(summary["held_out"]),
         ]
     return lines
+
+
+def _looks_like_a_scale(classes: list[str]) -> bool:
+    return len(classes) > 2 and all(re.fullmatch(r"[+-]?\d*\.?\d+", name) for name in classes)
 
 
 def _describe_tuning(tuning: dict[str, Any]) -> str:

@@ -37,8 +37,10 @@ def describe_counts(counts: Summary) -> list[str]:
         files = (
             f", and {counts['quarantined_files']:,} unreadable files" if counts["quarantined_files"] else ""
         )
+        passed_on = counts["rows"] - counts.get("extra_rows", 0)
+        dropped = f" + {counts['dropped_rows']:,} dropped" if counts.get("dropped_rows") else ""
         lines.append(
-            f"Rows: {counts['rows_in']:,} in = {counts['rows']:,} out + {counts['quarantined_rows']:,} "
+            f"Rows: {counts['rows_in']:,} in = {passed_on:,} out{dropped} + {counts['quarantined_rows']:,} "
             f"quarantined{files}; see _quarantine/."
         )
     lines += describe_withheld(counts)

@@ -118,7 +118,8 @@ def write_corpus(settings: OutputSettings, context: Context, operation: Operatio
         counts["known_tokens"], counts["tokens"], operation.encoder.model.tokenizer, lambda: unknown
     )
     if not summary["rows"] and not counts["rows"]:
-        log.warning("The output has no rows. Check the input and --where.")
+        cause = "the threshold" if counts.get("dropped_rows") else "--where"
+        log.warning("The output has no rows. Check the input and %s.", cause)
     rate = round((counts["rows"] - result.resumed_rows) / result.seconds)
     summary |= {**counts, **result.facts, "rows_per_second": rate, "resumed_rows": result.resumed_rows}
     if isinstance(destination, PartitionedFolder) and destination.waiting:
@@ -163,6 +164,7 @@ def _summary(destination: WholeFolder, status: str, started: float) -> Summary:
         "width": FeatureColumn.of(manifest).width,
         "writer": manifest["writer"],
         **manifest["counts"],
+        **manifest.get("findings", {}),
         "unknown_words": manifest.get("unknown_words", []),
         "seconds": round(time.monotonic() - started, 2),
     }

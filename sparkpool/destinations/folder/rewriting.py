@@ -17,7 +17,7 @@ from sparkpool.engine.interface import Engine, InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.counters import counters_in
 from sparkpool.features.folder import FeatureFile
-from sparkpool.store.formats import FileEntry, OutputManifest
+from sparkpool.store.formats import MANIFESTS, FileEntry, OutputManifest
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import check_files, damaged, read_manifest
 from sparkpool.store.publish import Publisher
@@ -32,8 +32,14 @@ def open_output(path: str, lock: bool = True) -> Iterator[tuple[Publisher[Output
         # Read before locking, which would create a mistyped path's parents. A killed job may have left the
         # folder under its retired name, and locking puts it back.
         found = publisher.retired if publisher.retired.exists() and not folder.exists() else folder
-        publisher.kind = read_manifest(found, with_batches=False)["kind"]
-        if publisher.kind not in ("features", "predictions"):
+        head = read_manifest(found, with_batches=False)
+        publisher.kind = head["kind"]
+        if head.get("settings", {}).get("output_format") == "jsonl":
+            raise SparkpoolError(
+                f"{folder} holds JSON Lines, and only Parquet is changed in place. "
+                "Change the input, and write the folder again with --overwrite."
+            )
+        if MANIFESTS[publisher.kind] is not OutputManifest:
             raise SparkpoolError(
                 f"{folder} is a {publisher.kind} folder, which has no rows. Give features or predictions."
             )

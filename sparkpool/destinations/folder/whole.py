@@ -5,6 +5,7 @@ from typing import Any
 
 from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.folder.base import FolderDestination
+from sparkpool.destinations.json_lines_file import write_empty_json_lines
 from sparkpool.destinations.parquet_file import write_empty_file
 from sparkpool.features.counters import counters_in
 from sparkpool.store.formats import OutputManifest, Recipe
@@ -35,7 +36,9 @@ class WholeFolder(FolderDestination):
     def commit(self, staged: StagedOutput) -> dict[str, Any]:
         manifest, files = self.manifest_for(staged), list(staged.files)
         manifest.pop("input_schema", None)  # No later run has to fit these columns.
-        if not staged.counts["rows"]:
+        if not staged.counts["rows"] and self.recipe["settings"].get("output_format") == "jsonl":
+            files.append(write_empty_json_lines(staged.folder))
+        elif not staged.counts["rows"]:
             files.append(write_empty_file(staged.folder, staged.schema, counters_in(staged.counts)))
         old_files = existing["files"] if (existing := self.existing()) else []
         erasure_record = [file for file in old_files if file["name"] == manifest.get("erased")]

@@ -94,7 +94,7 @@ def row_scores(
     so they are prefetched.
     """
     bounds, columns, values = terms
-    width, last = dense.shape[1], np.uint64(bounds[2 * row + 2] - 1)
+    width, first, last = dense.shape[1], bounds[2 * row], np.uint64(bounds[2 * row + 2] - 1)
     for place in range(4):
         for lane in range(LANES):
             sums[place, lane] = 0
@@ -108,7 +108,8 @@ def row_scores(
         scale = scales[2 + part]
         for at in range(np.uint64(bounds[2 * row + part]), np.uint64(bounds[2 * row + part + 1])):
             prefetch(block, LANES * (1 + width + columns[min(at + _PREFETCH_AHEAD, last)]))
-            add_scaled(sums, np.int64(at) & 3, block, 1 + width + columns[at], scale * values[at])
+            # Counting from the row's own start keeps its rounding the same wherever it is in a batch.
+            add_scaled(sums, (np.int64(at) - first) & 3, block, 1 + width + columns[at], scale * values[at])
     for other in range(1, 4):
         add_scaled(sums, 0, sums, other, np.float32(1))
 
