@@ -70,7 +70,7 @@ def run_sparkpool(task: LabelledSet, home: Path, table: Path) -> dict[str, Any]:
         if not table.exists():  # as `train` does with no --model
             data = LabelledTexts(Input(settings, context).open, ["text"], "label", InputOptions())
             started = time.process_time()
-            TableOptions().fit(data, data.survey()).save(table)
+            TableOptions().fit(data.source, data.texts, data.join).save(table)
             print(f"{task.name}: {time.process_time() - started:.0f} CPU s for the table", file=sys.stderr)
         started = time.process_time()
         train(settings, context)

@@ -1,4 +1,4 @@
-"""One pass that gives a corpus's checksum and a small sample, however its rows are ordered or split."""
+"""One pass that gives a corpus's checksum, size and a small sample, however its rows are ordered or split."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkpool.model.corpus import Corpus
-from sparkpool.tokens.texts import TextJoin, is_word_list, plain_texts
+from sparkpool.tokens.texts import TextJoin, is_word_list, numbers_of, plain_texts
 
 SAMPLE_TEXTS = 1000
 _SAMPLE_CHARACTERS = 500  # of each text
@@ -18,6 +19,8 @@ _SAMPLE_CHARACTERS = 500  # of each text
 @dataclass(frozen=True)
 class CorpusProfile:
     checksum: int = 0  # the sum of the rows' 64-bit hashes
+    texts: int = 0
+    bytes: int = 0
     _lowest: dict[int, str] = field(default_factory=dict)  # the texts with the lowest hashes, by hash
 
     @classmethod
@@ -33,7 +36,8 @@ class CorpusProfile:
 
     def merge(self, other: "CorpusProfile") -> "CorpusProfile":
         lowest = sorted((self._lowest | other._lowest).items())[:SAMPLE_TEXTS]
-        return CorpusProfile((self.checksum + other.checksum) % 2**64, dict(lowest))
+        sizes = self.texts + other.texts, self.bytes + other.bytes
+        return CorpusProfile((self.checksum + other.checksum) % 2**64, *sizes, dict(lowest))
 
 
 def _profile(join: TextJoin, has_vectors: bool, batches: Iterator[pa.RecordBatch]) -> CorpusProfile:
@@ -42,7 +46,8 @@ def _profile(join: TextJoin, has_vectors: bool, batches: Iterator[pa.RecordBatch
     profile = CorpusProfile()
     for batch in batches:
         joined = join(batch.columns[:-1] if has_vectors else batch.columns)
-        texts = plain_texts(joined).to_numpy(zero_copy_only=False)
+        plain = plain_texts(joined)
+        texts, size = plain.to_numpy(zero_copy_only=False), int(numbers_of(pc.binary_length(plain)).sum())
         hashes = hash_array(texts, categorize=False)
         lowest, places = (each[:SAMPLE_TEXTS] for each in np.unique(hashes, return_index=True))
         sample = {
@@ -52,7 +57,7 @@ def _profile(join: TextJoin, has_vectors: bool, batches: Iterator[pa.RecordBatch
             hashes = hash_array(np.array(list(map(repr, joined.to_pylist())), object), categorize=False)
         if has_vectors:
             hashes = hash_array(hashes ^ _vector_hashes(batch.columns[-1]), categorize=False)
-        profile = profile.merge(CorpusProfile(int(hashes.sum()), sample))
+        profile = profile.merge(CorpusProfile(int(hashes.sum()), len(texts), size, sample))
     return profile
 
 

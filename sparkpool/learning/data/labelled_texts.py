@@ -11,7 +11,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.label_reading import LabelReading
 from sparkpool.learning.data.labelled_data import LabelledData, RowReader
-from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
+from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch
 from sparkpool.pipeline.job import as_list
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
@@ -19,7 +19,6 @@ from sparkpool.tokens.grams import count_grams
 from sparkpool.tokens.terms import TermCounts
 from sparkpool.tokens.texts import TextJoin, plain_texts
 
-ENOUGH_TEXTS = 200  # With fewer distinct texts, a corpus is too small to fit more than word counts on.
 _MAX_TUNING_ROWS = 25_000
 
 
@@ -81,29 +80,22 @@ class TextSurvey:
     """Statistics of all texts of a corpus, including those with no label."""
 
     grams: TermCounts
-    bytes: int
     labelled_bytes: int
-    distinct: frozenset[int]  # Hashes of distinct texts. No more are kept once there are ENOUGH_TEXTS.
 
     def merge(self, other: "TextSurvey") -> "TextSurvey":
-        sizes = self.bytes + other.bytes, self.labelled_bytes + other.labelled_bytes
-        distinct = frozenset(sorted(self.distinct | other.distinct)[:ENOUGH_TEXTS])
-        return TextSurvey(self.grams.merge(other.grams), *sizes, distinct)
+        return TextSurvey(self.grams.merge(other.grams), self.labelled_bytes + other.labelled_bytes)
 
 
 def _survey(reader: RowReader, batches: Iterator[pa.RecordBatch]) -> TextSurvey:
-    size, labelled_size, distinct = 0, 0, set[int]()
+    labelled_size = 0
 
     def texts() -> Iterator[pa.Array]:
-        nonlocal size, labelled_size
+        nonlocal labelled_size
         for batch in batches:
             columns = reader.read(batch).columns
             lengths = pc.binary_length(columns[TEXT])
-            size += lengths.sum().as_py() or 0
             labelled_size += lengths.filter(columns[LABEL].is_valid()).sum().as_py() or 0
-            if len(distinct) <= ENOUGH_TEXTS:
-                distinct.update(hash_strings(columns[TEXT].unique()[: 2 * ENOUGH_TEXTS]).tolist())
             yield columns[TEXT]
 
     counts = count_grams(texts())
-    return TextSurvey(counts, size, labelled_size, frozenset(distinct))
+    return TextSurvey(counts, labelled_size)

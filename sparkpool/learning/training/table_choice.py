@@ -1,17 +1,17 @@
-"""The embedding table of a predictor: the one that was asked for, or a default for the corpus's language."""
+"""The embedding table of a command: the one that was asked for, or a default for the corpus's language."""
 
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from sparkpool import __version__
+from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
-from sparkpool.learning.data.labelled_texts import ENOUGH_TEXTS, LabelledTexts, TextSurvey
 from sparkpool.model.corpus import Corpus
 from sparkpool.model.corpus_profile import CorpusProfile
 from sparkpool.model.encoder import Encoder
@@ -21,13 +21,16 @@ from sparkpool.model.options import TEACHER_ROWS, FitOptions
 from sparkpool.model.scripts import scripts_of
 from sparkpool.model.teacher_files import teacher_stamps
 from sparkpool.progress import log
+from sparkpool.sources.source import Source
 from sparkpool.store.location import PathLike
+from sparkpool.tokens.texts import TextJoin
 from sparkpool.vectors import hub, source_stamps
 from sparkpool.vectors.file_bytes import Unreadable
 
 DEFAULT_VECTORS = "hf:sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_TEACHER = "hf:Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_VECTORS = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENOUGH_TEXTS = 200  # With fewer distinct texts, a corpus is too small to fit more than word counts on.
 TEACHER_BYTES = 1_200_000  # of text, which takes the default teacher about a minute on one core
 
 
@@ -77,19 +80,19 @@ class TableOptions:
             "teacher": _stamps_unless_on_hub(self.teacher, teacher_stamps),
         }
 
-    def fit(self, data: LabelledTexts, survey: TextSurvey) -> Encoder:
+    def fit(self, source: Source, texts: Sequence[str], join: TextJoin) -> Encoder:
         if self.model:
             return self.model
-        corpus = Corpus.of(data.source, data.texts, data.join, FitOptions(teacher_column=self.teacher_column))
+        corpus = Corpus.of(source, texts, join, FitOptions(teacher_column=self.teacher_column))
         profile = CorpusProfile.of(corpus)
         made_from = self._checksum(profile)
         if encoder := self._reusable(made_from):
             log.info("The texts and the table's options are unchanged, so the predictor's table is reused.")
             return encoder
         if self.vectors or self.teacher:
-            encoder = self._fit_given(data, corpus, survey)
+            encoder = self._fit_given(source.engine, corpus, profile)
         else:
-            encoder = self._fit_default(data, corpus, survey, profile.sample)
+            encoder = self._fit_default(source.engine, corpus, profile)
         encoder.manifest["fitted"]["made_from"] = made_from
         return encoder
 
@@ -108,10 +111,8 @@ class TableOptions:
             return None
         return encoder if encoder.manifest["fitted"].get("made_from") == made_from else None
 
-    def _fit_default(
-        self, data: LabelledTexts, corpus: Corpus, survey: TextSurvey, sample: list[str]
-    ) -> Encoder:
-        vectors, teacher, scripts = DEFAULT_VECTORS, None, None
+    def _fit_default(self, engine: Engine, corpus: Corpus, profile: CorpusProfile) -> Encoder:
+        vectors, teacher, scripts, sample = DEFAULT_VECTORS, None, None, profile.sample
         if (share := foreign_share(sample)) > MAX_FOREIGN_SHARE:
             vectors, scripts = MULTILINGUAL_VECTORS, scripts_of(sample)
             log.warning(
@@ -120,28 +121,28 @@ class TableOptions:
                 100 * share,
                 vectors,
             )
-        elif len(survey.distinct) >= ENOUGH_TEXTS and not self.teacher_column:
+        elif len(sample) >= ENOUGH_TEXTS and not self.teacher_column:
             teacher = DEFAULT_TEACHER
         rows = self.teacher_rows if teacher or self.teacher_column else None
         chosen = replace(self, vectors=vectors, teacher=teacher, teacher_rows=rows)
         try:
-            return chosen._fit_given(data, corpus, survey, scripts)
+            return chosen._fit_given(engine, corpus, profile, scripts)
         except SparkpoolError as error:
             if not isinstance(error.__cause__, Unreadable):
                 raise
             # Falling back to another table would make the predictor depend on the state of the network.
             raise SparkpoolError(
-                f"{error} That model is the default for these texts. To train without downloading it, give "
+                f"{error} That model is the default for these texts. To do without downloading it, give "
                 "--vectors a folder with its files, or other word vectors for their language."
             ) from error
 
     def _fit_given(
-        self, data: LabelledTexts, corpus: Corpus, survey: TextSurvey, scripts: list[str] | None = None
+        self, engine: Engine, corpus: Corpus, profile: CorpusProfile, scripts: list[str] | None = None
     ) -> Encoder:
-        has_enough_texts = len(survey.distinct) >= ENOUGH_TEXTS
+        has_enough_texts = len(profile.sample) >= ENOUGH_TEXTS
         rows = self.teacher_rows if has_enough_texts or self.teacher or self.teacher_column else None
         if self.teacher and not rows:
-            affordable = TEACHER_BYTES * survey.grams.n_texts / survey.bytes
+            affordable = TEACHER_BYTES * profile.texts / max(profile.bytes, 1)
             rows = int(np.clip(affordable, 500, TEACHER_ROWS))
             log.info("Teaching the table with up to %s texts; --teacher-rows changes that.", f"{rows:,}")
         options = FitOptions(
@@ -151,7 +152,7 @@ class TableOptions:
             teacher_column=self.teacher_column,
             teacher_rows=rows,
         )
-        return fit_encoder(self.vectors, options, data.source.engine, corpus, scripts=scripts, rounded=True)
+        return fit_encoder(self.vectors, options, engine, corpus, scripts=scripts, rounded=True)
 
 
 def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:

@@ -49,7 +49,7 @@ class TextFeatures:
             raise SparkpoolError(
                 f"Every row with a label has an empty text in {list(data.texts)}. Check --text."
             )
-        self._encoder = table.fit(data, survey)
+        self._encoder = table.fit(data.source, data.texts, data.join)
         self.encoders: Sequence[Encoder] = [self._encoder]
         self._outputs = len(target.names) if isinstance(target, Classes) else 1
         self._vocabulary = Grams.of(survey.grams, MAX_WEIGHTS // self._outputs)
