@@ -17,7 +17,7 @@ from sparkpool.store.publish import Publisher
 from sparkpool.store.stream_folder import read_history
 
 SHAPES = "shapes.png"
-_INPUTS_SHOWN = 3
+_INPUTS_SHOWN, _CLASSES_SHOWN = 3, 10
 # A batch is flagged if its share of known tokens is this far below the median of the batches before it.
 _MAX_FALL = 0.1
 _BATCHES_BEFORE = 20
@@ -83,6 +83,8 @@ def describe(summary: Summary) -> list[str]:
     ]
     if summary["kind"] == "model":
         lines += _describe_model(summary)
+    elif summary["kind"] == "predictor":
+        lines += _describe_predictor(summary)
     elif "schema" in summary:
         lines += _describe_output(summary)
     if table := summary.get("table"):
@@ -120,6 +122,16 @@ def _describe_model(manifest: Summary) -> list[str]:
         lines.append(f"Shapes: {min(shapes):.2f} to {max(shapes):.2f}, median {median(shapes):.2f}.")
     lines += [f"Revision of {name}: {commit}" for name, commit in fitted.get("revisions", {}).items()]
     return lines + describe_teaching(fitted)
+
+
+def _describe_predictor(manifest: Summary) -> list[str]:
+    if not (names := manifest["target"].get("names")):
+        return []
+    more = f" and {len(names) - _CLASSES_SHOWN:,} more" if len(names) > _CLASSES_SHOWN else ""
+    lines = [f"Classes: {', '.join(map(repr, names[:_CLASSES_SHOWN]))}{more}."]
+    if "calibration" in manifest and not manifest["calibration"]:
+        lines.append("It was made with no labels, so its accuracy is unknown and its confidence is null.")
+    return lines
 
 
 def _describe_output(manifest: Summary) -> list[str]:

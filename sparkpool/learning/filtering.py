@@ -140,6 +140,11 @@ def _class_number(predictor: Predictor, name: Any) -> int | None:
         if name is not None:
             raise SparkpoolError(f"{predictor.location} predicts a number. Leave out --score-class.")
         return None
+    if predictor.made_without_labels:
+        raise SparkpoolError(
+            f"{predictor.location} was made with no labels, so it gives no probabilities to filter by. "
+            "Run `predict` and choose rows by their prediction, or train with some labels."
+        )
     if predictor.calibration is None:
         raise SparkpoolError(f"{predictor.location} is too old to give probabilities. Train it again.")
     listed = ", ".join(map(repr, target.names[:20])) + (", ..." if target.names[20:] else "")

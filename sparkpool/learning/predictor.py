@@ -154,7 +154,7 @@ class Predictor:
     def answering(self, top: int | None = None) -> Answering:
         if top is not None and (top < 1 or not self.classes):
             raise SparkpoolError("--top needs a classifier, and a number of labels from 1 up. Leave it out.")
-        return Answering(self.target.labels, self.calibration, top)
+        return Answering(self.target.labels, self.calibration, top, self.made_without_labels)
 
     def scores(self, texts: Any, pair_texts: Any = None, *, columns: Any = None) -> np.ndarray:
         """float64 (len(texts), len(classes)); one column for a regression."""
@@ -211,6 +211,11 @@ class Predictor:
     def classes(self) -> list[Any]:
         """The labels, in the order of the scores; none for a regression."""
         return [] if self.target.labels is None else self.target.labels.to_pylist()
+
+    @property
+    def made_without_labels(self) -> bool:
+        """Whether it is a classifier that no given label could calibrate. The format 1 lacks the key."""
+        return isinstance(self.target, Classes) and "calibration" in self.manifest and not self.calibration
 
     @property
     def reads_text(self) -> bool:

@@ -97,8 +97,9 @@ class Answering:
     """From scores to the columns that a user reads."""
 
     labels: pa.Array | None  # None for a regression
-    calibration: Calibration | None  # None for a regression, and in the predictor format 1
+    calibration: Calibration | None  # None for a regression, with no given labels, and in the format 1
     top: int | None = None
+    null_confidence: bool = False  # No given label could say how often an answer is right.
 
     def __call__(self, scores: np.ndarray, unfamiliar: np.ndarray | None = None) -> dict[str, pa.Array]:
         labels, calibration = self.labels, self.calibration
@@ -118,6 +119,8 @@ class Answering:
             columns[CONFIDENCE] = as_number_array(confidence := calibration.confidence(scores, unfamiliar))
             if calibration.unsure_below is not None:
                 columns[UNSURE] = pa.array(calibration.unsure(confidence, unfamiliar))
+        elif self.null_confidence:
+            columns[CONFIDENCE] = pa.nulls(len(scores), pa.float32())
         columns |= flags
         if self.top:
             best = np.argsort(-merits, kind="stable")[:, : self.top]

@@ -302,5 +302,7 @@ def _class_metrics(target: Classes, tally: _Scored) -> tuple[dict[str, Any], np.
             groups[:, 1, place] = np.bincount((place + np.arange(count)) % _GROUPS, minlength=_GROUPS)
         metrics = multilabel_metrics(groups, list(numbers), tally.counts["weight"])
     else:
-        metrics = classification_metrics(confusion, list(numbers), int(np.argmax(target.sizes)))
+        # If training had no labels, only these rows can tell which class is the commonest.
+        sizes = target.sizes if target.rows else confusion.sum(axis=1)[: len(target.names)]
+        metrics = classification_metrics(confusion, list(numbers), int(np.argmax(sizes)))
     return metrics | {"unseen_labels": unseen}, confusion.round().astype(np.int64)

@@ -41,7 +41,7 @@ def render_report(
         "columns": _columns_wide,
     }
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    tuning = predictor.manifest["training"]["tuning"]
+    tuning = predictor.manifest["training"].get("tuning", {})
     methods = [encoder.method for encoder in predictor.encoders]
     tunings = [("", tuning)] if "curve" in tuning else []
     if "members" in tuning:
