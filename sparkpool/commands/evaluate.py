@@ -14,7 +14,8 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_features import LabelledFeatures, group_by_model
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.row_filters import RowFilter
-from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
+from sparkpool.learning.evaluation.evaluating import evaluate_rows
+from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.predictor import Predictor
 from sparkpool.progress import log

@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.evaluation.evaluating import Evaluation, evaluate_rows
+from sparkpool.learning.evaluation.evaluating import evaluate_rows
+from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sparkpool.learning.data.targets import Classes
-from sparkpool.learning.evaluation.evaluating import Mistake
+from sparkpool.learning.evaluation.tally import Mistake
 from sparkpool.learning.explanation import WORD, Reason
 from sparkpool.learning.predictor import Predictor
 

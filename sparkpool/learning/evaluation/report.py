@@ -12,8 +12,8 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from sparkpool.learning.data.targets import Classes
-from sparkpool.learning.evaluation.evaluating import Evaluation
 from sparkpool.learning.evaluation.marked_mistakes import mark_mistakes
+from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.explanation import WORD
 from sparkpool.learning.predictor import Predictor

@@ -10,7 +10,7 @@ from sparkpool.columns import UNFAMILIAR
 from sparkpool.learning.confidence import Calibration, calibrate
 from sparkpool.learning.data.rows import LABEL, TEXT, FeatureBatch, hash_strings
 from sparkpool.learning.data.targets import Classes, Ranks, Target, weights_of
-from sparkpool.learning.evaluation.evaluating import evaluation_of, tally_scores
+from sparkpool.learning.evaluation.tally import evaluation_of, tally_scores
 from sparkpool.learning.familiarity import Familiarity, fit_familiarity
 from sparkpool.learning.training.threshold import threshold_for
 
