@@ -1,4 +1,4 @@
-"""The errors that are reported to users without a traceback, and a helper for their messages."""
+"""The errors that are reported to users without a traceback, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -35,6 +35,11 @@ class WaitingError(GateError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, {"status": "waiting"})
+
+
+def count_of(number: int, singular: str, plural: str | None = None) -> str:
+    """Such as "1 row" and "2,000 rows". A verb may follow the noun: count_of(n, "row is", "rows are")."""
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

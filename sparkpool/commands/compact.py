@@ -10,7 +10,7 @@ from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.destinations.folder.batches import replace_files
 from sparkpool.destinations.folder.rewriting import merge_groups, open_output, small_groups
 from sparkpool.destinations.tables.table_rules import refuse_to_change_table
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry
 
@@ -52,6 +52,6 @@ def describe(summary: Summary) -> list[str]:
     if summary["status"] == "up to date":
         return [f"Nothing to do: {summary['output']} has no small files to merge."]
     return [
-        f"Merged {summary['files_before']:,} files of {summary['output']} into {summary['files_after']:,} "
-        f"({summary['rows']:,} rows) in {summary['seconds']:.1f} s."
+        f"Merged {count_of(summary['files_before'], 'file')} of {summary['output']} "
+        f"into {summary['files_after']:,} ({count_of(summary['rows'], 'row')}) in {summary['seconds']:.1f} s."
     ]

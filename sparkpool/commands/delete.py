@@ -17,7 +17,7 @@ from sparkpool.destinations.folder.erased import Erased, Row, rows_to_record
 from sparkpool.destinations.folder.rewriting import open_output, reaching
 from sparkpool.destinations.folder.value_search import Matches, ValueSearch
 from sparkpool.destinations.tables.table_rules import refuse_to_change_table
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.features.partition_names import partition_column
 from sparkpool.progress import log
@@ -120,7 +120,7 @@ def _by_values(
         masks = _by_file_name(folder, found.masks)
     if unmatched := search.count_unmatched(found):
         log.warning(
-            "%s of the %s values are in no row. Check their spelling.", f"{unmatched:,}", f"{len(keys):,}"
+            "No row has %s of the %s. Check the spelling.", f"{unmatched:,}", count_of(len(keys), "value")
         )
     rows = found.values.union(zip(keys.to_pylist()))
     erased = erased.with_rows(named, rows, settings.ignore_case, _is_in_paths(named, folder.manifest))
@@ -200,9 +200,12 @@ def _describe_kept_out(choice: _Choice) -> str:
 
 def describe(summary: Summary) -> list[str]:
     verb = "Would delete" if summary["status"] == "dry run" else "Deleted"
-    whole = f", as {count:,} whole partitions" if (count := len(summary["dropped_partitions"])) else ""
+    whole = (
+        f", as {count_of(count, 'whole partition')}" if (count := len(summary["dropped_partitions"])) else ""
+    )
     lines = [
-        f"{verb} {summary['deleted_rows']:,} rows of {summary['output']}{whole}; {summary['rows']:,} stay."
+        f"{verb} {count_of(summary['deleted_rows'], 'row')} of {summary['output']}{whole}; "
+        f"{count_of(summary['rows'], 'stays', 'stay')}."
     ]
     if other_case := summary["other_case_rows"]:
         lines.append(

@@ -10,7 +10,7 @@ from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, setting
 from sparkpool.commands.common.wording import describe_teaching
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.model.fitting import Corpus, KnownTransforms, check_inputs, fit_encoder
 from sparkpool.model.options import FitOptions
 from sparkpool.model.teacher_files import teacher_stamps
@@ -124,9 +124,10 @@ def describe(summary: Summary) -> list[str]:
     lines = [f"Fitted {summary['model']} in {summary['seconds']:.1f} s: {shape}."]
     if corpus := summary["fitted"].get("corpus"):
         share = corpus["known_tokens"] / corpus["tokens"]
-        lines.append(f"Corpus: {corpus['texts']:,} texts, {corpus['tokens']:,} tokens, {share:.1%} known.")
-    if any(
-        skipped := [summary.get(name) for name in ("quarantined_rows", "quarantined_files", "blank_rows")]
-    ):
-        lines.append("Left out: {:,} bad rows, {:,} unreadable files and {:,} blank rows.".format(*skipped))
+        texts, tokens = count_of(corpus["texts"], "text"), count_of(corpus["tokens"], "token")
+        lines.append(f"Corpus: {texts}, {tokens}, {share:.1%} known.")
+    nouns = {"quarantined_rows": "bad row", "quarantined_files": "unreadable file", "blank_rows": "blank row"}
+    if any(summary.get(name) for name in nouns):
+        skipped = (count_of(summary[name], noun) for name, noun in nouns.items())
+        lines.append("Left out: {}, {} and {}.".format(*skipped))
     return lines + describe_teaching(summary["fitted"])

@@ -7,7 +7,7 @@ from statistics import median
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Settings, setting
 from sparkpool.commands.common.wording import describe_counts, describe_teaching
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.counters import TOKEN_COUNTERS, UNFAMILIAR_COUNTER
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.store.formats import BatchRecord, Counts, ModelManifest, ReportManifest, total_counts
@@ -94,7 +94,9 @@ def describe(summary: Summary) -> list[str]:
         lines += describe_history(summary["history"])
     if column := summary.get("partition_by"):
         values = {file["partition"] for file in summary["files"] if "partition" in file}
-        lines.append(f"Partitions by {column}: {len(values):,}, from {len(summary['runs']):,} runs.")
+        lines.append(
+            f"Partitions by {column}: {len(values):,}, from {count_of(len(summary['runs']), 'run')}."
+        )
     if chosen := {name: value for name, value in summary.get("settings", {}).items() if value}:
         lines.append(
             "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())
@@ -176,7 +178,7 @@ def describe_history(history: list[Summary]) -> list[str]:
         unfamiliar = counts.get("unfamiliar_share")
         bad = counts["quarantined_rows"] + counts["quarantined_files"]
         lines.append(
-            f"  {record['batch']:>5}  {record['written']}  {counts['rows']:,} rows{known}"
+            f"  {record['batch']:>5}  {record['written']}  {count_of(counts['rows'], 'row')}{known}"
             + ("" if unfamiliar is None else f", {unfamiliar:.1%} unfamiliar")
             + (f", {bad:,} quarantined" if bad else "")
             + (f", from {record['first_inputs'][0]}" if files else "")

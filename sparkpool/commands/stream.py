@@ -19,7 +19,7 @@ from sparkpool.commands.common.table_writing import write_table
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.commands.common.writing import make_job, operation_options
 from sparkpool.commands.encode import FeatureSettings
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.job import Operation
@@ -205,14 +205,14 @@ def _each_warning_once() -> Iterator[None]:
 def describe(summary: Summary) -> list[str]:
     if "removed_rows" in summary:
         encoded, removed = summary["rows"], summary["removed_rows"]
-        return [f"Followed the table: {encoded:,} rows were encoded, and {removed:,} removed."]
+        return [f"Followed the table: {count_of(encoded, 'row')} encoded, and {removed:,} removed."]
     topic = summary.get("topic")
     lines = [f"Nothing to do: no {'message' if topic else 'file'} is new to {summary['output']}."]
     if summary["batches"]:
-        origin = f"the topic {topic}" if topic else f"{summary['files']:,} files"
+        origin = f"the topic {topic}" if topic else f"{count_of(summary['files'], 'file')}"
         lines = [
-            f"Encoded {summary['rows']:,} rows of {origin} to {summary['output']} "
-            f"in {summary['batches']:,} batches and {summary['seconds']:.1f} s.",
+            f"Encoded {count_of(summary['rows'], 'row')} of {origin} to {summary['output']} "
+            f"in {count_of(summary['batches'], 'batch', 'batches')} and {summary['seconds']:.1f} s.",
             *describe_counts(summary),
         ]
     if changed := summary.get("changed_files"):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparkpool.errors import GateError, SparkpoolError
+from sparkpool.errors import GateError, SparkpoolError, count_of
 from sparkpool.store.formats import Counts
 
 
@@ -55,5 +55,7 @@ class Gates:
                 f"more than --max-unfamiliar-share {limit:g}"
             )
         if self.min_rows is not None and counts["rows"] < self.min_rows:
-            failed["min_rows"] = f"it has {counts['rows']:,} rows, fewer than --min-rows {self.min_rows}"
+            failed["min_rows"] = (
+                f"it has {count_of(counts['rows'], 'row')}, fewer than --min-rows {self.min_rows}"
+            )
         return failed

@@ -133,7 +133,7 @@ def test_mistakes_delete_nothing(write, delete, cli, toy, save, tmp_path, out):
     assert delete("n_known", "many").refused("int32")
     assert cli("delete", shutil.copytree(toy.model, tmp_path / "m"), "--where", "true").refused("no rows")
     assert contents(out) == before
-    assert "1 of the 2 values are in no row" in delete("user", "ann\nnobody\n").err
+    assert "No row has 1 of the 2 values" in delete("user", "ann\nnobody\n").err
     assert write("whole", "--overwrite", "--keep", "day").refused("'user'", "--keep")
     assert cli("delete", out, "--column", "user", "--values", save("v.csv", "name,age\nann,3")).refused(
         "headed user"

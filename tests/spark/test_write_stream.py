@@ -52,7 +52,7 @@ def test_a_query_with_state_survives_a_replay(start, toy, tmp_path):
 def test_a_second_query_other_columns_and_a_lost_checkpoint_are_refused(start, spark, toy, tmp_path):
     out = tmp_path / "out"
     drop(tmp_path / "in/a.csv", [1])
-    with pytest.raises(GateError, match="1 rows, fewer"):
+    with pytest.raises(GateError, match="1 row, fewer"):
         start(min_rows=2).awaitTermination()
     assert pd.read_parquet(out).empty
     offsets = out / "_checkpoint/spark/offsets"

@@ -13,7 +13,7 @@ from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import SinkSettings
 from sparkpool.commands.common.writing import knowing_formats, open_for
 from sparkpool.engine.interface import InlineEngine
-from sparkpool.errors import SparkpoolError, WaitingError
+from sparkpool.errors import SparkpoolError, WaitingError, count_of
 from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.pipeline.growth import Growth
 from sparkpool.pipeline.job import Job
@@ -179,9 +179,12 @@ class FileStream:
         self.summary["files"] += len(names)
         bad = counts["quarantined_rows"] + counts["quarantined_files"]
         log.info(
-            "Batch %d: %s rows from %s files in %.1f s%s.",
-            *(result.facts["batch"], f"{counts['rows']:,}", f"{len(names):,}", time.monotonic() - started),
-            f"; {bad:,} rows or files quarantined" if bad else "",
+            "Batch %d: %s from %s in %.1f s%s.",
+            result.facts["batch"],
+            count_of(counts["rows"], "row"),
+            count_of(len(names), "file"),
+            time.monotonic() - started,
+            f"; {count_of(bad, 'row or file', 'rows or files')} quarantined" if bad else "",
         )
         warn_of_coverage(
             counts["known_tokens"],

@@ -9,7 +9,7 @@ from pydantic import Field
 from sparkpool.columns import loose_name
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import SinkSettings, flag_of, setting
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.pipeline.job import Job
 from sparkpool.pipeline.plan import ColumnChoice
@@ -156,6 +156,8 @@ class _QueryProgress:
         new = total_counts([{name: counts[name] - before["counts"].get(name, 0) for name in sums}])
         self.summary |= total_counts([self.summary, new])
         self.summary["batches"] += batches - before["stream"]["batches"]
-        bad = f"; {new['quarantined_rows']:,} messages quarantined" if new["quarantined_rows"] else ""
-        log.info("Up to batch %d: %s new rows%s.", batches - 1, f"{new['rows']:,}", bad)
+        bad = (
+            f"; {count_of(new['quarantined_rows'], 'message')} quarantined" if new["quarantined_rows"] else ""
+        )
+        log.info("Up to batch %d: %s%s.", batches - 1, count_of(new["rows"], "new row"), bad)
         warn_of_coverage(new["known_tokens"], new["tokens"], self._job.operation.encoder.model.tokenizer)

@@ -5,10 +5,11 @@ from typing import Any
 
 from sparkpool.commands.common.context import Summary
 from sparkpool.commands.common.wording import describe_teaching, describe_unfamiliar
+from sparkpool.errors import count_of
 
 
 def describe_training(summary: Summary) -> list[str]:
-    shape = f"{summary['learner']}, {summary['rows']:,} rows"
+    shape = f"{summary['learner']}, {count_of(summary['rows'], 'row')}"
     shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
     lines = [summary["verdict"]] if summary.get("beats_baseline") is False else []
     if summary["status"] == "up to date":
@@ -71,7 +72,7 @@ def describe_scores(summary: Summary) -> list[str]:
         low, high = summary[f"{name}_interval"]
         return f"{summary[name]:.4f} (95% interval {low:.4f} to {high:.4f})"
 
-    lines, rows = [], f" on {summary['rows']:,} rows"
+    lines, rows = [], f" on {count_of(summary['rows'], 'row')}"
     if summary.get("unfamiliar_share") is not None:
         lines.append(describe_unfamiliar(summary["unfamiliar_share"]))
     if "answered_share" in summary:
@@ -92,7 +93,7 @@ def describe_scores(summary: Summary) -> list[str]:
     elif "map" in summary:
         none_relevant = summary["groups_with_none_relevant"]
         lines.append(
-            f"{summary['groups']:,} groups, of which {none_relevant:,} have no relevant row and score 0."
+            f"Groups with no relevant row, which score 0: {none_relevant:,} of {summary['groups']:,}."
         )
         lines.append(f"MRR {figure('mrr')}.")
         lines.append(f"MAP {figure('map')}; a random order gives {summary['random_map']:.4f}.")

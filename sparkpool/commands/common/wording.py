@@ -1,6 +1,7 @@
 """Lines of a summary that several commands print."""
 
 from sparkpool.commands.common.context import Summary
+from sparkpool.errors import count_of
 
 _MANY_UNFAMILIAR = 0.2
 
@@ -25,8 +26,8 @@ def describe_withheld(counts: Summary) -> list[str]:
     if not (withheld := counts.get("withheld_rows")):
         return []
     return [
-        f"The quarantine omits the content of {withheld:,} bad rows, since they could be among the deleted. "
-        "To mend them, keep the input files that it names."
+        f"The quarantine omits the content of {count_of(withheld, 'bad row')}, which could be among the "
+        "deleted. To mend such rows, keep the input files that it names."
     ]
 
 
@@ -35,7 +36,9 @@ def describe_counts(counts: Summary) -> list[str]:
     lines = []
     if counts["quarantined_rows"] or counts["quarantined_files"]:
         files = (
-            f", and {counts['quarantined_files']:,} unreadable files" if counts["quarantined_files"] else ""
+            f", and {count_of(counts['quarantined_files'], 'unreadable file')}"
+            if counts["quarantined_files"]
+            else ""
         )
         passed_on = counts["rows"] - counts.get("extra_rows", 0)
         dropped = f" + {counts['dropped_rows']:,} dropped" if counts.get("dropped_rows") else ""

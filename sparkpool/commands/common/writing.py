@@ -19,7 +19,7 @@ from sparkpool.destinations.folder.rewriting import reaching
 from sparkpool.destinations.folder.shrinking import waiting_error
 from sparkpool.destinations.folder.whole import WholeFolder
 from sparkpool.engine.interface import Engine, InlineEngine
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.coverage import warn_of_coverage
 from sparkpool.pipeline.gates import Gates
@@ -172,23 +172,23 @@ def _summary(destination: WholeFolder, status: str, started: float) -> Summary:
 
 def describe_written(summary: Summary, verb: str) -> list[str]:
     if summary["status"] == "up to date":
-        rows = summary.get("table_rows", summary["rows"])
-        return [f"Nothing to do: {summary['output']} is up to date ({rows:,} rows)."]
+        rows = summary["table_rows" if "table_rows" in summary else "rows"]
+        return [f"Nothing to do: {summary['output']} is up to date ({count_of(rows, 'row')})."]
     engine = (
         f"on Spark, with the {summary['writer']} writer"
         if summary.get("ran_on") == "spark"
         else "on this machine"
     )
     lines = [
-        f"{verb} {summary['rows']:,} rows to {summary['output']} in {summary['seconds']:.1f} s "
-        f"({summary['rows_per_second']:,} rows a second {engine})."
+        f"{verb} {count_of(summary['rows'], 'row')} to {summary['output']} in {summary['seconds']:.1f} s "
+        f"({count_of(summary['rows_per_second'], 'row')} a second {engine})."
     ]
     if summary["resumed_rows"]:
-        lines.append(f"Resumed: {summary['resumed_rows']:,} rows were kept from a run that was stopped.")
+        lines.append(f"Resumed: {count_of(summary['resumed_rows'], 'row')} kept from a run that was stopped.")
     if "unchanged_rows" in summary:
         lines.append(
-            f"The table has {summary['table_rows']:,} rows: {summary['unchanged_rows']:,} were unchanged, "
-            f"and {summary['removed_rows']:,} are removed."
+            f"The table has {count_of(summary['table_rows'], 'row')}: "
+            f"{summary['unchanged_rows']:,} unchanged, and {summary['removed_rows']:,} removed."
         )
     if partitions := summary.get("partitions"):
         lines.append(

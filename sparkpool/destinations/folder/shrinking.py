@@ -15,7 +15,7 @@ from sparkpool.columns import SOURCE_FILE, SOURCE_ROW
 from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.folder.changes import Value
 from sparkpool.destinations.folder.rewriting import without_rows
-from sparkpool.errors import WaitingError
+from sparkpool.errors import WaitingError, count_of
 from sparkpool.features.folder import FeatureFile
 from sparkpool.store.formats import FileEntry, OutputManifest
 from sparkpool.store.location import Location
@@ -101,7 +101,7 @@ class Rebuild:
             lost = max(lost, len(_not_among(ids, self.staged.column(value, self.id))))
         elif before and self.is_traced:
             lost = max(lost, self._rows_of_missing_files(value))
-        return f"would lose {lost:,} of its {before:,} rows" if lost > 0 else None
+        return f"would lose {lost:,} of its {count_of(before, 'row')}" if lost > 0 else None
 
     def _rows_of_missing_files(self, value: Value) -> int:
         """Without an id, a large late file could hide that the earlier files have been cleaned up.

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES
 from sparkpool.engine.interface import State, merge_all
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.learning.data.input_options import InputOptions, as_numbers, blend_numbers
 from sparkpool.learning.data.label_reading import LabelReading
 from sparkpool.learning.data.labels import join_as_text
@@ -146,7 +146,7 @@ class LabelledData(ABC):
     def check_any_label(self, found: Scan) -> None:
         if not found.labelled_rows:
             raise SparkpoolError(
-                f"None of the {found.rows:,} rows of {self.name} has a label in {self.label!r}"
+                f"None of the {count_of(found.rows, 'row')} of {self.name} has a label in {self.label!r}"
                 + (" and a --weight above 0" if self.input_options.weight else "")
                 + (", where -1 stands for none" if self.class_names else "")
                 + ". Check --label and --where."
@@ -156,7 +156,8 @@ class LabelledData(ABC):
         """Also warns the user if there are any."""
         if unlabelled := found.rows - found.labelled_rows:
             lacking = "no label, or a weight of 0" if self.input_options.weight else "no label"
-            log.warning("%s of %s rows have %s.", f"{unlabelled:,}", f"{found.rows:,}", lacking)
+            verb = "has" if unlabelled == 1 else "have"
+            log.warning("%s of %s rows %s %s.", f"{unlabelled:,}", f"{found.rows:,}", verb, lacking)
         return unlabelled
 
     def sample(self, roles: Sequence[str], start: float, stop: float, step: str) -> FeatureBatch:

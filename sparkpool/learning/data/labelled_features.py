@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sparkpool.columns import FEATURES, N_KNOWN, N_TOKENS, TFIDF, TRACE
 from sparkpool.engine.interface import Engine, InlineEngine, State, merge_all
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.column import FeatureColumn
 from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.input_options import InputOptions
@@ -230,7 +230,8 @@ def _check_keys(keys: pa.Array, faulty: np.ndarray, fault: str) -> None:
     if faulty.any():
         raise SparkpoolError(
             f"A stack matches rows by their key, but the key {keys[int(faulty.argmax())].as_py()!r} {fault} "
-            f"({faulty.sum():,} such rows). Encode one corpus with each model, with the same unique --id."
+            f"({count_of(faulty.sum(), 'such row')}). Encode one corpus with each model, "
+            "with the same unique --id."
         )
 
 

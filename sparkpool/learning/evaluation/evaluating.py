@@ -1,4 +1,4 @@
-"""The passes that score a predictor on labelled rows. Each task returns only a `Tally`."""
+"""The passes that score a predictor on labelled rows. Each task returns only a `ScoreTally`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +18,7 @@ from sparkpool.learning.data.labelled_features import LabelledFeatures
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.rows import KEY, TEXT, FeatureBatch
 from sparkpool.learning.data.targets import Ranks, Target
-from sparkpool.learning.evaluation.tally import Evaluation, Tally, evaluation_of, tally_scores
+from sparkpool.learning.evaluation.tally import Evaluation, ScoreTally, evaluation_of, tally_scores
 from sparkpool.learning.overlap import TrainingTexts
 from sparkpool.learning.predictor import Predictor
 from sparkpool.learning.scoring import Predicting, SharedLearner
@@ -53,7 +53,7 @@ def evaluate_rows(predictor: Predictor, data: LabelledTexts | LabelledFeatures) 
     return evaluation
 
 
-def _scan_by_groups(data: LabelledData, roles: list[str], task: Callable[[FeatureBatch], Tally]) -> Scan:
+def _scan_by_groups(data: LabelledData, roles: list[str], task: Callable[[FeatureBatch], ScoreTally]) -> Scan:
     counted = data.scan()
     passes = ceil(counted.labelled_rows / RANKED_ROWS_PER_PASS)
     if passes > _MAX_PASSES:
@@ -65,7 +65,7 @@ def _scan_by_groups(data: LabelledData, roles: list[str], task: Callable[[Featur
 
 
 def _on_some_groups(
-    number: int, passes: int, task: Callable[[FeatureBatch], Tally], rows: FeatureBatch
+    number: int, passes: int, task: Callable[[FeatureBatch], ScoreTally], rows: FeatureBatch
 ) -> Any:
     rows = rows.with_hashes()
     rows = rows.take(rows.hashes() % np.uint64(passes) == number)
@@ -92,7 +92,7 @@ def _tally_rows(
     score: Any,
     seen: TrainingTexts | None,
     rows: FeatureBatch,
-) -> Tally:
+) -> ScoreTally:
     tally = tally_scores(target, calibration, *score(rows))
     tally.counts["trained_on"] = seen.count_among(rows.columns[TEXT]) if seen else 0
     return tally

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sparkpool.columns import N_KNOWN, N_TOKENS, UNFAMILIAR
 from sparkpool.engine.interface import merge_all
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.learning.confidence import Calibration
 from sparkpool.learning.data.labels import JOINER, class_numbers, each_label
 from sparkpool.learning.data.rows import KEY, LABEL, TEXT, FeatureBatch, hash_strings
@@ -43,7 +43,7 @@ class Mistake:
 
 
 @dataclass
-class Tally:
+class ScoreTally:
     """The mergeable state of an evaluation. Fields that do not apply to the target stay empty."""
 
     counts: Counter[str]  # "rows" and the counts of tokens are plain; the others are weighted
@@ -58,8 +58,8 @@ class Tally:
     bins: Any = 0  # by confidence, as `calibration_error` takes them
     groups: Any = 0  # as `multilabel_metrics` takes them
 
-    def merge(self, other: "Tally") -> "Tally":
-        merged = Tally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
+    def merge(self, other: "ScoreTally") -> "ScoreTally":
+        merged = ScoreTally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
         merged.mistakes = sorted(merged.mistakes, key=lambda m: (-m.size, m.source))[:MISTAKES]
         merged.texts = sorted(merged.texts, key=lambda text: zlib.crc32(text.encode()))[:_TEXTS]
         merged.means = [merge_all(iter(merged.means))] if merged.means else []
@@ -67,7 +67,7 @@ class Tally:
             raise SparkpoolError(_TOO_MANY_UNSEEN)
         return merged
 
-    def with_groups_scored(self) -> "Tally":
+    def with_groups_scored(self) -> "ScoreTally":
         """Call this once `ranked` holds whole groups. It replaces their rows by the groups' scores."""
         if not self.ranked:
             return self
@@ -82,7 +82,7 @@ def tally_scores(
     rows: FeatureBatch,
     scores: np.ndarray,
     weights: np.ndarray | None = None,
-) -> Tally:
+) -> ScoreTally:
     """`weights` add up to the number of independent rows that these are worth. A ranking ignores them."""
     truths, labels = target.examples(rows).targets, rows.columns[LABEL].to_pylist()
     weights = np.ones(len(rows)) if weights is None else weights
@@ -92,7 +92,7 @@ def tally_scores(
     counts.update(blank=int((known == 0).sum()), weight=weights.sum())
     if (unfamiliar := rows.flags(UNFAMILIAR)) is not None:
         counts.update(checked=weights.sum(), unfamiliar=weights @ unfamiliar)
-    tally, wrong_labels = Tally(counts, [text for text in texts if text]), None
+    tally, wrong_labels = ScoreTally(counts, [text for text in texts if text]), None
     if isinstance(target, Classes) and calibration and calibration.thresholds:
         predictions, wrongly = _tally_multilabel(tally, target, calibration, rows, scores, weights)
         wrong_labels = [target.names[number] for number in wrongly.argmax(axis=1)]
@@ -141,7 +141,7 @@ def _binned(confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> n
 
 
 def _tally_multilabel(
-    tally: Tally,
+    tally: ScoreTally,
     target: Classes,
     calibration: Calibration,
     rows: FeatureBatch,
@@ -172,7 +172,7 @@ class Evaluation:
 
 
 def evaluation_of(
-    target: Target, calibration: Calibration | None, tally: Tally, unlabelled_rows: int = 0
+    target: Target, calibration: Calibration | None, tally: ScoreTally, unlabelled_rows: int = 0
 ) -> Evaluation:
     counts, confusion = tally.counts, None
     if isinstance(target, Classes):
@@ -201,7 +201,7 @@ def evaluation_of(
     return Evaluation(metrics, tally.mistakes, tally.texts, confusion, bins)
 
 
-def _class_metrics(target: Classes, tally: Tally) -> tuple[dict[str, Any], np.ndarray]:
+def _class_metrics(target: Classes, tally: ScoreTally) -> tuple[dict[str, Any], np.ndarray]:
     if len(tally.unseen) > MAX_CLASSES:
         raise SparkpoolError(_TOO_MANY_UNSEEN)
     unseen = dict(sorted(tally.unseen.items()))
@@ -211,8 +211,8 @@ def _class_metrics(target: Classes, tally: Tally) -> tuple[dict[str, Any], np.nd
         confusion[numbers[label], numbers[prediction]] = count
     if unseen:
         named = ", ".join(repr(label[:60]) for label in list(unseen)[:20]) + ", ..." * (len(unseen) > 20)
-        rows = tally.unseen.total()
-        log.warning("%d rows count as misses, because training never saw their label: %s.", rows, named)
+        rows = count_of(tally.unseen.total(), "row counts as a miss", "rows count as misses")
+        log.warning("%s, because training never saw the label: %s.", rows, named)
     if target.multilabel:
         groups = np.pad(tally.groups, ((0, 0), (0, 0), (0, len(unseen))))
         for place, count in enumerate(unseen.values(), len(target.names)):
