@@ -49,6 +49,8 @@ def write_stream(
     output_format: str | None = None,
     checkpoint: PathLike | None = None,
     pair_text: str | None = None,
+    top: int | None = None,
+    explain: bool = False,
     add_columns: bool = False,
     bits: int = 32,
     writer: str = "auto",
@@ -78,7 +80,7 @@ def write_stream(
         raise SparkpoolError(
             "output_table needs a folder as checkpoint. Give both, or only output, which holds its own."
         )
-    operation, text = _operation(model, OperationOptions(bits, pair_text), df, text)
+    operation, text = _operation(model, OperationOptions(bits, pair_text, top=top, explain=explain), df, text)
     keep_alive(df.sparkSession, operation)
     job = Job(operation, operation.columns(text, id, keep), options)
     # A catalog table has no quarantine, so there a message that is not UTF-8 stops the query.

@@ -7,9 +7,11 @@ import pytest
 
 from sparkpool import Predictor, TextClassifier
 from sparkpool.cli.main import main
+from sparkpool.errors import GateError, SparkpoolError
 from sparkpool.learning.confidence import Calibration, calibrate
 from sparkpool.learning.familiarity import fit_familiarity
 from sparkpool.learning.training.threshold import threshold_for
+from sparkpool.spark import write_stream
 from tests.topics import make_model, posts, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(1500).to_pandas(), posts(3000, seed=1).to_pandas()
@@ -169,6 +171,22 @@ def test_a_streams_history_has_the_unfamiliar_share(tmp_path, model, predictor, 
     main(["inspect", str(tmp_path / "out")])
     shown = capsys.readouterr().out
     assert "25.0% unfamiliar" in shown and ", 0.0% unfamiliar" in shown and "training: 10.0%" in shown
+
+
+def test_write_stream_has_the_gate_too(tmp_path, spark, model, predictor, mixed):
+    def run(applied, limit):
+        rows = spark.readStream.csv(str(mixed), ", ".join(f"{name} string" for name in TEST), header=True)
+        write_stream(
+            rows, applied, tmp_path / "out", once=True, max_unfamiliar_share=limit
+        ).awaitTermination()
+
+    with pytest.raises(SparkpoolError, match="needs a predictor"):
+        run(model, 0.3)
+    with pytest.raises(GateError, match=r"25\.0% of its texts"):
+        run(predictor, 0.2)
+    assert pd.read_parquet(tmp_path / "out").empty
+    run(predictor, 0.25)
+    assert pd.read_parquet(tmp_path / "out")["unfamiliar"].value_counts().to_dict() == {False: 150, True: 50}
 
 
 def test_features_with_no_text_cannot_tell_what_is_unfamiliar(tmp_path, model, mixed, cli):

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkpool import Predictor, TextClassifier
+from sparkpool.spark import predict, write_stream
 from tests.topics import TOPICS, make_model, posts, relabelled, run_train, write_features
 
 TRAIN, TEXTS = posts(400), posts(30, seed=1)["text"].to_pylist()
@@ -95,3 +96,31 @@ def test_predict_writes_the_same_reasons(tmp_path, predictor, cli, flags):
     written = pq.read_table(tmp_path / "out").sort_by("source_row")["explanation"].to_pylist()
     assert written == predictor.explain(TEXTS)
     assert cli("predict", *places).refused("explain", "--overwrite")
+
+
+@pytest.fixture
+def arrived(tmp_path):
+    (tmp_path / "in").mkdir()
+    pd.DataFrame({"id": range(len(TEXTS)), "text": TEXTS}).to_csv(tmp_path / "in/a.csv", index=False)
+    return tmp_path / "in"
+
+
+def test_a_stream_writes_the_same_reasons(tmp_path, model, predictor, arrived, cli):
+    predictor.save(tmp_path / "p")
+    stream = ("stream", "--input", arrived, "--output", tmp_path / "out", "--once")
+    assert cli(*stream, "--model", model.location, "--explain").refused("--explain", "predictor")
+    assert cli(*stream, "--predictor", tmp_path / "p", "--explain").summary["rows"] == len(TEXTS)
+    written = pq.read_table(tmp_path / "out").sort_by("source_row")["explanation"].to_pylist()
+    assert written == predictor.explain(TEXTS)
+    assert cli(*stream, "--predictor", tmp_path / "p").refused("explain")
+
+
+def test_dataframes_get_the_same_reasons(tmp_path, spark, predictor, arrived):
+    corpus = {"path": str(arrived), "schema": "id int, text string", "header": True}
+    found = predict(spark.read.csv(**corpus), predictor, explain=True).toArrow()
+    options = {"explain": True, "top": 2, "once": True}
+    write_stream(spark.readStream.csv(**corpus), predictor, tmp_path / "out", **options).awaitTermination()
+    streamed = pq.read_table(tmp_path / "out")
+    for rows in (found, streamed):
+        assert rows.sort_by("id")["explanation"].to_pylist() == predictor.explain(TEXTS)
+    assert {len(labels) for labels in streamed["top_labels"].to_pylist()} == {2}
