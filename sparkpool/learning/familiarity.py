@@ -11,9 +11,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.learning.overlap import text_hashes
 from sparkpool.tokens.grams import WORD_BUCKETS, hash_words
 
-_FLAGGED_IN_TRAINING = 0.003  # the share of texts like the training texts that may count as unfamiliar
+_FLAGGED_IN_TRAINING = 0.003  # the share of ordinary training texts that may count as unfamiliar
+_MOST_STRAYS = 0.02  # If more training texts than this share are odd, such texts belong to the corpus.
 # A text with this share of seen words is always familiar, however little the training texts vary.
 _HIGHEST_FLOOR = 0.75
 
@@ -41,8 +43,9 @@ class Familiarity:
 
 def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
     """Also returns which of the texts are unfamiliar when each is judged by all the others."""
-    coded = texts.dictionary_encode()  # A text's copies must not make its words look common.
-    buckets, lengths = hash_words(coded.dictionary)
+    # A text's copies must not make its words look common.
+    _, distinct, places = np.unique(text_hashes(texts), return_index=True, return_inverse=True)
+    buckets, lengths = hash_words(texts.take(distinct))
     text_numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     one_holder, is_shared = np.full(WORD_BUCKETS, -1, np.int32), np.zeros(WORD_BUCKETS, bool)
     one_holder[buckets] = text_numbers
@@ -50,9 +53,15 @@ def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
 
     usual = float(is_shared[buckets].mean())
     shares = _smoothed_shares(is_shared[buckets], lengths, usual)
-    floor = min(float(np.quantile(shares, _FLAGGED_IN_TRAINING, method="lower")), _HIGHEST_FLOOR)
+    floor = _floor_of(shares, usual)
     familiarity = Familiarity(np.flatnonzero(one_holder >= 0).astype(np.int32), usual, floor)
-    return familiarity, (shares < floor)[coded.indices.to_numpy()]
+    return familiarity, (shares < floor)[places]
+
+
+def _floor_of(shares: np.ndarray, usual: float) -> float:
+    """Most corpora have a few strays, such as codes or foreign texts. They must not set the floor."""
+    ordinary = shares[shares >= min(usual / 2, np.quantile(shares, _MOST_STRAYS, method="higher"))]
+    return min(float(np.quantile(ordinary, _FLAGGED_IN_TRAINING, method="lower")), _HIGHEST_FLOOR)
 
 
 def _smoothed_shares(is_seen: np.ndarray, lengths: np.ndarray, usual: float) -> np.ndarray:

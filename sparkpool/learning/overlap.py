@@ -21,16 +21,16 @@ class TrainingTexts:
 
     @classmethod
     def of(cls, texts: pa.Array, is_sample: bool) -> Self:
-        hashes = np.unique(_hashes(texts))
+        hashes = np.setdiff1d(text_hashes(texts), [0])
         return cls(hashes[:MAX_HASHES], not is_sample and len(hashes) <= MAX_HASHES)
 
     def count_among(self, texts: pa.Array) -> int:
-        hashes = _hashes(texts)
+        hashes = text_hashes(texts)
         return int(np.sum(self.hashes.searchsorted(hashes, "right") - self.hashes.searchsorted(hashes)))
 
 
-def _hashes(texts: pa.Array) -> np.ndarray:
-    """One for each text that is not blank. Exports of one row often differ in case and white space."""
-    plain = (" ".join(text.replace("\\n", " ").lower().split()) for text in texts.drop_null().to_pylist())
-    digests = (blake2b(each.encode(), digest_size=8).digest() for each in plain if each)
+def text_hashes(texts: pa.Array) -> np.ndarray:
+    """An int64 for each text, and 0 for a blank one. Copies often differ in case and white space alone."""
+    plain = (" ".join(text.replace("\\n", " ").lower().split()) for text in texts.fill_null("").to_pylist())
+    digests = (blake2b(each.encode(), digest_size=8).digest() if each else bytes(8) for each in plain)
     return np.frombuffer(b"".join(digests), "<i8")

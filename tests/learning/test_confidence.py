@@ -1,5 +1,7 @@
 """Confidence, the promise of --precision, unfamiliar texts and the verdict, as a user meets them."""
 
+from math import ceil
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +14,7 @@ from sparkpool.learning.confidence import Calibration, calibrate
 from sparkpool.learning.familiarity import fit_familiarity
 from sparkpool.learning.training.threshold import threshold_for
 from sparkpool.spark import write_stream
+from sparkpool.tokens.texts import large_strings
 from tests.topics import make_model, posts, run_evaluate, run_train, write_features
 
 TRAIN, TEST = posts(1500).to_pandas(), posts(3000, seed=1).to_pandas()
@@ -96,8 +99,13 @@ def test_a_few_heavy_rows_assure_no_more_than_a_few_rows():
     assert threshold_for(0.9, confidence, right, right, np.where(np.arange(500) < 5, 1e3, 1)) > 1
 
 
-def test_copies_of_a_text_count_once(tmp_path, train):
-    summary = train(pd.concat([TRAIN[:20]] * 200), "--precision", 0.9)
+@pytest.mark.parametrize("are_exact", [True, False])
+def test_copies_of_a_text_count_once(tmp_path, train, are_exact):
+    def copy(number):
+        texts = TRAIN["text"][:20].str.replace(" ", " " * (1 + number // 2), n=1)
+        return TRAIN[:20] if are_exact else TRAIN[:20].assign(text=texts.str.upper() if number % 2 else texts)
+
+    summary = train(pd.concat(map(copy, range(200))), "--precision", 0.9)
     answers = Predictor.load(tmp_path / "p").answers(TEST["text"])
     assert answers["unsure"].all()
     if held_out := summary.get("held_out"):
@@ -126,11 +134,23 @@ def test_familiarity_is_the_smoothed_share_of_words_that_another_text_has():
     seen = {t: sum(any(w in words[o] for o in words if o != t) for w in words[t]) for t in words}
     usual = sum(seen.values()) / sum(map(len, words.values()))
     shares = {text: (seen[text] + usual) / (len(words[text]) + 1) for text in words}
-    floor = np.quantile(list(shares.values()), 0.003, method="lower")
+    ranked = sorted(shares.values())
+    strays = min(sum(share < usual / 2 for share in ranked), ceil(0.02 * (len(ranked) - 1)))
+    floor = np.quantile(ranked[strays:], 0.003, method="lower")
     assert (familiarity.usual, familiarity.floor) == pytest.approx((usual, floor))
     assert unfamiliar.tolist() == [shares[text] < floor for text in texts * 2]
     fresh = pa.array(["B, c?!", "u v w x y z b"], pa.large_string())
     assert familiarity.unfamiliar(fresh).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("rows", "odd", "are_strays"), [(60, 1, True), (1500, 25, True), (1500, 150, False)])
+def test_a_few_odd_training_texts_do_not_make_every_text_familiar(rows, odd, are_strays):
+    letters = np.random.default_rng(0).choice(list("abcdefghijklmnopqrstuvwxyz"), (2 * odd, 6, 8))
+    garbled = [" ".join(map("".join, words)) for words in letters]
+    familiarity, flagged = fit_familiarity(large_strings([*TRAIN["text"][:rows], *garbled[:odd]]))
+    assert flagged[rows:].all() == familiarity.unfamiliar(large_strings(garbled[odd:])).all() == are_strays
+    assert familiarity.unfamiliar(large_strings(list(TEST["text"]))).mean() < 0.03
+    assert not are_strays or familiarity.unfamiliar(large_strings(FOREIGN)).all()
 
 
 def test_an_unfamiliar_text_is_unsure_and_has_the_confidence_of_a_guess(tmp_path, train):
@@ -221,6 +241,12 @@ def test_a_useless_predictor_says_so_first(tmp_path, model, capsys, labels, flag
         first = capsys.readouterr().out.splitlines()[0]
         assert first.startswith(f"The predictor does not beat the baseline of {baseline}")
         assert "rarer classes" not in first
+
+
+def test_too_few_test_rows_do_not_condemn_a_useful_predictor(tmp_path, train):
+    summary = train(TRAIN[:60])
+    assert np.mean(Predictor.load(tmp_path / "p").predict(TEST["text"]) == TEST["label"]) > 0.6
+    assert summary["beats_baseline"] and not summary.get("held_out", {}).get("beats_baseline")
 
 
 def test_a_useful_predictor_is_not_warned_of(predictor, mixed, capsys):

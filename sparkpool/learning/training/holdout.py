@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sparkpool.learning.data.rows import HASH, TERMS, WEIGHT, FeatureBatch
+from sparkpool.learning.data.rows import HASH, TERMS, TEXT, WEIGHT, FeatureBatch
+from sparkpool.learning.overlap import text_hashes
 
 FOLDS = 5
 _MAX_TEST_ROWS = 5000
@@ -63,7 +64,7 @@ class Holdout:
 
 def with_copies_together(rows: FeatureBatch) -> FeatureBatch:
     """Give rows with equal features one hash. They are copies of a text, whatever their keys."""
-    random, hashes = np.random.default_rng(0), rows.hashes()
+    random = np.random.default_rng(0)
     multipliers = random.integers(1 << 63, size=rows.features.shape[1], dtype=np.uint64)
     blocks = (block.features.view(np.uint32) @ multipliers for block in rows.blocks(1024))
     contents = np.concatenate([np.empty(0, np.uint64), *blocks])
@@ -71,6 +72,17 @@ def with_copies_together(rows: FeatureBatch) -> FeatureBatch:
         terms = rows.terms()
         contents += (terms @ random.random(terms.shape[1])).view(np.uint64)
     # Texts with no known word all have features of 0, but need not be copies.
+    return _with_one_hash_for_each(contents, rows)
+
+
+def with_equal_texts_together(rows: FeatureBatch) -> FeatureBatch:
+    """Give one hash to rows whose texts differ only in case and white space."""
+    return _with_one_hash_for_each(text_hashes(rows.columns[TEXT]).view(np.uint64), rows)
+
+
+def _with_one_hash_for_each(contents: np.ndarray, rows: FeatureBatch) -> FeatureBatch:
+    """Rows with equal `contents` all get the lowest of their hashes. Those with 0 there keep their own."""
+    hashes = rows.hashes()
     distinct, places = np.unique(np.where(contents > 0, contents, hashes), return_inverse=True)
     lowest = np.full(len(distinct), np.iinfo(np.uint64).max)
     np.minimum.at(lowest, places, hashes)

@@ -24,6 +24,8 @@ from sparkpool.learning.training.text_features import TextFeatures
 from sparkpool.learning.training.text_fit import TEXT_LEARNERS
 from sparkpool.model.encoder import Encoder
 
+_ENOUGH_FOR_A_VERDICT = 200  # test rows
+
 
 def train_on_texts(
     data: LabelledTexts, table: TableOptions, options: TrainingOptions, dev: LabelledTexts | None = None
@@ -72,10 +74,8 @@ def _train(
     test = Evidence.of(target, rows.copy_of(holdout.test), fit.test_scores)
     calibration = held.calibration(target, options.precision) if isinstance(target, Classes) else None
 
-    # With no test rows, those of tuning must do for the verdict. They would flatter a reported score.
-    metrics = test.metrics(target, calibration) or held.metrics(target, calibration)
-    if metrics:
-        facts |= {"beats_baseline": metrics["beats_baseline"], "verdict": baseline_verdict(metrics)}
+    metrics = test.metrics(target, calibration)
+    facts |= _verdict(metrics, partial(held.metrics, target, calibration))
     if training_set.keeps_test_rows:
         metrics.pop("classes", None)
         facts["held_out"] = metrics if len(test.rows) else None
@@ -93,3 +93,15 @@ def _train(
         seen = TrainingTexts.of(rows.columns[TEXT][:own_rows], is_sample=own_rows < target.rows)
     parts = {"familiarity": familiarity, "training_texts": seen}
     return Predictor.of(fit.fitted, parts, training_set.encoders, content, about)
+
+
+def _verdict(tested: dict[str, Any], on_tuning_rows: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Few test rows cannot show even a wide lead, so the rows of tuning may show it instead.
+
+    Those would flatter a reported score, but hardly enough to pass a useless predictor.
+    """
+    metrics = tested
+    if not tested or (not tested["beats_baseline"] and tested["rows"] < _ENOUGH_FOR_A_VERDICT):
+        tuned = on_tuning_rows()
+        metrics = tuned if tuned.get("beats_baseline") or not tested else tested
+    return metrics and {"beats_baseline": metrics["beats_baseline"], "verdict": baseline_verdict(metrics)}

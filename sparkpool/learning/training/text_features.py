@@ -15,7 +15,7 @@ from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.rows import TEXT, Examples, FeatureBatch, unit_rows
 from sparkpool.learning.data.targets import Classes, Target
-from sparkpool.learning.training.holdout import Holdout, with_dev_rows
+from sparkpool.learning.training.holdout import Holdout, with_dev_rows, with_equal_texts_together
 from sparkpool.learning.training.steps import Fit, TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.learning.training.text_fit import TextFit
@@ -55,7 +55,8 @@ class TextFeatures:
         self._vocabulary = Grams.of(survey.grams, MAX_WEIGHTS // self._outputs)
         self._block_sizes: list[int] = []
         self._blocks = self._read_blocks(survey.labelled_bytes)
-        self.examples = self._pooled(with_dev_rows(next(self._blocks), dev, target.mean_weight))
+        rows = with_dev_rows(next(self._blocks), dev, target.mean_weight)
+        self.examples = self._pooled(with_equal_texts_together(rows))
 
     def _read_blocks(self, text_bytes: int) -> Iterator[FeatureBatch]:
         """Random parts of the labelled rows, of about equal size."""
