@@ -166,12 +166,22 @@ def test_any_separator_is_noticed(separator):
     assert find_joined_list(Counter(map(separator.join, LABELS)))[1] == (separator.strip() or separator)
 
 
+@pytest.mark.parametrize("separator", "#;|,")
+@pytest.mark.parametrize("alone", [[], ["cat"]])
+def test_lists_are_noticed_though_their_labels_never_stand_alone(separator, alone):
+    cells = [separator.join(own) for own in LABELS if len(own) > 1]
+    assert find_joined_list(Counter(cells + alone))[1] == separator
+
+
 @pytest.mark.parametrize(
     "labels",
     [
         ["C", "C#", "F", "F#", "C++"],
         ["1", "1.5", "2", "2.5", "3", "3.5", "5"],
         ["hip", "hop", "hip hop"],
+        ["Smith, Ann", "Smith, Bo", "Jones, Ann", "Jones, Bo"],
+        ["bill > late", "bill > wrong", "parcel > late", "parcel > wrong"],
+        ["en-fr", "fr-en", "en-de", "de-en"],
         ["sport", "sport/tennis", "sport/golf", "news/world"],
     ],
 )

@@ -87,11 +87,23 @@ def find_joined_list(counts: Counter[str]) -> tuple[str, str] | None:
             for label, cell in cells.items()
             if separator in cell.strip(separator)
         }
-        plain = [label for label, parts in lists.items() if known.issuperset(parts) and len(set(parts)) > 1]
-        # "Hip hop" may stand beside "hip" and "hop", so a sign that is usual in names needs several cases.
-        if len(plain) >= max(0.7 * len(lists), 3 if separator in _USUAL_IN_NAMES else 1):
+        # "Hip hop" may stand beside "hip" and "hop", so a sign that is usual in names needs more evidence.
+        is_usual = separator in _USUAL_IN_NAMES
+        labels = known if is_usual else known | _recurring_items(list(lists.values()))
+        plain = [label for label, parts in lists.items() if labels.issuperset(parts) and len(set(parts)) > 1]
+        if len(plain) >= max(0.7 * len(lists), 3 if is_usual else 1):
             return min(plain, key=lambda label: (-counts[label], label)), separator
     return None
+
+
+def _recurring_items(lists: list[list[str]]) -> set[str]:
+    """Where texts have several labels each, a label may never stand alone, but it is in several lists.
+
+    The parts of names such as "Smith, Ann" and "Jones, Ann" recur too, but they keep their places.
+    """
+    first, later = {items[0] for items in lists}, {item for items in lists for item in items[1:]}
+    uses = Counter(item for items in lists for item in set(items))
+    return {item for item, count in uses.items() if count > 1} if len(lists) > 2 and first & later else set()
 
 
 def meaning_of(label: str) -> str:
