@@ -20,6 +20,16 @@ class WorkerError(SparkpoolError):
     exit_code = 1
 
 
+class ConflictError(WorkerError):
+    """Another writer committed to a table during a run, which has therefore published nothing."""
+
+    def __init__(self, table: object, cause: object) -> None:
+        super().__init__(
+            f"Another writer changed {table} during this run, which has published nothing ({cause}). "
+            "Run the command again."
+        )
+
+
 class GateError(SparkpoolError):
     """A result failed a gate such as --min-rows, and was not published. Commands exit with 3."""
 

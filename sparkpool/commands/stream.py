@@ -19,7 +19,7 @@ from sparkpool.commands.common.table_writing import write_table
 from sparkpool.commands.common.wording import describe_counts
 from sparkpool.commands.common.writing import make_job, operation_options
 from sparkpool.commands.encode import FeatureSettings
-from sparkpool.errors import SparkpoolError, count_of
+from sparkpool.errors import ConflictError, SparkpoolError, count_of
 from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.encoding import encoding_operation
 from sparkpool.pipeline.job import Operation
@@ -120,8 +120,14 @@ def _follow_table(settings: StreamSettings, context: Context) -> Summary:
     with _each_warning_once(), nullcontext() if settings.once else _stopping_on_sigterm(stop):
         while not stop.is_set():
             corpus = Input(settings, context)
-            if seen != (seen := corpus.stamps()):
-                done = write_table(corpus, context, job)
+            if seen != (stamps := corpus.stamps()):
+                try:
+                    done, seen = write_table(corpus, context, job), stamps
+                except ConflictError:
+                    if settings.once:
+                        raise
+                    log.info("Another writer, such as OPTIMIZE, has changed the output. Comparing again.")
+                    continue
                 total |= {"output": done["output"], **total_counts([total, done])}
                 total["batches"] += done["status"] == "written"
                 total["removed_rows"] += done.get("removed_rows", 0)

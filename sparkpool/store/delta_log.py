@@ -125,6 +125,14 @@ class DeltaLog:
         """Whether sparkpool created the table."""
         return RECORD in self.properties
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether this is the empty table that a first run by path creates, just before it commits its rows.
+
+        A table that Spark has created from rows, or a clone, is whole at version 0.
+        """
+        return self.version == 0 and all(each.get("operation") == "CREATE TABLE" for each in self._commits())
+
     def manifest(self) -> dict[str, Any]:
         """The table described as a folder's manifest would describe it, so that the same code reads both."""
         if not self.is_own:
@@ -132,7 +140,7 @@ class DeltaLog:
                 f"{self.location} is a Delta table that sparkpool did not create, so it records no model. "
                 "Give one that `sparkpool encode --output-format delta` wrote."
             )
-        if self.version == 0:
+        if self.is_unfinished:
             raise SparkpoolError(f"The first run into {self.location} has not finished. Run it again.")
         is_partitioned = bool(self.table.metadata().partition_columns)
         if reason := self.why_only_spark_reads or (is_partitioned and "partitions"):
@@ -150,16 +158,32 @@ class DeltaLog:
             return table_manifest(self.location, record, state, self.schema, files)
 
     def _last_record(self) -> tuple[dict[str, Any], bool]:
-        """The record of sparkpool's last commit, and whether nobody has changed a row since.
+        """The record of sparkpool's last commit that counts, and whether nobody has changed a row since.
 
         The table's property serves once Delta has cleaned that commit out of its log, or if a later run has
         written the table through a catalog.
         """
         lasting, is_untouched = from_property(self.properties[RECORD], self.location), True
-        for commit in self.table.history():
+        for commit in self._commits():
             if RECORD in commit:
                 record = json.loads(commit[RECORD])
                 is_superseded = not is_untouched and lasting["created"] > record["created"]
                 return lasting if is_superseded else record, is_untouched
             is_untouched = is_untouched and not changes_rows(commit.get("operation", ""))
         return lasting, False
+
+    def _commits(self) -> Iterator[dict[str, Any]]:
+        """The commits that led to the present rows, newest first, without those that a RESTORE undid.
+
+        They end at a RESTORE to a time, which does not tell the version. It has restored the properties too.
+        """
+        newest = self.version
+        for commit in self.table.history():
+            if commit["version"] > newest:
+                continue
+            yield commit
+            if commit.get("operation") == "RESTORE":
+                restored = str(commit.get("operationParameters", {}).get("version"))
+                if not restored.isdigit():
+                    return
+                newest = int(restored)

@@ -136,6 +136,7 @@ class StreamState(TypedDict):
     compacted: int
     history: str | None
     withdrawn: NotRequired[dict[str, int]]
+    totals: NotRequired[Counts]  # of the batches of a Delta table, whose log counts only rows
 
 
 class TableState(TypedDict, total=False):
@@ -173,8 +174,9 @@ class OutputManifest(Manifest):
     stream: NotRequired[StreamState]
     erased: NotRequired[str]  # this and the next need version 2
     added_schema: NotRequired[str]
-    source: NotRequired[str]  # this and the next two: only of a table
+    source: NotRequired[str]  # this and the rest: only of a table
     follows: NotRequired[bool]
+    has_bad_rows: NotRequired[bool]
     table: NotRequired[TableState]
 
 

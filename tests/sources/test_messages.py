@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sparkpool.commands.common.kafka_stream import _client_properties
 from sparkpool.sources.messages import MessageFormat
 
 POSTS = MessageFormat(("post.body", "id", "tags"), is_json=True, required=("id",), texts=("post.body",))
@@ -42,3 +43,23 @@ def test_any_bytes_give_a_row_or_a_reason(values):
     for format in POSTS, MessageFormat(("text",)):
         rows, reasons = rows_of(format, values)
         assert len(rows) + len(reasons) == len(values)
+
+
+def test_client_properties_are_read_as_java_reads_them(save):
+    lines = [
+        "# A comment does not go on \\",
+        "sasl.mechanism = PLAIN",
+        "",
+        r'sasl.jaas.config=Login required password\="a\\b\:c\#\u00e9#!";',
+        "ssl.enabled.protocols=TLSv1.2,\\",
+        "    TLSv1.3",
+        r"ssl.keystore.key=one\ntwo\\",
+        "  ! Another comment",
+        "group.id=ignored",
+    ]
+    assert _client_properties(str(save("client.properties", "\r\n".join(lines)))) == {
+        "sasl.mechanism": "PLAIN",
+        "sasl.jaas.config": 'Login required password="a\\b:c#é#!";',
+        "ssl.enabled.protocols": "TLSv1.2,TLSv1.3",
+        "ssl.keystore.key": "one\ntwo\\",
+    }

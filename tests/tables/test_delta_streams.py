@@ -3,12 +3,19 @@
 import itertools
 import json
 import shutil
+import threading
 from contextlib import suppress
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 
+from sparkpool import Encoder
+from sparkpool.commands.common.kafka_stream import _QueryProgress
+from sparkpool.destinations.tables.delta_commits import DeltaChange
 from sparkpool.errors import SparkpoolError
+from sparkpool.store.location import Location
+from sparkpool.store.manifest import read_manifest
 from tests.tables.dying import at_step
 from tests.tables.lake import check_mirrors, forget_history, vacuum
 from tests.tables.lifetime import Death
@@ -71,6 +78,26 @@ def test_the_last_row_of_an_upload_that_was_cut_off_is_replaced(lake, stream, sa
     assert cli("inspect", lake.features).summary["counts"]["rows"] == 14
 
 
+def test_the_summary_of_a_query_counts_the_tokens_and_bad_rows_of_its_own_batches(lake, stream, save):
+    """A stream from Kafka reads its summary from the output, so the batches of files can stand in for it."""
+    save("inbox/a.csv", "post_id,text\n" + lines(range(3)) + "3,too,many\n")
+    stream()
+    query = SimpleNamespace(manifest_at_start=read_manifest(Location.of(lake.features)))
+    operation = SimpleNamespace(encoder=Encoder.load(lake.toy.model))
+    job = SimpleNamespace(output=SimpleNamespace(place=lake.features), operation=operation)
+    progress = _QueryProgress(query, job, {"batches": 0})
+    save("inbox/b.csv", "post_id,text\n" + lines([4, 5]) + "6,too,many\n")
+    stream()
+    lake.output.delete("post_id = '0'")
+    progress.update()
+    assert [progress.summary[name] for name in ("batches", "rows", "tokens", "quarantined_rows")] == [
+        1,
+        2,
+        4,
+        1,
+    ]
+
+
 def test_a_new_column_joins_only_when_asked(lake, stream, save):
     save("inbox/a.csv", "post_id,text\n1,w1\n")
     stream()
@@ -120,6 +147,25 @@ def test_a_running_stream_takes_each_new_version(lake, cli, monkeypatch):
     monkeypatch.setattr("sparkpool.commands.stream.threading", type("threading", (), {"Event": Pause}))
     done = cli("stream", *lake.flags).summary
     assert (done["status"], done["batches"], done["rows"], done["removed_rows"]) == ("stopped", 3, 7, 1)
+    lake.check()
+
+
+def test_a_running_stream_outlives_a_compaction_during_its_run(lake, cli, monkeypatch):
+    for post_id in range(2):
+        lake.write([post_id])
+        lake.follow()
+    lake.write([2])
+    commit, stop = DeltaChange.commit, threading.Event()
+
+    def after_a_compaction(*arguments):
+        lake.output.optimize.compact()  # The second time, there is nothing to compact.
+        commit(*arguments)
+        stop.set()
+
+    monkeypatch.setattr(DeltaChange, "commit", after_a_compaction)
+    monkeypatch.setattr("sparkpool.commands.stream.threading", SimpleNamespace(Event=lambda: stop))
+    done = cli("stream", *lake.flags).summary
+    assert (done["status"], done["batches"], done["rows"]) == ("stopped", 1, 1)
     lake.check()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import UTC, datetime
 
 import polars as pl
 import pyarrow as pa
@@ -70,6 +71,23 @@ def test_restoring_or_editing_either_table_is_put_right(lake):
     write_deltalake(lake.features, pa.table(lake.output.scan(predicate="post_id = 6")), mode="append")
     assert counts(lake.follow()) == (2, 8, 0, 10)
     lake.check()
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+def test_a_restored_table_has_the_settings_that_made_its_rows(lake, cli, by_time):
+    lake.write(range(10))
+    lake.follow()
+    before = datetime.now(UTC) if by_time else lake.output.version()
+    rounded = lake.follow("--bits", 8, "--overwrite").summary["version"]
+    lake.output.restore(before)
+    assert lake.follow("--bits", 8).refused("other bits")
+    assert "levels" not in cli("inspect", lake.features).summary
+    lake.write([10])
+    assert counts(lake.follow()) == (1, 10, 0, 11)
+    lake.check()
+    lake.output.restore(rounded - 1)  # the commit of the rows, which precedes that of the property
+    assert lake.follow().refused("other bits")
+    assert counts(lake.follow("--bits", 8)) == (1, 10, 0, 11)
 
 
 def test_files_that_the_last_run_has_read_give_only_their_ids(lake, monkeypatch):
@@ -162,6 +180,15 @@ def test_a_row_that_turns_bad_is_removed_and_comes_back_once_mended(lake):
     assert counts(lake.follow(*flags)) == (1, 3, 0, 4) and quarantined() == []
 
 
+def test_the_quarantine_may_be_deleted(lake):
+    write_deltalake(lake.posts, pa.table({"post_id": [1, 2, 3], "text": [b"w1", b"\xff", b"w3"]}))
+    lake.follow("--bad-rows", "quarantine")
+    shutil.rmtree(lake.features / "_quarantine")
+    write_deltalake(lake.posts, pa.table({"post_id": [4], "text": [b"w4"]}), mode="append")
+    done = lake.follow("--bad-rows", "quarantine")
+    assert counts(done) == (1, 2, 0, 3) and done.summary["quarantined_rows"] == 1
+
+
 def test_when_the_source_gains_a_column_every_row_is_written_again(lake):
     lake.write(range(5))
     lake.follow()
@@ -205,6 +232,25 @@ def test_a_column_that_someone_else_added_is_not_dropped_unasked(lake):
     assert lake.follow().refused("'mine'", "--overwrite")
 
 
+@pytest.mark.parametrize("column", ["topic", "source_hash", "features"])
+def test_a_column_that_someone_else_dropped_is_named(lake, column):
+    lake.write(range(5))
+    lake.follow()
+    rest = pa.table(lake.output.scan()).drop_columns(column)
+    write_deltalake(lake.features, rest, mode="overwrite", schema_mode="overwrite")
+    assert lake.follow().refused(repr(column), "--overwrite")
+    assert counts(lake.follow("--overwrite")) == (5, 0, 0, 5)
+    lake.check()
+
+
+def test_an_output_that_has_lost_a_file_is_not_up_to_date(lake):
+    lake.write(range(5))
+    lake.follow()
+    next(lake.features.glob("*.parquet")).unlink()
+    assert lake.follow().refused("damaged", "is missing")
+    assert counts(lake.follow("--overwrite")) == (5, 0, 0, 5)
+
+
 def test_gates_count_the_unchanged_rows_too(lake):
     lake.write(range(10))
     lake.follow()
@@ -228,6 +274,19 @@ def test_a_rival_commit_during_the_run_publishes_nothing(lake, monkeypatch):
         failed = lake.follow()
     assert failed.code == 1 and "Another writer" in failed.err and len(lake.rows()) == 9
     assert counts(lake.follow()) == (2, 9, 0, 11)
+
+
+def test_the_rules_that_its_owner_has_given_the_output_are_not_broken(lake):
+    lake.write(range(5))
+    lake.follow()
+    lake.output.alter.add_constraint({"small": "post_id < 10"})
+    lake.write([10])
+    assert lake.follow().refused("constraint 'small'", "--output-table")
+    lake.output.alter.drop_constraint("small")
+    lake.output.alter.set_table_properties({"delta.appendOnly": "true"})
+    assert counts(lake.follow()) == (1, 5, 0, 6)
+    lake.source.delete("post_id = 1")
+    assert lake.follow().refused("append-only")
 
 
 def test_it_needs_an_id_and_a_table(lake, cli, toy, save):

@@ -1,6 +1,8 @@
 """The work of `sparkpool stream --kafka`: from its settings to a running query, and that query's summary."""
 
+import re
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -15,7 +17,7 @@ from sparkpool.pipeline.job import Job
 from sparkpool.pipeline.plan import ColumnChoice
 from sparkpool.progress import log
 from sparkpool.sources.messages import MessageFormat
-from sparkpool.store.formats import total_counts
+from sparkpool.store.formats import OutputManifest, total_counts
 from sparkpool.store.location import Location, storage_errors
 from sparkpool.store.manifest import read_manifest
 
@@ -29,6 +31,10 @@ _KAFKA_COLUMNS = {
     "kafka_timestamp": "timestamp",
 }
 _ALWAYS_KEPT = ("kafka_partition", "kafka_offset")
+# In a Java properties file: a comment, or a setting with the lines that continue it; and an escape.
+_PROPERTY_LINE = re.compile(r"[ \t]*(?:[#!][^\n]*|((?:\\.|[^\\\n])*))", re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:\n[ \t]*|u([0-9a-fA-F]{4})|(.))")
+_CONTROL_CHARACTERS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
 
 
 class KafkaSettings(SinkSettings):
@@ -97,22 +103,26 @@ def stream_topic(
 
 
 def _client_properties(path: str | None) -> dict[str, str]:
-    """The `key=value` lines of a Java properties file. A backslash continues a line."""
+    """The `key=value` lines of a Java properties file, with its continued lines and its escapes."""
     if path is None:
         return {}
     file = Location.of(path)
     with storage_errors(f"read {file}"):
         content = file.read_bytes().decode("utf-8-sig", errors="replace")
     properties = {}
-    for line in map(str.strip, content.replace("\r", "").replace("\\\n", " ").splitlines()):
+    for line in filter(str.strip, _PROPERTY_LINE.findall(content.replace("\r", ""))):
         key, equals, value = line.partition("=")
-        if line and not line.startswith(("#", "!")):
-            if not equals:  # The line is not quoted, since it may hold a password.
-                raise SparkpoolError(f"{file} has a line without `=`. Write each setting as key=value.")
-            properties[key.strip()] = value.strip()
+        if not equals:  # The line is not quoted, since it may hold a password.
+            raise SparkpoolError(f"{file} has a line without `=`. Write each setting as key=value.")
+        properties[key.strip()] = _ESCAPE.sub(_unescaped, value).strip()
     # Spark keeps the offsets and fetches bytes, so it refuses the settings that would change either.
     own = ("group.id", "auto.offset.reset", "enable.auto.commit", "key.deserializer", "value.deserializer")
     return {key: value for key, value in properties.items() if key not in own}
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code, character = escape.groups(default="")
+    return chr(int(code, 16)) if code else _CONTROL_CHARACTERS.get(character, character)
 
 
 def _message_format(columns: ColumnChoice, is_json: bool) -> MessageFormat:
@@ -134,6 +144,11 @@ def _message_format(columns: ColumnChoice, is_json: bool) -> MessageFormat:
     )
 
 
+def _totals_of(manifest: OutputManifest) -> Mapping[str, Any]:
+    """What a stream's batches have counted so far."""
+    return manifest["stream"].get("totals", {}) if "table" in manifest else manifest["counts"]
+
+
 class _QueryProgress:
     """Follows a query by what it has published, since under Spark Connect its batches run on the server."""
 
@@ -149,11 +164,12 @@ class _QueryProgress:
 
     def update(self) -> None:
         before, self._seen = self._seen, read_manifest(self._folder, with_batches=False)
-        batches, counts = self._seen["stream"]["batches"], self._seen["counts"]
+        batches = self._seen["stream"]["batches"]
         if batches == before["stream"]["batches"]:
             return
-        sums = [name for name in counts if name != "known_share"]
-        new = total_counts([{name: counts[name] - before["counts"].get(name, 0) for name in sums}])
+        counts, earlier = _totals_of(self._seen), _totals_of(before)
+        sums = [name for name in counts if not name.endswith("_share")]
+        new = total_counts([{name: counts[name] - earlier.get(name, 0) for name in sums}])
         self.summary |= total_counts([self.summary, new])
         self.summary["batches"] += batches - before["stream"]["batches"]
         bad = (

@@ -11,7 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from sparkpool.destinations.tables.table_rules import not_own_table
-from sparkpool.errors import SparkpoolError, WorkerError
+from sparkpool.errors import ConflictError, SparkpoolError
 from sparkpool.store.delta_log import LOG, STREAM_TRANSACTION, DeltaLog, address, delta_errors, deltalake
 from sparkpool.store.formats import FileEntry, Kind, OutputManifest
 from sparkpool.store.location import Location, PathLike, storage_errors
@@ -23,8 +23,9 @@ from sparkpool.store.table_record import RECORD, as_property, from_property, sch
 
 _STAGING = "_staging"  # Delta's readers and its VACUUM pass over names that start with an underscore.
 _LEFT_BY_A_KILL = re.compile(rf"{_STAGING}/[0-9a-f]{{32}}/|{LOG}/")  # before the table exists
+_CONSTRAINT = "delta.constraints."  # starts the property that holds a CHECK constraint
 _FROM_THE_LOG = ("files", "counts", "table")  # the keys of a manifest that a record does not store
-_OF_ONE_RUN = dict.fromkeys(("created", "inputs", "stream"))
+_OF_ONE_RUN = dict.fromkeys(("created", "inputs", "stream", "has_bad_rows"))
 
 
 def open_log(folder: Location) -> DeltaLog | None:
@@ -47,7 +48,9 @@ class DeltaPublisher(Publisher[OutputManifest]):
         if self.folder.storage.needs_jvm:
             raise SparkpoolError(
                 f"Only Hadoop reaches {self.folder}. Let Spark write the table, with "
-                f"--output-table 'delta.`{self.folder}`' in place of --output."
+                f"--output-table 'delta.`{self.folder}`' in place of --output. A stream of files or from "
+                "Kafka can write only a plain folder there, unless it goes through write_stream with "
+                "output_table and checkpoint."
             )
 
     def __enter__(self) -> Self:
@@ -57,8 +60,8 @@ class DeltaPublisher(Publisher[OutputManifest]):
             stack.callback(self.lock.release)
             self._log, self._was_there = open_log(self.folder), self.folder.exists()
             self._check_is_own()
-            # Version 0 is the empty table that precedes the first rows.
-            if self._log and self._log.version > 0:
+            self._check_has_no_constraint()
+            if self._log and not self._log.is_unfinished:
                 self.existing = read_manifest(self.folder)
             (self.folder / OWNER).delete()
             discard(self.folder / _STAGING)  # of a killed job
@@ -79,11 +82,19 @@ class DeltaPublisher(Publisher[OutputManifest]):
         elif not all(map(_LEFT_BY_A_KILL.match, self.folder.sizes())):
             raise not_own_table(self.folder)
 
+    def _check_has_no_constraint(self) -> None:
+        """Delta requires every writer to enforce a table's constraints, but tasks write rows unchecked."""
+        for key in self._log.properties if self._log else ():
+            if key.startswith(_CONSTRAINT):
+                raise SparkpoolError(
+                    f"{self.folder} has the constraint {key.removeprefix(_CONSTRAINT)!r}, which only Spark "
+                    f"can check. Drop it, or give --output-table 'delta.`{self.folder}`' for --output."
+                )
+
     def _tidy_up(self) -> None:
         discard(self.folder / _STAGING)
-        if (
-            self.folder.on_disk and not self._was_there and not self.folder.children()
-        ):  # The first run has failed.
+        # A first run that has failed leaves no empty folder.
+        if self.folder.on_disk and not self._was_there and not self.folder.children():
             discard(self.folder)
 
     def publish(
@@ -185,10 +196,9 @@ class DeltaChange:
         try:
             log.table.create_write_transaction(actions, mode, self._schema, commit_properties=properties)
         except library.exceptions.CommitFailedError as error:
-            raise WorkerError(
-                f"Another writer changed {self._folder} during this run, which has published nothing "
-                f"({error}). Run the command again."
-            ) from error
+            if DeltaLog(self._folder).version == log.table.version():
+                raise  # No rival has committed: the table forbids the change, as an append-only one does.
+            raise ConflictError(self._folder, error) from error
 
     def _make_room_for_columns(self, log: DeltaLog, replaces_all: bool) -> None:
         library = deltalake()

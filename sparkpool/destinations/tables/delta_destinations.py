@@ -16,9 +16,9 @@ from sparkpool.destinations.tables.table_rules import TableDestination, TableReq
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
-from sparkpool.store.formats import FileEntry, OutputManifest
+from sparkpool.store.formats import FileEntry, OutputManifest, total_counts
 from sparkpool.store.location import Location, storage_errors
-from sparkpool.store.manifest import batch_name, in_threads, new_manifest, read_manifest
+from sparkpool.store.manifest import batch_name, check_files, in_threads, new_manifest, read_manifest
 from sparkpool.store.publish import Publisher
 from sparkpool.store.table_record import QUARANTINE, schema_as_text
 
@@ -29,6 +29,8 @@ class DeltaDestination(TableDestination):
         super().__init__(str(publisher.folder), request, publisher.existing)
         self.publisher, self._engine = publisher, engine
         self._stale: np.ndarray | None = None
+        if self.existing and not request.overwrite:  # Or a table that has lost a file would be "up to date".
+            check_files(publisher.folder, self.existing)
 
     def row_count(self) -> int:
         return self.publisher.existing["counts"]["rows"] if self.publisher.existing else 0
@@ -43,8 +45,11 @@ class DeltaDestination(TableDestination):
 
     @property
     def has_bad_rows(self) -> bool:
-        """Whether the last run set rows of the source aside."""
-        return bool(self.existing and any("rows" not in file for file in self.existing["files"]))
+        """Whether the last run set rows of the source aside. The record tells if the quarantine is gone."""
+        if self.existing is None:
+            return False
+        has_quarantine = any("rows" not in file for file in self.existing["files"])
+        return has_quarantine or self.existing.get("has_bad_rows", False)
 
     def stored_columns(self, names: list[str]) -> pa.Table:
         """These columns of all rows, in the order that `keep_all_but` expects."""
@@ -127,6 +132,7 @@ class DeltaBatches(StreamBatches):
             batch = self._existing["stream"]["batches"] if self._existing else 0
             if stream["batches"] != batch:
                 raise SparkpoolError(f"Another job has added a batch to {self.folder}, so this one stops.")
+            stream["totals"] = total_counts([stream.get("totals", {}), staged.counts])
             files = self._with_quarantine_of(batch, staged)
             manifest = new_manifest(self._kind, content | {"stream": stream}, [])
             DeltaChange(self.folder, log, manifest).commit(staged.folder, files, [], checkpoint.check, batch)

@@ -118,7 +118,13 @@ class TableDestination(Destination):
                 f"The rows in {self.name} were made with other {' and '.join(changed)}, and all must stay "
                 "alike. Choose another table, or add --overwrite to encode every row again."
             )
-        if foreign := set(self.column_names()) - {column["name"] for column in existing["schema"]}:
+        found, written = set(self.column_names()), {column["name"] for column in existing["schema"]}
+        if dropped := written - found:
+            raise SparkpoolError(
+                f"Someone has dropped or renamed the column {min(dropped)!r} of {self.name}, whose rows must "
+                "mirror its source. Add --overwrite to encode every row again, and --keep to choose columns."
+            )
+        if foreign := found - written:
             raise SparkpoolError(
                 f"Someone has added the column {min(foreign)!r} to {self.name}, whose rows must mirror its "
                 "source. Move it to a table of its own and drop it here, or discard it with --overwrite."
@@ -148,6 +154,8 @@ class TableDestination(Destination):
         metadata = {key: value for key, value in staged.metadata.items() if key != "unknown_words"}
         record: Any = {**self.request.recipe, **metadata, "schema": column_notes(staged.schema)}
         record.pop("input_schema", None)
+        if staged.counts["quarantined_rows"] or staged.counts["quarantined_files"]:
+            record["has_bad_rows"] = True
         return new_manifest(
             self.request.kind, record | {"follows": self.request.follows, "format_version": 1}, []
         )
