@@ -1,5 +1,6 @@
 """A catalog table as the destination of one run, which replaces its rows or follows a source."""
 
+import time
 import uuid
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pyspark.sql import functions as F
 from sparkpool.columns import SOURCE_HASH
 from sparkpool.destinations.destination import StagedOutput
 from sparkpool.destinations.tables.table_rules import TableDestination, TableRequest
+from sparkpool.errors import ConflictError
 from sparkpool.pipeline.following import Difference, bad_id, id_field
 from sparkpool.pipeline.job import OutputOptions
 from sparkpool.pipeline.pipeline import Pipeline
@@ -39,6 +41,8 @@ class CatalogDestination(TableDestination):
         )
         existing: Any = self._found and self._found.record
         if self._found:
+            if not request.overwrite:
+                self._found.check_rows_match_record()
             is_untouched = existing.get("written_version", "") == self._found.last_change
             existing = existing | {"table": {"untouched": is_untouched}}
         super().__init__(self._table.name, request, existing)
@@ -104,23 +108,40 @@ class CatalogDestination(TableDestination):
         return self.needs_new_record
 
     def commit(self, staged: StagedOutput) -> dict[str, Any]:
-        spark, record = self._engine.spark, dict(self.record_for(staged))
+        record = dict(self.record_for(staged))
         with user_errors(CHECK_THE_TABLE), self._engine.watch("Committing"):
-            if self._lost_ids is not None:
-                self._merge(self.writer.rows.unionByName(self._lost_ids, allowMissingColumns=True))
-            elif self._found:
-                self._table.creating(self.writer.rows, record).createOrReplace()
-            else:
-                self._table.creating(self.writer.rows, record).create()
-            version = CatalogTable(self._engine, self.name).last_change
-            if self.request.follows:
-                self._table.set_record(spark, record | {"written_version": version})
-        return {"version": version}
+            if self._found and self._lost_ids is not None:
+                return {"version": self._update(self._found, self._lost_ids, record)}
+            return {"version": self._replace(record)}
 
-    def _merge(self, changes: DataFrame) -> None:
+    def _replace(self, record: dict[str, Any]) -> int | None:
+        """Write every row, and return the new version."""
+        record = record | {"rewritten": time.time_ns() // 10**6}
+        writing = self._table.creating(self.writer.rows, record)
+        if self._found:
+            writing.createOrReplace()
+        else:
+            writing.create()
+        version = CatalogTable(self._engine, self.name).last_change
+        if self.request.follows:
+            self._table.set_record(self._engine.spark, record | {"written_version": version})
+        return version
+
+    def _update(self, before: CatalogTable, lost_ids: DataFrame, record: dict[str, Any]) -> int | None:
+        """Apply the difference, and return the new version. No lock has kept other writers out."""
+        if (stored := self._table.read_record(self._engine.spark)) != before.record:
+            raise ConflictError(self.name, "another run of sparkpool has written it")
+        self._merge(self.writer.rows.unionByName(lost_ids, allowMissingColumns=True), lost_ids.columns[0])
+        after, record = CatalogTable(self._engine, self.name), record | {"rewritten": stored.get("rewritten")}
+        # The comparison has not seen a commit that came in between, so then the next run must compare again.
+        if before.last_change in (after.last_change, after.change_before_last):
+            record["written_version"] = after.last_change
+        self._table.set_record(self._engine.spark, record)
+        return after.last_change
+
+    def _merge(self, changes: DataFrame, id_column: str) -> None:
         """A row of `changes` that has no hash stands for an id that is to be removed."""
-        assert self._lost_ids is not None
-        view, column = f"sparkpool_{uuid.uuid4().hex}", quoted(self._lost_ids.columns[0])
+        view, column = f"sparkpool_{uuid.uuid4().hex}", quoted(id_column)
         changes.createTempView(view)
         try:
             self._engine.spark.sql(

@@ -21,7 +21,7 @@ from sparkpool.spark.jvm_writer import ROWS_READ, computed_rows, counter_totals,
 from sparkpool.spark.tables import CatalogTable
 from sparkpool.store.location import Location
 from sparkpool.store.scratch import Scratch
-from sparkpool.store.table_record import RECORD, as_property
+from sparkpool.store.table_record import RECORD, as_property, from_property
 
 CHECK_THE_TABLE = "Check --output-table."
 
@@ -54,6 +54,11 @@ class OutputTable:
 
     def creating(self, rows: DataFrame, record: dict[str, Any]) -> DataFrameWriterV2:
         return rows.writeTo(self.name).using(self.format).tableProperty(RECORD, as_property(record))
+
+    def read_record(self, spark: SparkSession) -> dict[str, Any]:
+        """Opening a `CatalogTable` would refresh it, and so drop the rows that a run holds."""
+        stored = spark.sql(f"show tblproperties {self.name} ('{RECORD}')").collect()[0]
+        return from_property(stored.value, self.name)
 
     def set_record(self, spark: SparkSession, record: dict[str, Any]) -> None:
         spark.sql(f"alter table {self.name} set tblproperties ('{RECORD}' = '{as_property(record)}')")

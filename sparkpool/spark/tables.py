@@ -114,22 +114,45 @@ class CatalogTable:
         self.frame = pinned
         return stamp
 
+    def _delta_changes(self) -> list[int]:
+        return [commit.version for commit in self._delta_history if changes_rows(commit.operation)]
+
     @property
     def last_change(self) -> int | None:
         """Iceberg's current snapshot, or the last version of Delta's that was not mere housekeeping."""
         if self.provider == "delta":
-            commits = self._delta_history
-            return next(
-                (each.version for each in commits if changes_rows(each.operation)), commits[0].version
-            )
+            return next(iter(self._delta_changes()), self._delta_history[0].version)
         snapshot = self._properties.get("current-snapshot-id", "none")
         return None if snapshot == "none" else int(snapshot)
+
+    @property
+    def change_before_last(self) -> int | None:
+        if self.provider == "delta":
+            return next(iter(self._delta_changes()[1:]), None)
+        parents = self._sql(
+            f"select parent_id from {self.name}.snapshots where snapshot_id = {self.last_change or 'null'}"
+        )
+        return parents[0][0] if parents else None
 
     @cached_property
     def record(self) -> dict[str, Any] | None:
         """What sparkpool recorded in the table. None if it did not create it."""
         stored = self._properties.get(RECORD) if self.provider in ("delta", "iceberg") else None
         return from_property(stored, self.name) if stored else None
+
+    def check_rows_match_record(self) -> None:
+        """Iceberg's rollback brings back old rows but not old properties, unlike Delta's RESTORE."""
+        if self.provider != "iceberg" or not (rewritten := (self.record or {}).get("rewritten")):
+            return
+        older = self._sql(
+            f"select 1 from {self.name}.history join {self.name}.snapshots using (snapshot_id) "
+            f"where is_current_ancestor and unix_millis(committed_at) < {int(rewritten)} limit 1"
+        )
+        if older:
+            raise SparkpoolError(
+                f"{self.name} was set back to rows that a later run had replaced, so nothing tells which "
+                "model made them. Set it forward again, or encode it anew with --overwrite."
+            )
 
     def as_folder(self) -> tuple[Location, dict[str, Any]]:
         """The table's folder and its manifest, so that its features are read from its Parquet files."""
@@ -138,6 +161,7 @@ class CatalogTable:
                 f"sparkpool did not create the table {self.name}, so it records no model. "
                 "Give one that --output-table wrote."
             )
+        self.check_rows_match_record()
         location = _location_of(self._details["Location"])
         if self.provider == "delta":
             return location, DeltaLog(location).manifest()

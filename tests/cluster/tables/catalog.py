@@ -37,6 +37,10 @@ class InCatalog:
         rewrite = f"call ice.system.rewrite_data_files(table => 'db.{self.short_name}', {options})"
         self.sql(f"optimize {self.name}" if self.format == "delta" else rewrite)
 
+    def restore(self, version):
+        set_back = f"call ice.system.set_current_snapshot('db.{self.short_name}', {version})"
+        self.sql(f"restore {self.name} version as of {version}" if self.format == "delta" else set_back)
+
     def vacuum(self):
         expire = f"call ice.system.expire_snapshots('db.{self.short_name}', timestamp '2999-01-01')"
         self.spark.conf.set("spark.databricks.delta.retentionDurationCheck.enabled", "false")

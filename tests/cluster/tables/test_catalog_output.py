@@ -7,6 +7,7 @@ import pytest
 from sparkpool import read_features
 from sparkpool.errors import SparkpoolError
 from sparkpool.spark import write_features, write_stream
+from sparkpool.spark.catalog_output import CatalogDestination
 from tests.cluster.tables.catalog import posts_of
 from tests.tables.lake import check_mirrors
 
@@ -81,6 +82,68 @@ def test_files_and_dataframes_replace_a_table_only_when_asked(
         write_features(spark.createDataFrame(posts), toy.model, output_table=output.name)
     write_features(spark.createDataFrame(posts), toy.model, output_table=output.name, overwrite=True)
     check_mirrors(output.rows(), posts, toy)
+
+
+@LONG
+def test_a_delta_table_that_spark_created_with_its_rows_is_whole_at_version_0(in_catalog, cli, toy, save):
+    output = in_catalog("delta", "features")
+    encode = "encode", "--model", toy.model, "--input", save("a.csv", "post_id,text\n1,w1\n")
+    assert cli(*encode, "--output-table", output.name).summary["version"] == 0
+    for name in (f"table:{output.name}", output.folder):
+        np.testing.assert_allclose(read_features(name)[0], toy.means(["w1"]), atol=1e-6)
+    by_path = cli(*encode, "--output", output.folder, "--output-format", "delta", "--overwrite")
+    assert by_path.summary["table_rows"] == len(output.rows()) == 1
+
+
+@LONG
+@FORMATS
+def test_rows_that_are_brought_back_never_pass_for_those_of_later_settings(
+    in_catalog, cli, toy, table_format
+):
+    source, output = in_catalog(table_format, "posts"), in_catalog(table_format, "features")
+    source.replace(posts := posts_of(toy, range(4)))
+    exact = follow(cli, toy, source, output).summary["version"]
+    follow(cli, toy, source, output, "--bits", 8, "--overwrite")
+    source.delete("0")
+    assert follow(cli, toy, source, output, "--bits", 8).summary["removed_rows"] == 1
+    output.restore(exact)
+    assert follow(cli, toy, source, output, "--bits", 8).refused("--overwrite")
+    if table_format == "iceberg":
+        with pytest.raises(SparkpoolError, match="was set back"):
+            read_features(f"table:{output.name}")
+    assert follow(cli, toy, source, output, *["--overwrite"] * (table_format == "iceberg")).code == 0
+    check_mirrors(output.rows(), posts[1:], toy)
+
+
+@LONG
+@FORMATS
+def test_a_commit_of_another_writer_during_a_run_is_not_overlooked(
+    in_catalog, cli, toy, monkeypatch, table_format
+):
+    source, output = in_catalog(table_format, "posts"), in_catalog(table_format, "features")
+    posts, commit = posts_of(toy, range(6)), CatalogDestination.commit
+
+    def follow_despite(rival):
+        def after_the_rival(*arguments):
+            monkeypatch.setattr(CatalogDestination, "commit", commit)
+            rival()
+            return commit(*arguments)
+
+        monkeypatch.setattr(CatalogDestination, "commit", after_the_rival)
+        return follow(cli, toy, source, output)
+
+    source.replace(posts[:4])
+    follow(cli, toy, source, output)
+    source.insert(posts[4:5])
+    assert follow_despite(lambda: output.delete("1")).code == 0
+    assert follow(cli, toy, source, output).summary["rows"] == 1
+    check_mirrors(output.rows(), posts[:5], toy)
+
+    source.insert(posts[5:])
+    rows = source.spark.table(source.name)
+    other = {"output_table": output.name, "bits": 8, "overwrite": True}
+    failed = follow_despite(lambda: write_features(rows.limit(2), toy.model, **other))
+    assert failed.code == 1 and "Another writer" in failed.err and len(output.rows()) == 2
 
 
 @LONG
