@@ -15,19 +15,16 @@ from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.corpus import Corpus
 from sparkpool.model.encoder import Encoder, manifest_of
+from sparkpool.model.lesson import Lesson
 from sparkpool.model.model import Model, fingerprint_of
 from sparkpool.model.options import FitOptions
-from sparkpool.model.sample import Sampler
 from sparkpool.model.table_fit import KnownTransforms, TableFit, in_eight_bits, write_table
-from sparkpool.model.teacher import Teacher
-from sparkpool.model.teaching import check_enough, held_out_count, teach, teacher_examples
+from sparkpool.model.teaching import teach
 from sparkpool.store.formats import FitRecord
 from sparkpool.store.location import PathLike, storage_errors
 from sparkpool.store.scratch import Scratch
 from sparkpool.vectors import read_vectors
 from sparkpool.vectors.hub import Revisions
-
-_MAX_TAUGHT_CHARACTERS = 32_768  # Embedding services read about this much of a text at most.
 
 
 def check_inputs(vectors: object, options: FitOptions, has_corpus: bool, has_counts: bool) -> None:
@@ -49,6 +46,7 @@ def fit_encoder(
     revisions: Revisions | None = None,
     scripts: list[str] | None = None,
     rounded: bool = False,
+    lesson: Lesson | None = None,
 ) -> Encoder:
     """Fit a model, which stays in a temporary folder until it is saved.
 
@@ -57,25 +55,25 @@ def fit_encoder(
     cache, and `revisions`, the versions of the Hugging Face models in use.
 
     With `scripts`, the table keeps only the tokens of those writing systems, digits, signs and whatever else
-    the corpus uses. A `rounded` table is stored in eight bits.
+    the corpus uses. A `rounded` table is stored in eight bits. A caller that needs the teacher's vectors too
+    passes its own `lesson`, made from the same corpus, options and revisions.
     """
     check_inputs(vectors, options, corpus is not None, counts is not None)
     if corpus and options.unescape_html:
         corpus = replace(corpus, join=replace(corpus.join, unescape_html=True))
     work, home, revisions = Scratch(), Scratch(), {} if revisions is None else revisions
     with storage_errors(f"build the model in {work.path.parent} (TMPDIR)"):
-        teacher = None
-        if options.teacher:
-            teacher = Teacher(options.teacher, engine, work.path, revisions, options.teacher_prefix)
-        sample = _draw_sample(corpus, options, teacher) if corpus and options.is_taught else None
-        if vectors is None and teacher:
-            word_vectors, transforms = teacher.token_vectors(work.path), None
+        if corpus and options.is_taught:
+            lesson = lesson or Lesson(corpus, options, engine, revisions)
+            lesson.sample  # noqa: B018  (finds a faulty teacher or column before the vectors are read)
+        if vectors is None and lesson and lesson.teacher:
+            word_vectors, transforms = lesson.teacher.token_vectors(work.path), None
         else:
             word_vectors = read_vectors(str(vectors), work.path, revisions)
         fit = TableFit(str(vectors), word_vectors, options, engine, corpus, work.path, transforms)
         model = fit.run(None if counts is None else str(counts), scripts)
-        if sample:
-            model, fit.facts["teaching"] = _taught(model, *sample, teacher, engine, work.path)
+        if lesson:
+            model, fit.facts["teaching"] = _taught(model, lesson, engine, work.path)
         if revisions:
             fit.facts["revisions"] = revisions
         if corpus and options.tfidf:
@@ -89,27 +87,9 @@ def fit_encoder(
     return Encoder(file, manifest, scratch=home)
 
 
-def _draw_sample(
-    corpus: Corpus, options: FitOptions, teacher: Teacher | None
-) -> tuple[list[str], np.ndarray]:
-    """The texts to teach with and, if they come from --teacher-column, their target vectors."""
-    column, longest = options.teacher_column, 16 * teacher.max_tokens if teacher else _MAX_TAUGHT_CHARACTERS
-    sampler = Sampler(corpus.join, options.teacher_rows or 0, options.seed, longest, column)
-    if not (batches := corpus.with_vectors if column else corpus.batches):
-        raise SparkpoolError("--teacher-column needs an input with a column of vectors. Use --teacher here.")
-    texts, vectors = sampler.draw(batches)
-    check_enough(len(texts), f"with a vector in {column!r}" if column else "that are not empty")
-    return texts, vectors
-
-
-def _taught(
-    start: Model, texts: list[str], vectors: np.ndarray, teacher: Teacher | None, engine: Engine, work: Path
-) -> tuple[Model, dict[str, Any]]:
+def _taught(start: Model, lesson: Lesson, engine: Engine, work: Path) -> tuple[Model, dict[str, Any]]:
     """Teach `start`, and return the new model with the manifest's record of the teaching."""
-    held_out = held_out_count(len(texts))
-    if teacher:
-        texts, vectors = teacher_examples(texts, teacher)
-    taught = teach(start, texts, vectors, held_out, engine, work)
+    taught, teacher = teach(start, *lesson.examples(), lesson.held_out, engine, work), lesson.teacher
     table = write_table(work, np.arange(len(start.table)), partial(taught.rows_of, start.table))
     settings = {"pooling": teacher.pooling, "max_tokens": teacher.max_tokens} if teacher else {}
     return Model(start.tokenizer, table, normalize=True), taught.facts | settings

@@ -20,7 +20,6 @@ import numpy as np
 from sparkpool.engine.interface import Engine, SharedFile
 from sparkpool.errors import SparkpoolError
 from sparkpool.model.model import Model
-from sparkpool.model.teacher import Teacher
 from sparkpool.stats.solvers import raise_cosines, solve_ridge
 from sparkpool.tokens.texts import as_texts
 
@@ -58,16 +57,18 @@ def check_enough(texts: int, having: str) -> None:
         )
 
 
-def teacher_examples(texts: list[str], teacher: Teacher) -> tuple[list[str], np.ndarray]:
-    """The texts to teach with, and the teacher's vectors for them.
+def teaching_parts(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    """The texts to teach with, and for each the index in `texts` that it comes from.
 
     Long texts are split into sentences, which gives more examples for the same cost. The held-out texts stay
     whole, like the texts that the model will encode.
     """
-    read, held = teacher.read_parts(texts), held_out_count(len(texts))
-    cut = (_SENTENCE.findall(text) if len(text) > _SPLIT_ABOVE_CHARACTERS else [text] for text in read[held:])
-    parts = [*read[:held], *filter(None, map(str.strip, chain.from_iterable(cut)))]
-    return parts, teacher.embed(parts)
+    held = held_out_count(len(texts))
+    parts = [[text] for text in texts[:held]]
+    for text in texts[held:]:
+        cut = _SENTENCE.findall(text) if len(text) > _SPLIT_ABOVE_CHARACTERS else [text]
+        parts.append(list(filter(None, map(str.strip, cut))))
+    return list(chain.from_iterable(parts)), np.repeat(np.arange(len(texts)), list(map(len, parts)))
 
 
 def held_out_count(texts: int) -> int:

@@ -11,10 +11,9 @@ from sklearn.preprocessing import normalize
 
 from sparkpool import Encoder, PoolingVectorizer
 from sparkpool.commands.inspect import describe
-from sparkpool.engine.interface import InlineEngine, LocalBatches, merge_all
+from sparkpool.engine.interface import LocalBatches, merge_all
 from sparkpool.model.sample import Sampler
-from sparkpool.model.teacher import Teacher
-from sparkpool.model.teaching import teacher_examples
+from sparkpool.model.teaching import teaching_parts
 from sparkpool.stats.solvers import raise_cosines, solve_ridge
 from sparkpool.tokens.texts import TextJoin
 from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors
@@ -89,15 +88,12 @@ def test_a_taught_model_matches_its_teacher_on_new_texts_and_no_longer_needs_it(
     assert not encoder.encode(["zebra"]).any()
 
 
-def test_a_long_text_teaches_as_sentences_unless_it_is_held_out(teacher, save, tmp_path):
-    save("teacher/sentence_bert_config.json", "{}")
+def test_a_long_text_teaches_as_sentences_unless_it_is_held_out():
     sentences = ["w1 " * 50 + "w2.", "w3! " + "w4 " * 60 + "w5?", "w6"]
     long, short = " ".join(sentences), sentences[0] + " w7"
-    parts, vectors = teacher_examples(
-        [long] * 21 + [short], Teacher(str(teacher), InlineEngine(), tmp_path, {})
-    )
+    parts, text_numbers = teaching_parts([long] * 21 + [short])
     assert parts == [long] * 20 + sentences + [short]
-    assert_allclose(vectors[-2], teacher_vectors(["w6"])[0], atol=1e-5)
+    assert text_numbers.tolist() == [*range(20), 20, 20, 20, 21]
 
 
 def test_a_column_teaches_any_table_and_rows_without_a_vector_are_skipped(fit, texts, toy, tmp_path):

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from sparkpool.model.corpus_profile import CorpusProfile
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.fitting import fit_encoder
 from sparkpool.model.language import MAX_FOREIGN_SHARE, foreign_share
+from sparkpool.model.lesson import Lesson
 from sparkpool.model.options import TEACHER_ROWS, FitOptions
 from sparkpool.model.scripts import scripts_of
 from sparkpool.model.teacher_files import teacher_stamps
@@ -81,20 +83,39 @@ class TableOptions:
         }
 
     def fit(self, source: Source, texts: Sequence[str], join: TextJoin) -> Encoder:
+        return self.fit_with_lesson(source, texts, join)[0]
+
+    def fit_with_lesson(
+        self, source: Source, texts: Sequence[str], join: TextJoin
+    ) -> tuple[Encoder, Lesson | None]:
+        """The table, and what it was taught from. A given `model` and an untaught table have no lesson."""
         if self.model:
-            return self.model
+            return self.model, None
         corpus = Corpus.of(source, texts, join, FitOptions(teacher_column=self.teacher_column))
         profile = CorpusProfile.of(corpus)
         made_from = self._checksum(profile)
         if encoder := self._reusable(made_from):
             log.info("The texts and the table's options are unchanged, so the predictor's table is reused.")
-            return encoder
+            return encoder, self._lesson_again(encoder, corpus, source.engine)
         if self.vectors or self.teacher:
-            encoder = self._fit_given(source.engine, corpus, profile)
+            encoder, lesson = self._fit_given(source.engine, corpus, profile)
         else:
-            encoder = self._fit_default(source.engine, corpus, profile)
+            encoder, lesson = self._fit_default(source.engine, corpus, profile)
         encoder.manifest["fitted"]["made_from"] = made_from
-        return encoder
+        return encoder, lesson
+
+    def _lesson_again(self, reused: Encoder, corpus: Corpus, engine: Engine) -> Lesson | None:
+        """The lesson of the run that made the table. Its teacher runs again only if vectors are asked for.
+
+        No predictor stores those, since they would tell much about the texts.
+        """
+        settings, fitted = reused.manifest["settings"], reused.manifest["fitted"]
+        if "teaching" not in fitted:
+            return None
+        options = FitOptions(**settings)
+        if options.teacher and self.teacher:  # The manifest lacks any credentials of the teacher's URI.
+            options = replace(options, teacher=self.teacher)
+        return Lesson(corpus, options, engine, dict(fitted.get("revisions", {})))
 
     def _checksum(self, profile: CorpusProfile) -> str:
         """A checksum of all that decides the table. Labels are no part of it, so they may be corrected."""
@@ -111,7 +132,9 @@ class TableOptions:
             return None
         return encoder if encoder.manifest["fitted"].get("made_from") == made_from else None
 
-    def _fit_default(self, engine: Engine, corpus: Corpus, profile: CorpusProfile) -> Encoder:
+    def _fit_default(
+        self, engine: Engine, corpus: Corpus, profile: CorpusProfile
+    ) -> tuple[Encoder, Lesson | None]:
         vectors, teacher, scripts, sample = DEFAULT_VECTORS, None, None, profile.sample
         if (share := foreign_share(sample)) > MAX_FOREIGN_SHARE:
             vectors, scripts = MULTILINGUAL_VECTORS, scripts_of(sample)
@@ -138,7 +161,7 @@ class TableOptions:
 
     def _fit_given(
         self, engine: Engine, corpus: Corpus, profile: CorpusProfile, scripts: list[str] | None = None
-    ) -> Encoder:
+    ) -> tuple[Encoder, Lesson | None]:
         has_enough_texts = len(profile.sample) >= ENOUGH_TEXTS
         rows = self.teacher_rows if has_enough_texts or self.teacher or self.teacher_column else None
         if self.teacher and not rows:
@@ -152,7 +175,10 @@ class TableOptions:
             teacher_column=self.teacher_column,
             teacher_rows=rows,
         )
-        return fit_encoder(self.vectors, options, engine, corpus, scripts=scripts, rounded=True)
+        revisions: hub.Revisions = {}
+        lesson = Lesson(corpus, options, engine, revisions) if options.is_taught else None
+        fit = partial(fit_encoder, revisions=revisions, scripts=scripts, rounded=True, lesson=lesson)
+        return fit(self.vectors, options, engine, corpus), lesson
 
 
 def _stamps_unless_on_hub(source: str | None, stamps: Callable[..., Any]) -> Any:
