@@ -115,6 +115,9 @@ def _add_flag(group: Any, name: str, field: FieldInfo) -> None:
     }
     if extra.get("positional"):
         group.add_argument(name, nargs="?", **options)
+    elif field.annotation is bool and field.default:
+        group.add_argument(flag_of(name), action="store_true", help=argparse.SUPPRESS)
+        group.add_argument(flag_of(f"no_{name}"), dest=name, action="store_false", help=field.description)
     elif field.annotation is bool:
         group.add_argument(flag_of(name), action="store_true", help=options["help"])
         # --no-FLAG undoes a TOML file's `true`. It is hidden, since it would double the length of the help.

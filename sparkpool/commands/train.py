@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 from math import isfinite
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pyarrow as pa
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from sparkpool.columns import TFIDF, loose_name
 from sparkpool.commands.common.context import Context, Summary
@@ -20,6 +20,7 @@ from sparkpool.features.folder import FeatureFolder
 from sparkpool.learning.data.input_options import InputOptions, levels_of, pairing_of
 from sparkpool.learning.data.labelled_features import LabelledFeatures, columns_named, group_by_model
 from sparkpool.learning.data.labelled_texts import LabelledTexts
+from sparkpool.learning.data.named_classes import NamedClasses
 from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.learners.linear import LinearLearner
 from sparkpool.learning.learners.registry import LEARNERS
@@ -44,14 +45,20 @@ _RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_prefix", "teacher_column", "tea
 
 
 class TrainSettings(LabelledSettings):
-    for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {*_TABLE_SOURCES, "teacher_rows"}
+    for_texts: ClassVar[set[str]] = LabelledSettings.for_texts | {*_TABLE_SOURCES, "teacher_rows", "spread"}
     # The top of a TOML file may name both a model and what `fit` made it from.
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"model": _TABLE_SOURCES}
 
     label: NameOrNames = setting(
-        ..., "COL", "the column to predict; or repeat it, for a yes-or-no column for each label"
+        [], "COL", "the column to predict; or repeat it, for a yes-or-no column for each label"
     )
     predictor: str = setting(..., "DIR", "the predictor folder to write")
+    classes: str | None = setting(
+        None,
+        "FILE",
+        "for --input: a class name on each line, and after a tab a description; needs no --label",
+    )
+    spread: bool = setting(True, "", "do not let the teacher spread labels to the rows that have none")
     precision: float | None = setting(
         None, "SHARE", "mark answers unsure until the rest are this often right"
     )
@@ -97,6 +104,14 @@ class TrainSettings(LabelledSettings):
         [], "DIR", "a model or predictor; for --features, theirs if it has moved", several=True
     )
     overwrite: bool = setting(False, "", "replace the predictor that is there")
+
+    @model_validator(mode="after")
+    def _has_labels_or_names(self) -> Self:
+        if self.features and self.classes:
+            raise ValueError("--classes needs texts. Give --input in place of --features.")
+        if not (self.label or self.classes):
+            raise ValueError("--label is missing: the column to predict. With no labels, give --classes.")
+        return self
 
 
 # A run whose settings have been checked: what its predictor depends on, and the work that makes it.
@@ -150,11 +165,17 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
     table = TableOptions.of(
         model, settings.vectors, settings.teacher, **teaching, replaced=settings.predictor
     )
-    recipe = {
+    recipe: dict[str, Any] = {
         "inputs": corpus.stamps(),
         "dev": dev.stamps() if dev else [],
         "table": table.stamps(),
         "settings": settings.corpus_recipe() | settings.model_dump(include=_RECORDED_FOR_TEXTS),
+    }
+
+    # Both are false by default, so that a predictor whose manifest lacks them stays up to date.
+    recipe["settings"] |= {
+        "classes": options.classes and options.classes.checksum,
+        "no_spread": not options.spread,
     }
 
     def labelled(texts: Input, weight: str | None = None, teacher_column: str | None = None) -> LabelledTexts:
@@ -209,7 +230,13 @@ def _training_options(settings: TrainSettings) -> TrainingOptions:
             raise SparkpoolError(f"--{name} must be a number above 0, not {wrong[0]}.")
     values = settings.c or settings.k or settings.epochs
     return TrainingOptions(
-        settings.learner, settings.class_weights, settings.precision, values, settings.log_blend
+        settings.learner,
+        settings.class_weights,
+        settings.precision,
+        values,
+        settings.log_blend,
+        NamedClasses.of(settings.classes),
+        settings.spread,
     )
 
 

@@ -14,6 +14,7 @@ from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.label_survey import read_labels_as_trained
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.labels import class_numbers, each_label
+from sparkpool.learning.data.named_classes import GivenClasses, NamedClasses
 from sparkpool.learning.data.rows import LABEL, TEXT
 from sparkpool.learning.data.targets import Classes, weights_of
 from sparkpool.learning.training.sequence import train_on_texts
@@ -31,6 +32,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     """Texts to labels, with no JVM. The parameters are the flags of `sparkpool train`.
 
     Only `exact_labels` has another default, since scikit-learn expects `classes_` to be the values of `y`.
+    `classes` is a file, a list of names, or a dict from each name to its description.
     After `fit`, `predictor_` is a `Predictor`, which can be saved for `sparkpool predict`.
     """
 
@@ -46,20 +48,30 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         precision: float | None = None,
         label_separator: str | None = None,
         exact_labels: bool = True,
+        classes: GivenClasses | None = None,
+        spread: bool = True,
     ) -> None:
         self.vectors, self.teacher, self.teacher_rows, self.model = vectors, teacher, teacher_rows, model
         self.teacher_prefix = teacher_prefix
         self.class_weights, self.precision = class_weights, precision
         self.label_separator, self.exact_labels = label_separator, exact_labels
+        self.classes, self.spread = classes, spread
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` has a label or a list of labels for each text, or is an indicator matrix of 0 and 1.
 
-        A text whose label is None is still used to fit the embedding table and the tf-idf weights.
+        A text whose label is None is still learnt from. With `classes`, `y` may be left out.
         """
         data = self._labelled(X, y, sample_weight)
+        classes = NamedClasses.of(self.classes)
+        if y is None and not classes:
+            raise SparkpoolError(
+                "fit requires y to be passed, but the target y is None. Give it, or classes."
+            )
         precision = None if self.precision is None else float(self.precision)
-        options = TrainingOptions(class_weights=self.class_weights, precision=precision)
+        options = TrainingOptions(
+            class_weights=self.class_weights, precision=precision, classes=classes, spread=bool(self.spread)
+        )
         teaching = {"teacher_rows": self.teacher_rows, "teacher_prefix": self.teacher_prefix}
         table = TableOptions.of(self.model, self.vectors, self.teacher, **teaching)
         self.predictor_ = train_on_texts(data, table, options)
@@ -68,7 +80,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _labelled(self, X: Any, y: Any, sample_weight: Any) -> LabelledTexts:
-        given = {"label": _labels_of(y)} | ({} if sample_weight is None else {"weight": sample_weight})
+        given = {} if y is None else {"label": _labels_of(y)}
+        given |= {} if sample_weight is None else {"weight": sample_weight}
         try:
             own = {name: pa.array(values, from_pandas=True) for name, values in given.items()}
             source = memory_source(pa.table({"text": as_texts(X), **own}))
@@ -79,7 +92,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             label_separator=self.label_separator,
             weight=None if sample_weight is None else "weight",
         )
-        return LabelledTexts(lambda _: source, ["text"], "label", options)
+        return LabelledTexts(lambda _: source, ["text"], [] if y is None else "label", options)
 
     def _by_class(self, values: np.ndarray, absent: float) -> np.ndarray:
         """A column of a matrix `y` that was always 0 is no class of the predictor, and gets `absent`."""
@@ -128,7 +141,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The best label gets its calibrated confidence. The others share the rest by a softmax."""
         check_is_fitted(self)
-        assert self.predictor_.calibration
+        if not self.predictor_.calibration:
+            raise SparkpoolError(
+                "No given label has calibrated this classifier, so it has no probabilities. "
+                "Fit it with some labels, or use decision_function."
+            )
         scores, unfamiliar = self.predictor_.scores(X), self.predictor_.unfamiliar(X)
         return self._by_class(self.predictor_.calibration.probabilities(scores, unfamiliar), 0)
 

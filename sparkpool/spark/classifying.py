@@ -8,9 +8,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
+from sparkpool.columns import loose_name
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
+from sparkpool.learning.data.named_classes import GivenClasses, NamedClasses
 from sparkpool.learning.evaluation.evaluating import evaluate_rows
 from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.predictor import Predictor
@@ -28,7 +30,7 @@ from sparkpool.store.location import PathLike
 def train(
     df: DataFrame,
     text: str | Sequence[str] = "text",
-    label: str | Sequence[str] = "label",
+    label: str | Sequence[str] | None = None,
     model: Encoder | PathLike | None = None,
     *,
     learner: str = "svm",
@@ -43,9 +45,19 @@ def train(
     precision: float | None = None,
     label_separator: str | None = None,
     exact_labels: bool = False,
+    classes: GivenClasses | None = None,
+    spread: bool = True,
 ) -> Predictor:
-    """Train as `sparkpool train --input` does; the keywords are its flags. Call `save` to keep the result."""
-    options = TrainingOptions(learner, class_weights, precision)
+    """Train as `sparkpool train --input` does; the keywords are its flags. Call `save` to keep the result.
+
+    `classes` may also be a list of names, or a dict from each to its description. `label` is by default the
+    column "label", which with `classes` need not be there.
+    """
+    if label is None:
+        label = "label" if classes is None or "label" in map(loose_name, df.columns) else []
+    options = TrainingOptions(
+        learner, class_weights, precision, classes=NamedClasses.of(classes), spread=spread
+    )
     teaching = {
         "teacher_prefix": teacher_prefix,
         "teacher_column": teacher_column,

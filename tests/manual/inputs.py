@@ -81,6 +81,12 @@ def write_files(toy):
             name, orient="records", lines=True
         )
     write_deltalake("lake/posts", posts)
+    labels = ["billing", "login", "shipping"] * 10
+    tickets = pd.DataFrame(
+        {"text": toy.texts(400, 4), "topic": pd.Series(labels, range(30)).reindex(range(400))}
+    )
+    tickets.to_csv("tickets.csv", index=False)
+    Path("classes.txt").write_text("billing\tw1 w2\nlogin\tw3 w4\nshipping\tw5\n")
     Path("leavers.txt").write_text("7\n")
     Path("job.toml").write_text(JOB)
     Path("posts.toml").write_text('model = "model"\ninput = "inbox"\noutput = "streamed"\n')

@@ -15,14 +15,16 @@ def describe_training(summary: Summary) -> list[str]:
     if summary["status"] == "up to date":
         return [*lines, f"Nothing to do: {summary['predictor']} is up to date ({shape})."]
     lines.append(f"Trained {summary['predictor']} in {summary['seconds']:.1f} s: {shape}.")
-    if _looks_like_a_scale(summary["classes"] or []):
+    if summary["rows"] and _looks_like_a_scale(summary["classes"] or []):
         lines.append(
             "The labels are numbers. If they are a scale, such as stars, --learner ridge uses their order "
             "and predicts a score."
         )
-    if summary["unlabelled_rows"]:
+    spreading = summary.get("spreading", {})
+    if summary["unlabelled_rows"] and summary["rows"]:
         from_text = "held_out" in summary
         use = "used only for the embedding table and the tf-idf weights" if from_text else "left out"
+        use = "learnt from too" if spreading.get("kept") else use
         lacking = "no label or a weight of 0" if summary.get("weighted") else "no label"
         lines.append(f"Rows with {lacking}, {use}: {summary['unlabelled_rows']:,}.")
     if summary.get("bad_rows"):
@@ -36,7 +38,9 @@ def describe_training(summary: Summary) -> list[str]:
         kept = ", ".join([*scripts, "digits and signs"])
         lines.append(f"The texts are not English, so the embedding table is multilingual. It keeps {kept}.")
     lines += describe_teaching(summary.get("table", {}))
-    lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
+    lines += _describe_spreading(spreading, summary) if spreading else []
+    if not spreading.get("kept"):
+        lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
     if (threshold := summary["unsure_below"]) is not None and threshold > 1:
         lines.append("Every answer is marked unsure, since the held-out rows cannot assure the precision.")
     elif threshold is not None:
@@ -51,6 +55,30 @@ def describe_training(summary: Summary) -> list[str]:
 
 def _looks_like_a_scale(classes: list[str]) -> bool:
     return len(classes) > 2 and all(re.fullmatch(r"[+-]?\d*\.?\d+", name) for name in classes)
+
+
+def _describe_spreading(spreading: dict[str, Any], summary: Summary) -> list[str]:
+    if "reason" in spreading:
+        return [f"Labels were not spread: {spreading['reason']}."]
+    texts = f"{spreading['sample']:,} unlabelled texts"
+    if "score" in spreading:
+        return [
+            f"Labels were spread to {texts}, and that was {'kept' if spreading['kept'] else 'dropped'}: "
+            f"on {count_of(spreading['rows'], 'given label')}, the mean of accuracy and macro F1 is "
+            f"{spreading['score']:.3f} with it and {spreading['score_without']:.3f} without."
+        ]
+    by_size = sorted(zip(spreading["counts"], summary["classes"], strict=True), key=lambda each: -each[0])
+    shares = [f"{name[:40]!r} {count / sum(spreading['counts']):.1%}" for count, name in by_size]
+    lines = [f"The classes were spread to {texts}: {_shortened(shares)}."]
+    if unmatched := spreading["unmatched_classes"]:
+        lines.append(f"Classes that no text is like: {_shortened([repr(name[:40]) for name in unmatched])}.")
+    if not summary["rows"]:
+        lines.append("No row has a label, so the accuracy is unknown and `confidence` is null.")
+    return lines
+
+
+def _shortened(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= 10 else [*items[:5], "...", *items[-5:]])
 
 
 def _describe_tuning(tuning: dict[str, Any]) -> str:

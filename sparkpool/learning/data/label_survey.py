@@ -9,12 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.label_reading import NO, YES
 from sparkpool.learning.data.labelled_data import LabelledData, Scan
-from sparkpool.learning.data.labels import each_label, find_joined_list, group_spellings, is_list, meaning_of
-from sparkpool.learning.data.rows import LABEL, FeatureBatch
+from sparkpool.learning.data.labels import (
+    class_numbers,
+    each_label,
+    find_joined_list,
+    group_spellings,
+    is_list,
+    meaning_of,
+)
+from sparkpool.learning.data.named_classes import NamedClasses
+from sparkpool.learning.data.rows import LABEL, TEXT, FeatureBatch
 from sparkpool.learning.data.targets import (
     LABEL_TYPES,
     MAX_CLASSES,
@@ -67,14 +75,17 @@ def _count_labels(rows: FeatureBatch) -> _LabelSums:
     return _LabelSums(float(weights.sum()), 0.0, counts, sums, frozenset(lengths.tolist()))
 
 
-def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple[Target, Scan]:
+def survey_labels(
+    data: LabelledData, regression: bool, balanced: bool, named: NamedClasses | None = None
+) -> tuple[Target, Scan]:
     """The target, and the pass that found it, which has counted the rows.
 
     It also settles how `data` reads its labels from now on, and notes that in its `input_options`.
+    With `named` classes, there need be no label.
     """
     ranking = bool(data.input_options.group)
     if not (ranking or regression):
-        return _survey_classes(data, balanced)
+        return _survey_classes(data, balanced, named)
     scan = data.scan([], partial(_sum_values, relevance_of if ranking else numbers_of), "Reading the labels")
     rows = scan.labelled_rows
     mean, mean_weight = scan.state.value / scan.state.weight, scan.state.weight / rows
@@ -88,18 +99,26 @@ def survey_labels(data: LabelledData, regression: bool, balanced: bool) -> tuple
     return Ranks(rows, mean, 1 if regression else 2, balanced, mean_weight), scan
 
 
-def _survey_classes(data: LabelledData, balanced: bool) -> tuple[Classes, Scan]:
+def _survey_classes(data: LabelledData, balanced: bool, named: NamedClasses | None) -> tuple[Classes, Scan]:
     label_types = {_label_type(kind, data.label) for kind in data.label_types}
     label_type = label_types.pop() if len(label_types) == 1 and len(as_list(data.label)) == 1 else "string"
     data.read_labels_by_name(data.class_names)
-    scan = data.scan([], _count_labels, "Reading the labels")
+    # With no label column, the texts are read in its place, since a pass needs a column to count rows by.
+    run_pass = data.scan_even_if_unlabelled if named else data.scan
+    scan = run_pass([] if data.label else [TEXT], _count_labels, "Reading the labels")
+    if named and not scan.labelled_rows:
+        names = list(named.descriptions)
+        names = _in_order(names, pa.array(names).cast(LABEL_TYPES[named.label_type]))
+        return Classes(
+            names, named.label_type, [0] * len(names), balanced, data.input_options.exact_labels
+        ), scan
     if positions := _count_positions(scan.state, data):
         data.read_labels_by_position()
         data.input_options = replace(data.input_options, positions=positions)
         scan, label_type = data.scan([], _count_labels, "Reading the labels"), "integer"
     else:
         data.input_options = replace(data.input_options, class_names=tuple(data.class_names))
-    return _classes(data, scan, label_type, balanced), scan
+    return _classes(data, scan, label_type, balanced, named), scan
 
 
 def read_labels_as_trained(data: LabelledData, target: Target, trained: InputOptions) -> None:
@@ -135,7 +154,9 @@ def _count_positions(found: _LabelSums, data: LabelledData) -> int:
     return lengths[0] if len(lengths) == 1 else 0
 
 
-def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) -> Classes:
+def _classes(
+    data: LabelledData, scan: Scan, label_type: str, balanced: bool, named: NamedClasses | None
+) -> Classes:
     found, rows, exact = scan.state, scan.labelled_rows, data.input_options.exact_labels
     class_names = data.input_options.class_names
     is_split = data.input_options.label_separator or found.multilabel or any(map(is_list, data.label_types))
@@ -150,6 +171,8 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
             "In multilabel training each label gets its own threshold instead. Leave out --class-weights."
         )
     groups = group_spellings(found.counts, exact or bool(class_names))
+    if named:
+        groups = _named_groups(named, found, data)
     counts = {name: sum(found.counts[each] for each in spellings) for name, spellings in groups.items()}
     if len(counts) > MAX_CLASSES or len(found.counts) > _MAX_SPELLINGS:
         raise SparkpoolError(
@@ -165,12 +188,14 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
     numbers = {name: str(number) for number, name in enumerate(class_names) if label_type == "integer"}
     try:
         values = pa.array([numbers.get(name, name) for name in counts]).cast(LABEL_TYPES[label_type])
-        ordered = pa.array(list(counts)).take(pc.sort_indices(values)).to_pylist()
     except pa.ArrowInvalid as error:
+        if named:  # A name that no row has is not of the column's type.
+            return _classes(data, scan, "string", balanced, named)
         raise SparkpoolError(
             f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
             "Use --learner ridge, or another --label."
         ) from error
+    ordered = _in_order(list(counts), values)
     weighted = [sum(found.weights[each] for each in groups[name]) * rows / found.weight for name in ordered]
     return Classes(
         names=ordered,
@@ -184,6 +209,32 @@ def _classes(data: LabelledData, scan: Scan, label_type: str, balanced: bool) ->
         weighted_counts=weighted if data.input_options.weight else None,
         numbers=values.sort().to_pylist() if numbers else None,
     )
+
+
+def _in_order(names: list[str], values: pa.Array) -> list[str]:
+    return pa.array(names).take(pc.sort_indices(values)).to_pylist()
+
+
+def _named_groups(named: NamedClasses, found: _LabelSums, data: LabelledData) -> dict[str, list[str]]:
+    """Each class's name, followed by the other spellings that the labels have for it."""
+    if found.multilabel:
+        raise SparkpoolError(
+            f"--classes is for one label a text, and some rows have several or none in {data.label!r}. "
+            "Leave it out."
+        )
+    names, labels = list(named.descriptions), sorted(found.counts)
+    numbers = class_numbers(pa.array(labels), names, data.input_options.exact_labels)
+    groups = {name: [name] for name in names}
+    for label, number in zip(labels, numbers, strict=True):
+        if number < 0:
+            raise SparkpoolError(
+                f"The label {label[:80]!r} in {data.label!r} is not among the names of --classes."
+                f"{did_you_mean(label, names)} Correct it, or add it there. If labels are codes, give each "
+                "code as the name, and its meaning as the description."
+            )
+        if label != names[number]:
+            groups[names[number]].append(label)
+    return groups
 
 
 def _label_type(kind: pa.DataType, column: str | Sequence[str]) -> str:

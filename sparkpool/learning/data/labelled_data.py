@@ -108,7 +108,9 @@ class LabelledData(ABC):
     ) -> None:
         """`name` says in messages where the rows are from."""
         self.readers, self.label, self.input_options, self.name = readers, label, options, name
-        self.label_types = [source.schema.field(reader.columns[LABEL][0]).type for source, reader in readers]
+        self.label_types = [
+            source.schema.field(name).type for source, reader in readers for name in reader.columns[LABEL][:1]
+        ]
 
     def read_labels_by_name(self, class_names: Sequence[str]) -> None:
         """Replace class numbers by names: a source's own or, if it has none, `class_names`."""
@@ -136,11 +138,16 @@ class LabelledData(ABC):
         self, roles: Sequence[str] = (), task: Callable[[FeatureBatch], State] | None = None, step: str = ""
     ) -> Scan:
         """Count the rows, and run `task` on each block of labelled ones. `step` labels the progress."""
+        self.check_any_label(found := self.scan_even_if_unlabelled(roles, task, step))
+        return found
+
+    def scan_even_if_unlabelled(
+        self, roles: Sequence[str], task: Callable[[FeatureBatch], State] | None, step: str
+    ) -> Scan:
         found = Scan()
         for source, reader in self.readers:
             reader = reader.only(roles)
             found = found.merge(source.fold(reader.names, partial(_scan_batches, reader, task), step))
-        self.check_any_label(found)
         return found
 
     def check_any_label(self, found: Scan) -> None:
@@ -154,7 +161,7 @@ class LabelledData(ABC):
 
     def count_unlabelled(self, found: Scan) -> int:
         """Also warns the user if there are any."""
-        if unlabelled := found.rows - found.labelled_rows:
+        if (unlabelled := found.rows - found.labelled_rows) and self.label:
             lacking = "no label, or a weight of 0" if self.input_options.weight else "no label"
             verb = "has" if unlabelled == 1 else "have"
             log.warning("%s of %s rows %s %s.", f"{unlabelled:,}", f"{found.rows:,}", verb, lacking)

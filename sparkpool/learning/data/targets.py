@@ -68,7 +68,9 @@ class Classes:
             return Examples(rows, truths[:, :-1], weights, outputs)
         numbers = class_numbers(rows.columns[LABEL], self.names, self.exact)
         if self.balanced:
-            weights = weights * np.append(self.rows / outputs / self.sizes, 1.0)[numbers]
+            weights = (
+                weights * np.append(self.rows / outputs / np.where(self.sizes, self.sizes, 1), 1.0)[numbers]
+            )
         return Examples(rows, numbers, weights, outputs)
 
     def score(self, held: Examples, scores: np.ndarray) -> float:

@@ -55,9 +55,11 @@ class Evidence:
         return evaluation_of(target, calibration, tally).metrics
 
 
-def with_familiarity(rows: FeatureBatch) -> tuple[FeatureBatch, Familiarity]:
-    """Learn the words of the rows' texts, and mark the rows that are unlike all the others."""
+def with_familiarity(rows: FeatureBatch, spread_texts: pa.Array | None) -> tuple[FeatureBatch, Familiarity]:
+    """Learn the words of the texts that were trained on, and mark the rows that are unlike all the others."""
     texts, unfamiliar = rows.columns[TEXT], np.zeros(len(rows), bool)
     has_text = texts.is_valid().to_numpy(zero_copy_only=False)  # A dev folder need not have kept its texts.
-    familiarity, unfamiliar[has_text] = fit_familiarity(texts.drop_null())
+    learnt = [texts.drop_null(), *([spread_texts.cast(texts.type)] if spread_texts else [])]
+    familiarity, is_unlike = fit_familiarity(pa.concat_arrays(learnt))
+    unfamiliar[has_text] = is_unlike[: has_text.sum()]
     return rows.with_columns({UNFAMILIAR: pa.array(unfamiliar)}), familiarity

@@ -38,7 +38,7 @@ class Holdout:
         hashes, is_test = hashes[training], np.zeros(len(training), bool)
         if keep_test_rows:  # The last three digits choose up to a tenth, and the others choose the fold.
             hashes, thousandths = np.divmod(hashes, np.uint64(1000))
-            is_test = thousandths < min(100, 1000 * _MAX_TEST_ROWS // len(training))
+            is_test = thousandths < min(100, 1000 * _MAX_TEST_ROWS // max(len(training), 1))
         rest = training[~is_test]
         fold_of = hashes[rest] % np.uint64(FOLDS)
         folds = [Fold(rest[fold_of != fold], rest[fold_of == fold]) for fold in range(FOLDS)]

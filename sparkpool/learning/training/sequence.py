@@ -54,11 +54,16 @@ def _train(
     dev: LabelledData | None,
 ) -> Predictor:
     """A predictor that is not saved yet. `dev` replaces the held-out folds in tuning and calibration."""
-    target, scan = survey_labels(data, options.regression, options.balanced)
+    target, scan = survey_labels(data, options.regression, options.balanced, options.classes)
     options.check_suits(target)
     facts: dict[str, Any] = {"rows": target.rows, "unlabelled_rows": data.count_unlabelled(scan)}
     facts["weighted"] = bool(data.input_options.weight)
 
+    if dev and not target.rows:
+        raise SparkpoolError(
+            "With class names alone there is nothing for --dev to tune. Put its rows into the corpus, or "
+            "leave it out and `evaluate` on them."
+        )
     if dev:
         read_labels_as_trained(dev, target, data.input_options)
     dev_rows = dev.tuning_sample() if dev else None
@@ -69,10 +74,12 @@ def _train(
     facts |= fit.facts
 
     rows = examples.rows.with_features(examples.rows.features[:, :0])  # The features are no longer needed.
-    rows, familiarity = with_familiarity(rows) if training_set.has_texts else (rows, None)
+    rows, familiarity = with_familiarity(rows, fit.spread_texts) if training_set.has_texts else (rows, None)
     held = Evidence.of(target, rows.copy_of(fit.held), fit.held_scores)
     test = Evidence.of(target, rows.copy_of(holdout.test), fit.test_scores)
-    calibration = held.calibration(target, options.precision) if isinstance(target, Classes) else None
+    calibration = None
+    if isinstance(target, Classes) and target.rows:
+        calibration = held.calibration(target, options.precision)
 
     metrics = test.metrics(target, calibration)
     facts |= _verdict(metrics, partial(held.metrics, target, calibration))
@@ -86,7 +93,7 @@ def _train(
         "target": {"kind": target.kind, **asdict(target)},
         "calibration": calibration and asdict(calibration),
     }
-    about: dict[str, Any] = {"label": data.label, "text": list(data.texts), "training": facts}
+    about: dict[str, Any] = {"label": data.label or "label", "text": list(data.texts), "training": facts}
     about["settings"] = {"learner": options.learner}
     seen, own_rows = None, len(rows) - len(dev_rows or ())
     if training_set.has_texts:

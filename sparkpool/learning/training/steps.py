@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from sparkpool.errors import SparkpoolError
+from sparkpool.learning.data.named_classes import NamedClasses
 from sparkpool.learning.data.rows import Examples
 from sparkpool.learning.data.targets import Classes, Target
 from sparkpool.learning.learners.learner import Fitted
@@ -24,6 +26,8 @@ class TrainingOptions:
     precision: float | None = None
     values: Sequence[float] = ()  # to try for the learner's parameter, in place of its own grid
     log_blend: bool = False
+    classes: NamedClasses | None = None
+    spread: bool = True
 
     def __post_init__(self) -> None:
         if self.learner not in LEARNERS:
@@ -33,6 +37,12 @@ class TrainingOptions:
         if self.regression and self.balanced:
             raise SparkpoolError(
                 "Class weights are for classifiers. Leave out --class-weights for a regression."
+            )
+        if self.classes and self.regression:
+            raise SparkpoolError("--classes is for a classifier. Leave out either it or --learner.")
+        if self.classes and not self.spread:
+            raise SparkpoolError(
+                "The names of --classes reach the texts by spreading. Leave out either it or --no-spread."
             )
         if self.precision is not None and not 0 < self.precision < 1:
             raise SparkpoolError(
@@ -50,6 +60,10 @@ class TrainingOptions:
     def check_suits(self, target: Target) -> None:
         if self.precision is not None and (not isinstance(target, Classes) or target.multilabel):
             raise SparkpoolError("--precision is for a classifier with one label per text. Leave it out.")
+        if self.precision is not None and not target.rows:
+            raise SparkpoolError(
+                "Only given labels can assure a --precision, and no row has one. Label some, or leave it out."
+            )
         if target.multilabel and self.learner != "svm":
             raise SparkpoolError("Only the svm learner takes several labels per text. Leave out --learner.")
 
@@ -63,6 +77,7 @@ class Fit:
     held: np.ndarray  # the numbers of the rows that were held out, to calibrate on
     held_scores: np.ndarray  # their scores from fits that did not see them
     test_scores: np.ndarray = field(default_factory=lambda: np.empty(0))  # the same for `Holdout.test`
+    spread_texts: pa.Array | None = None  # the unlabelled texts that it learnt from too
 
 
 class TrainingSet(Protocol):

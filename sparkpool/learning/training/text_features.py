@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import ceil
 
+import numpy as np
 import pyarrow as pa
 
 from sparkpool.columns import N_KNOWN, N_TOKENS
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.data.rows import TEXT, Examples, FeatureBatch, unit_rows
+from sparkpool.learning.data.rows import LABEL, TEXT, Examples, FeatureBatch, unit_rows
 from sparkpool.learning.data.targets import Classes, Target
 from sparkpool.learning.training.holdout import Holdout, with_dev_rows, with_equal_texts_together
+from sparkpool.learning.training.spreading_step import Spreading
 from sparkpool.learning.training.steps import Fit, TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.learning.training.text_fit import TextFit
@@ -45,11 +47,12 @@ class TextFeatures:
         self._data, self._options, self._target = data, options, target
         survey = data.survey()
         self._bad_rows = data.source.tally.bad_rows + data.source.tally.bad_files
-        if not survey.labelled_bytes:
+        if target.rows and not survey.labelled_bytes:
             raise SparkpoolError(
                 f"Every row with a label has an empty text in {list(data.texts)}. Check --text."
             )
-        self._encoder = table.fit(data.source, data.texts, data.join)
+        self._spreading = Spreading(data, options, target, survey.grams.n_texts - target.rows)
+        self._encoder, self._lesson = table.fit_with_lesson(data.source, data.texts, data.join)
         self.encoders: Sequence[Encoder] = [self._encoder]
         self._outputs = len(target.names) if isinstance(target, Classes) else 1
         self._vocabulary = Grams.of(survey.grams, MAX_WEIGHTS // self._outputs)
@@ -60,7 +63,10 @@ class TextFeatures:
 
     def _read_blocks(self, text_bytes: int) -> Iterator[FeatureBatch]:
         """Random parts of the labelled rows, of about equal size."""
-        rows = self._target.rows
+        if not (rows := self._target.rows):
+            no_strings = pa.array([], pa.large_string())
+            yield FeatureBatch(np.empty((0, 0), np.float32), {TEXT: no_strings, LABEL: no_strings})
+            return
         passes = ceil((text_bytes + 32 * rows) / PASS_BYTES)
         # A byte of text gives about 3 terms, and a term takes 8 bytes.
         size = 24 * text_bytes + rows * (4 * self._encoder.width + 16 * self._outputs + 200)
@@ -81,8 +87,11 @@ class TextFeatures:
         return self._target.examples(FeatureBatch(unit_rows(pooled.features), rows.columns | counts))
 
     def fit(self, holdout: Holdout) -> Fit:
-        text_fit = TextFit(self._options.learner, self._target, self._vocabulary, self.examples, holdout)
-        fit = text_fit.run(map(self._pooled, self._blocks))
+        fit = None
+        if not self._spreading.classes_without_labels:
+            text_fit = TextFit(self._options.learner, self._target, self._vocabulary, self.examples, holdout)
+            fit = text_fit.run(map(self._pooled, self._blocks))
+        fit = self._spreading.run(fit, self._encoder, self._lesson, self._vocabulary, self.examples, holdout)
         facts = {
             "bad_rows": self._bad_rows,
             "learnt_rows": sum(self._block_sizes),

@@ -23,10 +23,18 @@ from sparkpool.learning.training.text_tuning import (
 from sparkpool.tokens.grams import Grams
 
 TEXT_LEARNERS = {"svm": 0.2, "logistic": 3.0, "ridge": 0.3}  # each with the C that its search starts from
-_PART_NAMES = ("pooled", "words", "characters")
+PART_NAMES = ("pooled", "words", "characters")
 _CENTROID_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _TUNING_TOLERANCE, _FINAL_TOLERANCE = 0.1, 0.05
 _ENOUGH_TO_TUNE, _ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLDS = 2500, 5000, 25_000  # held-out rows
+
+
+def tuning_record(
+    cs: Sequence[float], weighting: str, centroid_weight: float, trials: int, source: str, rows: int
+) -> dict[str, Any]:
+    """The `tuning` of the manifest and the summary. Its keys are part of the manifest's format."""
+    chosen = {"c": dict(zip(PART_NAMES, cs, strict=True)), "stress": weighting, "pull": centroid_weight}
+    return chosen | {"trials": trials, "on": source, "rows": rows}
 
 
 @dataclass
@@ -68,7 +76,7 @@ class TextFit:
             self._mean, self._scale = target.mean, float(first.targets[holdout.training].std()) or 1.0
         self._matrix = self._matrix_of(first, vocabulary)
         self._start = Descent(self._matrix, len(vocabulary.idf), learner)
-        self._start_cs = (TEXT_LEARNERS[learner],) * len(_PART_NAMES)
+        self._start_cs = (TEXT_LEARNERS[learner],) * len(PART_NAMES)
 
     def run(self, other_blocks: Iterable[Examples]) -> Fit:
         holdout = self._holdout
@@ -77,14 +85,10 @@ class TextFit:
         cs = search.best_near(self._start_cs)
         centroid_weight = self._best_centroid_weight(search, cs)
         search.finish()
-        tuning = {
-            "c": dict(zip(_PART_NAMES, cs, strict=True)),
-            "stress": fits.weighting,  # This key and the next are part of the manifest's format.
-            "pull": centroid_weight,
-            "trials": len(search.results) if search.splits else 0,
-            "on": holdout.source,
-            "rows": len(search.held),
-        }
+        trials_run = len(search.results) if search.splits else 0
+        tuning = tuning_record(
+            cs, fits.weighting, centroid_weight, trials_run, holdout.source, len(search.held)
+        )
 
         # The final fit continues from the first split's fit, so it takes over that split's term factors.
         splits = holdout.splits(_ENOUGH_FOR_THRESHOLDS if self._target.multilabel else _ENOUGH_TO_CALIBRATE)
