@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from math import isfinite
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pyarrow as pa
 from pydantic import BeforeValidator, model_validator
@@ -12,6 +13,7 @@ from sparkpool.columns import TFIDF, loose_name
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.labelled import LabelledSettings, row_filter, stamps_of
+from sparkpool.commands.common.review_files import check_review_places, describe_review
 from sparkpool.commands.common.settings import AnyCase, NameOrNames, Names, setting
 from sparkpool.commands.common.training_summary import describe_training
 from sparkpool.engine.interface import InlineEngine
@@ -25,6 +27,8 @@ from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.learning.learners.linear import LinearLearner
 from sparkpool.learning.learners.registry import LEARNERS
 from sparkpool.learning.predictor import Predictor
+from sparkpool.learning.review.correction_files import CorrectionReader
+from sparkpool.learning.review.reviewing import Review
 from sparkpool.learning.training.sequence import train_on_features, train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
@@ -74,6 +78,13 @@ class TrainSettings(LabelledSettings):
     teacher_rows: int | None = setting(
         None, "N", "how many texts to teach with; default: about 1.2 MB of them"
     )
+    review: str | None = setting(
+        None, "FILE", "for --input: write a workbook of doubtful labels, and of rows worth labelling"
+    )
+    review_rows: int | None = setting(None, "N", "how many rows of each kind a review lists; default: 500")
+    corrections: Names = setting(
+        [], "FILE", "for --input: edited reviews, whose labels replace the corpus's", several=True
+    )
     learner: Annotated[_LearnerName, AnyCase] = setting(
         "svm", "", "ridge, krf and pair-score predict numbers; --input takes svm, logistic or ridge"
     )
@@ -114,22 +125,26 @@ class TrainSettings(LabelledSettings):
         return self
 
 
-# A run whose settings have been checked: what its predictor depends on, and the work that makes it.
-_Training = tuple[Recipe, Callable[[], Predictor]]
+class _Training(NamedTuple):
+    """A run whose settings have been checked."""
+
+    recipe: Recipe  # what its predictor depends on
+    run: Callable[[], Predictor]
+    review: Callable[[Location], Summary] = lambda _: {}  # It gets the folder of the published predictor.
 
 
 def train(settings: TrainSettings, context: Context, among: RowFilter | None = None) -> Summary:
     """`among` narrows the rows of --features, as --where does."""
     started = time.monotonic()
-    if settings.features:
-        recipe, run = _from_features(settings, context, among)
-    else:
-        recipe, run = _from_texts(settings, context)
+    recipe, run, review = (
+        _from_features(settings, context, among) if settings.features else _from_texts(settings, context)
+    )
     with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
         if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:
             status, manifest = "up to date", publisher.existing
         else:
             status, manifest = "written", run().publish(publisher, recipe)
+        reviewed = review(publisher.folder)
     return {
         "status": status,
         "predictor": str(publisher.folder),
@@ -138,6 +153,7 @@ def train(settings: TrainSettings, context: Context, among: RowFilter | None = N
         "merged_labels": manifest["target"].get("merged", {}),
         "unsure_below": (manifest.get("calibration") or {}).get("unsure_below"),
         **manifest["training"],
+        **reviewed,
         "seconds": round(time.monotonic() - started, 2),
     }
 
@@ -160,6 +176,9 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         )
         if {file.stored.location for file in corpus.files} & {file.stored.location for file in dev.files}:
             raise SparkpoolError("A file is in both --input and --dev. Tune on rows that are held out.")
+    check_review_places(corpus, settings.predictor, settings.review, settings.corrections)
+    reader = CorrectionReader(settings.id, settings.text, as_list(settings.label), settings.exact_labels)
+    review = Review(settings.review, settings.review_rows, settings.corrections, reader)
     options, model = _training_options(settings), next(iter(settings.model), None)
     teaching = settings.model_dump(include={"teacher_prefix", "teacher_column", "teacher_rows"})
     table = TableOptions.of(
@@ -172,26 +191,36 @@ def _from_texts(settings: TrainSettings, context: Context) -> _Training:
         "settings": settings.corpus_recipe() | settings.model_dump(include=_RECORDED_FOR_TEXTS),
     }
 
-    # Both are false by default, so that a predictor whose manifest lacks them stays up to date.
+    # These are false by default, so that a predictor whose manifest lacks them stays up to date.
     recipe["settings"] |= {
         "classes": options.classes and options.classes.checksum,
+        "corrections": review.checksum,
         "no_spread": not options.spread,
     }
 
-    def labelled(texts: Input, weight: str | None = None, teacher_column: str | None = None) -> LabelledTexts:
+    def labelled(texts: Input, weight: str | None = None, **columns: Any) -> LabelledTexts:
         reading = InputOptions(**settings.label_options, weight=weight)
-        return LabelledTexts(
-            texts.open, settings.text, settings.label, reading, join=texts.join, teacher_column=teacher_column
-        )
+        return LabelledTexts(texts.open, settings.text, settings.label, reading, join=texts.join, **columns)
+
+    @cache
+    def corrected() -> LabelledTexts:
+        data = labelled(corpus, settings.weight, teacher_column=table.teacher_column, id=review.id)
+        return review.correct(data, options)
 
     def run() -> Predictor:
-        data = labelled(corpus, settings.weight, table.teacher_column)
-        return train_on_texts(data, table, options, labelled(dev) if dev else None)
+        return train_on_texts(corrected(), table, options, labelled(dev) if dev else None)
 
-    return recipe, run
+    def write_review(folder: Location) -> Summary:
+        if review.file:
+            review.write(corrected(), Predictor.open(folder))
+        return review.facts
+
+    return _Training(recipe, run, write_review)
 
 
 def _from_features(settings: TrainSettings, context: Context, among: RowFilter | None) -> _Training:
+    if settings.review or settings.review_rows or settings.corrections:
+        raise SparkpoolError("--review and --corrections need texts. Give --input in place of --features.")
     chosen, options = row_filter(settings.where, context, among), _training_options(settings)
     folders, dev_folders = settings.folders(), [FeatureFolder.open(path) for path in settings.dev]
     groups = group_by_model(folders)
@@ -216,7 +245,7 @@ def _from_features(settings: TrainSettings, context: Context, among: RowFilter |
             dev = LabelledFeatures(group_by_model(dev_folders, models), *reading, None, _TEXT_LENGTH)
         return train_on_features(data, _find_models(groups, settings.model, context), options, dev)
 
-    return recipe, run
+    return _Training(recipe, run)
 
 
 def _training_options(settings: TrainSettings) -> TrainingOptions:
@@ -309,4 +338,5 @@ def _model_of(group: list[FeatureFolder], context: Context) -> Encoder:
     )
 
 
-describe = describe_training
+def describe(summary: Summary) -> list[str]:
+    return [*describe_training(summary), *describe_review(summary)]

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sparkpool.columns import SOURCE_ROW
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.label_survey import read_labels_as_trained
@@ -17,11 +18,14 @@ from sparkpool.learning.data.labels import class_numbers, each_label
 from sparkpool.learning.data.named_classes import GivenClasses, NamedClasses
 from sparkpool.learning.data.rows import LABEL, TEXT
 from sparkpool.learning.data.targets import Classes, weights_of
+from sparkpool.learning.review.correction_files import CorrectionReader
+from sparkpool.learning.review.reviewing import Paths, Review
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.model.encoder import Encoder
 from sparkpool.sources.feature_source import memory_source
+from sparkpool.sources.source import TRACE_COLUMNS
 from sparkpool.store.location import PathLike
 from sparkpool.tokens.texts import as_texts
 
@@ -57,11 +61,23 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self.label_separator, self.exact_labels = label_separator, exact_labels
         self.classes, self.spread = classes, spread
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        review: PathLike | None = None,
+        review_rows: int | None = None,
+        corrections: Paths = None,
+    ) -> Self:
         """`y` has a label or a list of labels for each text, or is an indicator matrix of 0 and 1.
 
         A text whose label is None is still learnt from. With `classes`, `y` may be left out.
+        The keywords are flags too. They belong to these very rows, so cross-validation must not copy them.
         """
+        reader = CorrectionReader(None, ["text"], ["label"], self.exact_labels)
+        reviewing = Review(review, review_rows, corrections, reader)
         data = self._labelled(X, y, sample_weight)
         classes = NamedClasses.of(self.classes)
         if y is None and not classes:
@@ -74,9 +90,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         )
         teaching = {"teacher_rows": self.teacher_rows, "teacher_prefix": self.teacher_prefix}
         table = TableOptions.of(self.model, self.vectors, self.teacher, **teaching)
-        self.predictor_ = train_on_texts(data, table, options)
+        self.predictor_ = train_on_texts(reviewing.correct(data, options), table, options)
         positions = self.predictor_.input_options.positions
         self.classes_ = np.arange(positions) if positions else np.array(self.predictor_.classes)
+        reviewing.write(data, self.predictor_)
         return self
 
     def _labelled(self, X: Any, y: Any, sample_weight: Any) -> LabelledTexts:
@@ -84,7 +101,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         given |= {} if sample_weight is None else {"weight": sample_weight}
         try:
             own = {name: pa.array(values, from_pandas=True) for name, values in given.items()}
-            source = memory_source(pa.table({"text": as_texts(X), **own}))
+            texts = as_texts(X)
+            positions = {TRACE_COLUMNS[SOURCE_ROW]: np.arange(len(texts))}  # the keys of a review
+            source = memory_source(pa.table({"text": texts, **own, **positions}))
         except (pa.ArrowException, TypeError) as error:
             raise SparkpoolError(f"Each text needs one label, and all labels one type: {error}") from error
         options = InputOptions(

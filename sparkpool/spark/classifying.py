@@ -16,6 +16,8 @@ from sparkpool.learning.data.named_classes import GivenClasses, NamedClasses
 from sparkpool.learning.evaluation.evaluating import evaluate_rows
 from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.predictor import Predictor
+from sparkpool.learning.review.correction_files import CorrectionReader
+from sparkpool.learning.review.reviewing import Paths, Review
 from sparkpool.learning.training.sequence import train_on_texts
 from sparkpool.learning.training.steps import TrainingOptions
 from sparkpool.learning.training.table_choice import TableOptions
@@ -47,6 +49,10 @@ def train(
     exact_labels: bool = False,
     classes: GivenClasses | None = None,
     spread: bool = True,
+    id: str | None = None,
+    review: PathLike | None = None,
+    review_rows: int | None = None,
+    corrections: Paths = None,
 ) -> Predictor:
     """Train as `sparkpool train --input` does; the keywords are its flags. Call `save` to keep the result.
 
@@ -58,6 +64,8 @@ def train(
     options = TrainingOptions(
         learner, class_weights, precision, classes=NamedClasses.of(classes), spread=spread
     )
+    reader = CorrectionReader(id, as_list(text), as_list(label), exact_labels)
+    reviewing = Review(review, review_rows, corrections, reader)
     teaching = {
         "teacher_prefix": teacher_prefix,
         "teacher_column": teacher_column,
@@ -66,9 +74,11 @@ def train(
     table = TableOptions.of(model, vectors, teacher, **teaching)
     unweighted = InputOptions(exact_labels=exact_labels, label_separator=label_separator)
     weighted = replace(unweighted, weight=weight)
-    data = LabelledTexts(_opener(df), as_list(text), label, weighted, teacher_column=teacher_column)
+    data = LabelledTexts(_opener(df), as_list(text), label, weighted, id=id, teacher_column=teacher_column)
     dev_data = None if dev is None else LabelledTexts(_opener(dev), as_list(text), label, unweighted)
-    return train_on_texts(data, table, options, dev_data)
+    predictor = train_on_texts(reviewing.correct(data, options), table, options, dev_data)
+    reviewing.write(data, predictor)
+    return predictor
 
 
 class Figures(dict[str, Any]):

@@ -40,30 +40,30 @@ _MAX_SPELLINGS = 20 * MAX_CLASSES
 
 
 @dataclass(frozen=True)
-class _LabelSums:
+class LabelSums:
     weight: float
     value: float = 0.0  # the weighted sum of numeric labels
     counts: Counter[str] = field(default_factory=Counter)  # of class labels; it stops growing past the limit
     weights: Counter[str] = field(default_factory=Counter)  # as `counts`, but weighted
     lengths: frozenset[int] = frozenset()  # how many labels the rows have
 
-    def merge(self, other: "_LabelSums") -> "_LabelSums":
+    def merge(self, other: "LabelSums") -> "LabelSums":
         if len(self.counts) > _MAX_SPELLINGS:
             return self
         sums = self.weight + other.weight, self.value + other.value, self.counts + other.counts
-        return _LabelSums(*sums, self.weights + other.weights, self.lengths | other.lengths)
+        return LabelSums(*sums, self.weights + other.weights, self.lengths | other.lengths)
 
     @property
     def multilabel(self) -> bool:
         return self.lengths != {1}
 
 
-def _sum_values(values_of: Callable[[FeatureBatch], np.ndarray], rows: FeatureBatch) -> _LabelSums:
+def _sum_values(values_of: Callable[[FeatureBatch], np.ndarray], rows: FeatureBatch) -> LabelSums:
     weights = weights_of(rows)
-    return _LabelSums(float(weights.sum()), float(weights @ values_of(rows)))
+    return LabelSums(float(weights.sum()), float(weights @ values_of(rows)))
 
 
-def _count_labels(rows: FeatureBatch) -> _LabelSums:
+def count_labels(rows: FeatureBatch) -> LabelSums:
     row_numbers, labels = each_label(rows.columns[LABEL])
     weights, coded = weights_of(rows), labels.dictionary_encode()
     names, numbers = coded.dictionary.to_pylist(), coded.indices.to_numpy()
@@ -72,7 +72,7 @@ def _count_labels(rows: FeatureBatch) -> _LabelSums:
         for each in (None, weights[row_numbers])
     )
     lengths = np.unique(np.bincount(row_numbers, minlength=len(rows)))
-    return _LabelSums(float(weights.sum()), 0.0, counts, sums, frozenset(lengths.tolist()))
+    return LabelSums(float(weights.sum()), 0.0, counts, sums, frozenset(lengths.tolist()))
 
 
 def survey_labels(
@@ -102,20 +102,22 @@ def survey_labels(
 def _survey_classes(data: LabelledData, balanced: bool, named: NamedClasses | None) -> tuple[Classes, Scan]:
     label_types = {_label_type(kind, data.label) for kind in data.label_types}
     label_type = label_types.pop() if len(label_types) == 1 and len(as_list(data.label)) == 1 else "string"
+    if named and not data.label:  # Corrections can give labels to a corpus that has no column for them.
+        label_type = named.label_type
     data.read_labels_by_name(data.class_names)
     # With no label column, the texts are read in its place, since a pass needs a column to count rows by.
     run_pass = data.scan_even_if_unlabelled if named else data.scan
-    scan = run_pass([] if data.label else [TEXT], _count_labels, "Reading the labels")
+    scan = run_pass([] if data.label else [TEXT], count_labels, "Reading the labels")
     if named and not scan.labelled_rows:
         names = list(named.descriptions)
         names = _in_order(names, pa.array(names).cast(LABEL_TYPES[named.label_type]))
         return Classes(
             names, named.label_type, [0] * len(names), balanced, data.input_options.exact_labels
         ), scan
-    if positions := _count_positions(scan.state, data):
+    if positions := count_positions(scan.state, data):
         data.read_labels_by_position()
         data.input_options = replace(data.input_options, positions=positions)
-        scan, label_type = data.scan([], _count_labels, "Reading the labels"), "integer"
+        scan, label_type = data.scan([], count_labels, "Reading the labels"), "integer"
     else:
         data.input_options = replace(data.input_options, class_names=tuple(data.class_names))
     return _classes(data, scan, label_type, balanced, named), scan
@@ -131,7 +133,7 @@ def read_labels_as_trained(data: LabelledData, target: Target, trained: InputOpt
     if trained.class_names or len(by_name) > len(by_number):
         data.read_labels_by_name(trained.class_names)
     elif trained.positions or (target.multilabel and all(map(str.isdigit, classes))):
-        positions = _count_positions(data.scan([], _count_labels, "Reading the labels").state, data)
+        positions = count_positions(data.scan([], count_labels, "Reading the labels").state, data)
         if positions == trained.positions > 0 or (positions > 2 and not trained.positions):
             data.read_labels_by_position()
         elif positions > 2:
@@ -141,7 +143,7 @@ def read_labels_as_trained(data: LabelledData, target: Target, trained: InputOpt
             )
 
 
-def _count_positions(found: _LabelSums, data: LabelledData) -> int:
+def count_positions(found: LabelSums, data: LabelledData) -> int:
     """The length of the rows' lists if each says yes or no to every label, as [0, 1, 0] does. Else 0."""
     values, lengths = set(map(meaning_of, found.counts)), sorted(found.lengths - {0})
     if not values <= YES | NO or not lengths or lengths[-1] < 2:
@@ -215,7 +217,7 @@ def _in_order(names: list[str], values: pa.Array) -> list[str]:
     return pa.array(names).take(pc.sort_indices(values)).to_pylist()
 
 
-def _named_groups(named: NamedClasses, found: _LabelSums, data: LabelledData) -> dict[str, list[str]]:
+def _named_groups(named: NamedClasses, found: LabelSums, data: LabelledData) -> dict[str, list[str]]:
     """Each class's name, followed by the other spellings that the labels have for it."""
     if found.multilabel:
         raise SparkpoolError(

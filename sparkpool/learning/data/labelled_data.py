@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ class RowReader:
     read_text: Callable[[Sequence[pa.Array]], pa.Array]  # from the columns of TEXT
     read_features: Callable[[pa.Array], np.ndarray] | None = None  # from the column of FEATURES
 
-    def only(self, roles: Sequence[str]) -> "RowReader":
+    def only(self, roles: Sequence[str]) -> Self:
         """A reader of `roles`, and of the roles that always come with them."""
         implied = [LABEL, GROUP, WEIGHT, *([NUMBERS, TERMS] if FEATURES in roles else [])]
         roles = [*roles, *(role for role in implied if role in self.columns)]
