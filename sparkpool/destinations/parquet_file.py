@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sparkpool.features.column import FEW_VALUES
+from sparkpool.destinations.parquet_writer import ParquetWriter
 from sparkpool.features.counters import ColumnCounter
 from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
@@ -29,22 +28,12 @@ class PartFile:
     ) -> None:
         self.entry, self._counters = FileEntry(name=name, rows=0), counters
         self._add_counts({counter.name: 0 for counter in counters})
-        # Dictionaries, statistics and compression gain nothing on exact floats, and triple the time.
-        flat = [column.name for column in schema if not pa.types.is_nested(column.type)]
-        rounded = [f"{column.name}.list.element" for column in schema if column.metadata == FEW_VALUES]
         (folder / name).parent.make_folder()
         self._stream = (folder / name).create()
-        self._writer = pq.ParquetWriter(
-            self._stream,
-            schema,
-            use_dictionary=flat + rounded,
-            write_statistics=flat,
-            compression=dict.fromkeys(flat, "snappy"),
-            write_batch_size=1 << 18,  # counts floats, not rows; the default costs a third more time
-        )
+        self._writer = ParquetWriter(self._stream, schema)
 
     def write(self, table: pa.Table) -> None:
-        self._writer.write_table(table)
+        self._writer.write(table)
         counts = {counter.name: counter.count(table) for counter in self._counters}
         self._add_counts({"rows": table.num_rows, **counts})
 
@@ -54,7 +43,7 @@ class PartFile:
 
     @property
     def is_full(self) -> bool:
-        return self._stream.tell() >= MAX_FILE_BYTES
+        return self._writer.size >= MAX_FILE_BYTES
 
     def close(self) -> None:
         if not self._stream.closed:

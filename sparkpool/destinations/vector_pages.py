@@ -1,0 +1,113 @@
+"""The Parquet pages of a column of float32 lists that all have one length.
+
+Parquet gives every number a repetition and a definition level, and pyarrow spends far longer on those than on
+the numbers. Here every row has the same levels, and the numbers are written from the memory that holds them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparkpool.compiled import uncounted
+from sparkpool.destinations.thrift import I32, STRUCT, encode, varint
+
+_MIN_WIDTH = 32  # pyarrow packs the levels of shorter lists into fewer bytes.
+_PAGE_NUMBERS = 1 << 18
+# The numbers of page types and encodings in parquet.thrift.
+_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
+
+
+@dataclass(frozen=True)
+class VectorPages:
+    values: np.ndarray  # (rows, width): float32, or uint8 indices into `dictionary`
+    dictionary: np.ndarray | None
+    defined: int  # the definition level of a number that is not null
+
+    @classmethod
+    def of(cls, field: pa.Field, column: pa.ChunkedArray, few_values: bool) -> Self | None:
+        """None unless the column holds such lists, with no nulls. With `few_values`, try a dictionary."""
+        if not pa.types.is_list(field.type) or field.type.value_type != pa.float32() or column.null_count:
+            return None
+        lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        numbers, offsets = lists.flatten(), _as_numpy(lists.offsets, np.int32)
+        width = len(numbers) // len(lists)
+        if width < _MIN_WIDTH or numbers.null_count or (np.diff(offsets) != width).any():
+            return None
+        values, dictionary = _as_numpy(numbers, np.float32), None
+        if few_values:
+            indices, distinct = np.empty(len(values), np.uint8), np.zeros(256, np.uint32)
+            if count := _index_values(values.view(np.uint32), np.zeros(1 << 16, np.uint8), distinct, indices):
+                values, dictionary = indices, distinct[:count].view(np.float32)
+        return cls(
+            values.reshape(-1, width), dictionary, 1 + field.nullable + field.type.value_field.nullable
+        )
+
+    @property
+    def encodings(self) -> list[int]:
+        return [_PLAIN, _RLE] if self.dictionary is None else [_PLAIN, _RLE, _RLE_DICTIONARY]
+
+    def dictionary_page(self) -> bytes:
+        if self.dictionary is None:
+            return b""
+        own = {1: (I32, len(self.dictionary)), 2: (I32, _PLAIN)}
+        return (
+            _header(_DICTIONARY_PAGE, self.dictionary.nbytes, {7: (STRUCT, own)}) + self.dictionary.tobytes()
+        )
+
+    def data_pages(self) -> Iterator[bytes | pa.Buffer]:
+        """The bytes of the pages, in several parts each."""
+        width = self.values.shape[1]
+        page_rows = max(1, _PAGE_NUMBERS // width)
+        for start in range(0, len(self.values), page_rows):
+            page = self.values[start : start + page_rows]
+            # A repetition level of 0 starts a row, and 1 continues it.
+            levels = (_run(1, 0) + _run(width - 1, 1)) * len(page), _run(page.size, self.defined)
+            before, after = b"".join(len(each).to_bytes(4, "little") + each for each in levels), b""
+            if self.dictionary is not None:
+                # The indices have eight bits, and form one bit-packed run of whole groups of eight.
+                after = bytes(-page.size % 8)
+                before += bytes([8]) + varint((page.size + len(after)) // 8 << 1 | 1)
+            own = {1: (I32, page.size), 2: (I32, _PLAIN if self.dictionary is None else _RLE_DICTIONARY)}
+            own |= {3: (I32, _RLE), 4: (I32, _RLE)}
+            yield _header(_DATA_PAGE, len(before) + page.nbytes + len(after), {5: (STRUCT, own)}) + before
+            yield pa.py_buffer(page.reshape(-1))
+            yield after
+
+
+def _as_numpy(array: pa.Array, dtype: type) -> np.ndarray:
+    """Unlike `to_numpy`, this does not import pandas."""
+    values: np.ndarray = np.frombuffer(array.buffers()[1] or b"", dtype, len(array), 4 * array.offset)
+    values.flags.writeable = False  # numba would compile again for a writable array.
+    return values
+
+
+def _run(count: int, level: int) -> bytes:
+    return varint(count << 1) + bytes([level])
+
+
+def _header(page_type: int, size: int, own: dict[int, tuple[int, object]]) -> bytes:
+    """The size comes twice, as before and after compression."""
+    return encode({1: (I32, page_type), 2: (I32, size), 3: (I32, size), **own})
+
+
+@uncounted
+def _index_values(bits: np.ndarray, index_of: np.ndarray, distinct: np.ndarray, out: np.ndarray) -> int:
+    """List the distinct floats, write each value's index to `out`, and return how many there are.
+
+    The levels of compact features all differ in their first 16 bits, so those serve as a perfect hash. For
+    other values, or for more than 256, this gives up and returns 0.
+    """
+    distinct[0], count = bits[0], 1
+    for i in range(len(bits)):
+        prefix = bits[i] >> np.uint32(16)
+        if distinct[index_of[prefix]] != bits[i]:
+            if count == len(distinct) or distinct[index_of[prefix]] >> np.uint32(16) == prefix:
+                return 0
+            index_of[prefix], distinct[count] = count, bits[i]
+            count += 1
+        out[i] = index_of[prefix]
+    return count
