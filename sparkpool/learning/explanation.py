@@ -25,7 +25,7 @@ WORD = regex.compile(
 EXPLANATION = "explanation"
 _REASONS_TYPE = list_type(pa.struct([("word", pa.string()), ("share", pa.float32())]))
 _REASONS = 5  # for the answer, and as many against it
-_SMALLEST_SHARE = 1e-6  # Less is the rounding of float32.
+_SMALLEST_SHARE = 1e-5  # Less is the rounding of float32.
 # Leaving out every word takes time quadratic in a text's length. So a longer text is first searched passage
 # by passage, and only the words that matter most there are left out of the whole text.
 _PASSAGE_WORDS, _CANDIDATES, _SEARCHED_WORDS = 32, 16, 10_000

@@ -65,8 +65,15 @@ class Predictor:
     def load(cls, path: PathLike | Location) -> "Predictor":
         """Open a predictor folder, at a path or URI. Nothing in it is run as code."""
         predictor = cls.open(path)
-        predictor._scorer  # noqa: B018  (opens every file now, so that the folder may then be replaced)
+        predictor._warm_up()
         return predictor
+
+    def _warm_up(self) -> None:
+        """Open every file, so that the folder may then be replaced, and load the kernels' machine code."""
+        options, texts = self.input_options, ["Warm up the café.", "A long text takes other kernels. " * 200]
+        numbers = dict.fromkeys(options.given_columns, (0.0, 0.0))
+        self.predict(texts, texts if options.pairing else None, columns=numbers)
+        self.unfamiliar(texts)
 
     @classmethod
     def open(cls, path: PathLike | Location) -> "Predictor":
@@ -124,9 +131,16 @@ class Predictor:
 
         A predictor of pairs needs `pair_texts`. A blend needs the user's `columns`, as a dict or a DataFrame.
         """
-        answering = Answering(self.target.labels, self.calibration if self.target.multilabel else None)
-        answers = answering(self.scores(texts, pair_texts, columns=columns))
-        return answers[PREDICTION].to_numpy(zero_copy_only=False, writable=True)
+        scores = self.scores(texts, pair_texts, columns=columns)
+        if self._single_labels is not None:
+            return self._single_labels[scores.argmax(axis=1)]
+        return self.answering()(scores)[PREDICTION].to_numpy(zero_copy_only=False, writable=True)
+
+    @cached_property
+    def _single_labels(self) -> np.ndarray | None:
+        """The labels, if a text gets exactly one. For a few texts, NumPy picks them far sooner than Arrow."""
+        labels = self.target.labels
+        return None if labels is None or self.target.multilabel else labels.to_numpy(zero_copy_only=False)
 
     def answers(
         self, texts: Any, pair_texts: Any = None, *, columns: Any = None, top: int | None = None
@@ -198,7 +212,8 @@ class Predictor:
             )
 
     def _given(self, columns: Mapping[str, Any]) -> list[pa.Array]:
-        names = self.input_options.given_columns
+        if not (names := self.input_options.given_columns):
+            return []
         try:
             table = pa.table({name: columns[name] for name in names})
         except (KeyError, TypeError, pa.ArrowException) as error:

@@ -46,9 +46,11 @@ class TextScorer:
 
         `others` are the second texts of pairs, and then the `given_columns` of the input options.
         """
+        if len(texts) <= _BLOCK_ROWS:
+            return list(self._score_block(texts, *others))
         blocks = [
             self._score_block(*(each.slice(start, _BLOCK_ROWS) for each in (texts, *others)))
-            for start in range(0, max(len(texts), 1), _BLOCK_ROWS)
+            for start in range(0, len(texts), _BLOCK_ROWS)
         ]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 

@@ -49,6 +49,7 @@ def _lengths(out: np.ndarray) -> np.ndarray:
     return lengths
 
 
+@compiled
 def scale_to_unit_length(out: np.ndarray) -> None:
     divide_rows(out, _lengths(out))
 

@@ -88,7 +88,7 @@ class Model:
             rows = slice(start, start + len(part))
             tokens = self.tokenizer.tokenize(self.as_read(part))
             pooled.n_known[rows] = self.pool_tokens(tokens, pooled.features[rows])
-            pooled.n_tokens[rows] = np.diff(tokens.offsets)
+            pooled.n_tokens[rows] = tokens.offsets[1:] - tokens.offsets[:-1]
             start = rows.stop
         return pooled
 

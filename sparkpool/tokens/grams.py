@@ -18,10 +18,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.compiled import uncounted
+from sparkpool.compiled import inlined, uncounted
 from sparkpool.stats.counts import count_once
+from sparkpool.tokens.pieces import padded
 from sparkpool.tokens.terms import BUCKETS, HashedVocabulary, TermCounts
-from sparkpool.tokens.texts import ascii_lowered, buffers_of, plain_texts, small_slices
+from sparkpool.tokens.texts import buffers_of, large_strings, plain_texts, small_slices
 
 PARTS = 2  # Words take the lower half of the buckets, and character n-grams the upper half.
 MAX_TERMS = 1 << 19
@@ -37,15 +38,22 @@ _LETTERS_ONLY = np.frombuffer(
 _SUBLINEAR_TF = np.append(0, 1 + np.log(np.arange(1, 64))).astype(np.float32)  # 1 + log tf, for small tf
 
 
-def _normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield slices of the texts as UTF-8 bytes and offsets, in lower case and normalised to NFKC."""
-    for run in small_slices(plain_texts(texts), max_rows=4096, max_bytes=1 << 16):
-        if (non_ascii := pc.invert(pc.string_is_ascii(run))).true_count:
+def normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield slices of the texts as padded UTF-8 bytes and offsets, in lower case and normalised to NFKC."""
+    for run in small_slices(plain_texts(texts), max_rows=4096, max_bytes=1 << 18):
+        data, offsets = buffers_of(run)
+        if data.max(initial=0) >= 128:
+            non_ascii = pc.invert(pc.string_is_ascii(run))
             normalized = [
                 unicodedata.normalize("NFKC", text).lower() for text in run.filter(non_ascii).to_pylist()
             ]
-            run = pc.replace_with_mask(run, non_ascii, pa.array(normalized, run.type))
-        yield buffers_of(ascii_lowered(run))
+            data, offsets = buffers_of(pc.replace_with_mask(run, non_ascii, large_strings(normalized)))
+        yield padded(data, True), offsets
+
+
+@inlined
+def sublinear_tf(count: Any) -> Any:
+    return _SUBLINEAR_TF[count] if count < len(_SUBLINEAR_TF) else np.float32(1 + math.log(count))
 
 
 @uncounted
@@ -64,11 +72,12 @@ def _extend_hash(hashed: Any, code: Any) -> Any:
 
 
 @uncounted
-def _hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, grams: np.ndarray) -> Any:
+def hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, grams: np.ndarray | None) -> Any:
     """Write the buckets of the text `data[start:stop]` to `words` and `grams`, and return the two counts.
 
     One pass decodes the UTF-8 and keeps rolling hashes, so no term is ever built as a string. The hash of
     an n-gram extends that of the (n - 1)-gram which ended at the previous character.
+    Without `grams`, only the words are hashed.
     """
     stop, at, n_words, n_grams, length = min(stop, start + MAX_TEXT_BYTES), start, 0, 0, 0
     word = previous = two = three = four = _SEED
@@ -92,6 +101,8 @@ def _hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, gram
             word = _extend_hash(word, np.uint64(code))
         elif before == _BLANK:
             continue
+        if grams is None:
+            continue
         symbol = _SPACE if role == _BLANK else np.uint64(code)
         two, three, four, five = (
             _extend_hash(one, symbol),
@@ -111,16 +122,16 @@ def _hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, gram
     return n_words + (n_words > 0), n_grams
 
 
-def _term_buffer(offsets: np.ndarray) -> np.ndarray:
+def term_buffer(offsets: np.ndarray) -> np.ndarray:
     """uint32 (PARTS, n): space for the buckets of the longest of these texts."""
-    return np.empty((PARTS, 4 * min(np.diff(offsets).max(), MAX_TEXT_BYTES) + 16), np.uint32)
+    return np.empty((PARTS, 4 * min((offsets[1:] - offsets[:-1]).max(), MAX_TEXT_BYTES) + 16), np.uint32)
 
 
 @uncounted
 def _count_texts(data: np.ndarray, offsets: np.ndarray, buffer: np.ndarray, frequencies: np.ndarray) -> None:
     """Add to the document frequencies. They are uint32, so that more of them stay in the CPU cache."""
     for text in range(len(offsets) - 1):
-        sizes = _hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
+        sizes = hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
         for part in range(PARTS):
             count_once(buffer[part, : sizes[part]], frequencies, 31)
 
@@ -142,7 +153,7 @@ def _weigh_terms(
     """
     (bounds, columns, values), end = out, np.uint64(0)
     for text in range(len(offsets) - 1):
-        sizes = _hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
+        sizes = hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
         for part in range(PARTS):
             found, start, squares = buffer[part], end, np.float32(0)
             for i in range(sizes[part]):
@@ -152,10 +163,7 @@ def _weigh_terms(
             # A term's first occurrence takes the count and resets it, so its repeats get the value 0.
             for i in range(sizes[part]):
                 count, slots[found[i], 1] = np.uint32(slots[found[i], 1]), 0
-                tf_weight = (
-                    _SUBLINEAR_TF[count] if count < len(_SUBLINEAR_TF) else np.float32(1 + math.log(count))
-                )
-                values[start + np.uint64(i)] = value = tf_weight * slots[found[i], 0]
+                values[start + np.uint64(i)] = value = sublinear_tf(count) * slots[found[i], 0]
                 squares += value * value
             scale = np.float32(1 / math.sqrt(squares))
             # Drop the zeros without a branch, which would often be mispredicted.
@@ -185,8 +193,8 @@ def count_grams(batches: Iterable[pa.Array]) -> TermCounts:
     n_texts, frequencies = 0, np.zeros(BUCKETS, np.uint32)
     for texts in batches:
         n_texts += len(texts)
-        for data, offsets in _normalized_slices(texts):
-            _count_texts(data, offsets, _term_buffer(offsets), frequencies)
+        for data, offsets in normalized_slices(texts):
+            _count_texts(data, offsets, term_buffer(offsets), frequencies)
     return TermCounts(n_texts, frequencies)
 
 
@@ -194,11 +202,16 @@ def count_grams(batches: Iterable[pa.Array]) -> TermCounts:
 def _write_words(
     data: np.ndarray, offsets: np.ndarray, buffer: np.ndarray, buckets: np.ndarray, lengths: np.ndarray
 ) -> None:
-    """Write the buckets of all the texts' words, one text after another, and each text's number of words."""
+    """Write the buckets of all the texts' words, one text after another, and each text's number of words.
+
+    The signs and digits in `data` are overwritten.
+    """
     end = 0
+    for at in range(len(data)):
+        data[at] = _LETTERS_ONLY[data[at]]
     for text in range(len(offsets) - 1):
         # Words alternate with bigrams. Where there is none, the bigram of start and end comes first.
-        terms, _ = _hash_terms(data, offsets[text], offsets[text + 1], buffer[0], buffer[1])
+        terms, _ = hash_terms(data, offsets[text], offsets[text + 1], buffer[0], None)
         lengths[text] = max(terms // 2, 1)
         for word in range(lengths[text]):
             buckets[end + word] = buffer[0, 2 * word]
@@ -211,10 +224,10 @@ def hash_words(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     ASCII signs do not count as words here, and all digits count as 0. An empty text has one word.
     """
     all_buckets, all_lengths = [np.empty(0, np.uint32)], [np.empty(0, np.int64)]
-    for data, offsets in _normalized_slices(texts):
+    for data, offsets in normalized_slices(texts):
         lengths = np.empty(len(offsets) - 1, np.int64)
         buckets = np.empty(offsets[-1] - offsets[0] + len(lengths), np.uint32)
-        _write_words(_LETTERS_ONLY.take(data), offsets, _term_buffer(offsets), buckets, lengths)
+        _write_words(data, offsets, term_buffer(offsets), buckets, lengths)
         all_buckets.append(buckets[: lengths.sum()].copy())
         all_lengths.append(lengths)
     return np.concatenate(all_buckets), np.concatenate(all_lengths)
@@ -264,7 +277,7 @@ class Grams(HashedVocabulary):
         The arrays are reused: each result is valid only until the next one is asked for.
         """
         scratch = vars(self._per_thread)
-        for data, offsets in _normalized_slices(texts):
+        for data, offsets in normalized_slices(texts):
             capacity = (6 * np.minimum(np.diff(offsets), MAX_TEXT_BYTES) + 8).sum()
             if "slots" not in scratch:
                 scratch["slots"] = np.pad(self.idf[:, None], (0, 1))
@@ -276,7 +289,7 @@ class Grams(HashedVocabulary):
             run = TermRows(
                 np.zeros(PARTS * (len(offsets) - 1) + 1, np.int64), scratch["columns"], scratch["values"]
             )
-            _weigh_terms(data, offsets, _term_buffer(offsets), self._columns, scratch["slots"], run)
+            _weigh_terms(data, offsets, term_buffer(offsets), self._columns, scratch["slots"], run)
             yield TermRows(run.bounds, run.columns[: run.bounds[-1]], run.values[: run.bounds[-1]])
 
     def encode(self, texts: pa.Array) -> TermRows:

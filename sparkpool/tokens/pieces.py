@@ -71,11 +71,11 @@ def _cut(texts: pa.Array, lower: bool, mark: Callable[..., None]) -> tuple[Spans
     mark(data, offsets, roles[1:])
     _mark_edges(roles[:-1], roles[1:], offsets, *edges)
     starts, stops = map(_indices_of_bits, np.packbits(edges, axis=1, bitorder="little").view(np.int64))
-    return Spans(_padded(data, lower), starts, stops), np.searchsorted(starts, offsets.astype(np.int32))
+    return Spans(padded(data, lower), starts, stops), np.searchsorted(starts, offsets.astype(np.int32))
 
 
 @compiled
-def _padded(data: np.ndarray, lower: bool) -> np.ndarray:
+def padded(data: np.ndarray, lower: bool) -> np.ndarray:
     """Copy the bytes into a buffer with the padding that `Spans` needs, lower-casing ASCII if asked."""
     copy = np.empty(len(data) + PADDING, np.uint8)
     for i in range(len(data)):

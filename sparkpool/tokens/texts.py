@@ -59,6 +59,15 @@ def check_text_types(fields: Sequence[pa.Field]) -> None:
             )
 
 
+def _as_array(texts: Any) -> pa.Array:
+    if hasattr(texts, "dtype"):
+        return pa.array(texts, from_pandas=True)
+    texts = list(texts)
+    # Naming the type spares a pass to infer it, and a cast.
+    kind = pa.large_string() if texts and isinstance(texts[0], str) else None
+    return pa.array(texts, kind, from_pandas=True)
+
+
 def as_texts(texts: Any) -> pa.Array:
     """Convert a sequence, a pandas or Polars column or an Arrow array to the form that tokenizers take.
 
@@ -72,11 +81,13 @@ def as_texts(texts: Any) -> pa.Array:
         texts = texts.to_arrow()
     if not isinstance(texts, pa.Array | pa.ChunkedArray):
         try:
-            texts = pa.array(texts if hasattr(texts, "dtype") else list(texts), from_pandas=True)
+            texts = _as_array(texts)
         except (pa.ArrowException, UnicodeError, TypeError) as error:
             raise SparkpoolError(f"Each text must be a string, a list of strings or None: {error}") from error
     if texts.null_count == len(texts):  # pandas gives an all-null column a float type.
         return pa.nulls(len(texts), pa.large_string())
+    if isinstance(texts, pa.LargeStringArray):
+        return texts
     if not (_is_string(texts.type) or is_word_list(texts.type)):
         raise SparkpoolError(f"Each text must be a string, a list of strings or None, not {texts.type}.")
     if is_word_list(texts.type):
@@ -158,14 +169,20 @@ def batches_of(texts: pa.Array) -> Iterator[pa.Array]:
 
 def small_slices(texts: pa.Array, max_rows: int, max_bytes: int = 1 << 20) -> Iterator[pa.Array]:
     """Consecutive slices within both limits. A text longer than `max_bytes` gets a slice of its own."""
+    if (
+        0 < len(texts) <= max_rows
+        and texts.get_total_buffer_size() <= max_bytes
+        and not is_word_list(texts.type)
+    ):
+        yield texts  # Measuring each text would take longer than tokenizing a few.
+        return
     if is_word_list(texts.type):
-        sizes = numbers_of(pc.list_value_length(texts)) * 8
+        offsets = np.append(0, np.cumsum(numbers_of(pc.list_value_length(texts)) * 8))
     else:
-        sizes = numbers_of(pc.binary_length(texts))
-    ends = np.cumsum(sizes)
+        offsets = buffers_of(texts)[1]
     start = 0
     while start < len(texts):
-        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + max_bytes, side="right"))
+        fitting = int(offsets.searchsorted(offsets[start] + max_bytes, side="right")) - 1
         stop = min(max(fitting, start + 1), start + max_rows)
         yield texts.slice(start, stop - start)
         start = stop

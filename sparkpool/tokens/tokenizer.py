@@ -31,6 +31,8 @@ class Tokenizer(ABC):
 
     def _tokenize_slice(self, texts: pa.Array) -> Tokens:
         strings = texts.flatten() if is_word_list(texts.type) else texts
+        if strings is texts and texts.get_total_buffer_size() <= _SECTION_BYTES:
+            return self._tokenize_texts(texts)
         data = buffers_of(strings)[0].data
         if len(data) > MAX_TEXT_BYTES:
             raise SparkpoolError(

@@ -17,6 +17,8 @@ from sparkpool.tokens.texts import buffers_of, large_strings, numbers_of
 
 # Special tokens like [SEP] and <mask>, which cutting or lower-casing cannot produce from ordinary text.
 _SPECIAL_TOKEN = re.compile(r"[\[<][!-+\--~]+")
+_NO_TOKENS = Tokens.of([])
+_FEW_PIECES = 256  # So few are split sooner than the cache can be asked and updated.
 
 
 @compiled
@@ -138,18 +140,21 @@ class AsciiWordPiece:
     def _find_added(self, texts: pa.Array) -> list[tuple[int, int]]:
         """The byte ranges of special tokens. Matching only at their first bytes beats a full search."""
         data = buffers_of(texts)[0]
-        places = (at for opener in self._openers for at in np.flatnonzero(data == opener).tolist())
+        places = (at for opener in self._openers for at in (data == opener).nonzero()[0].tolist())
         return [match.span() for match in map(partial(self._added.match, data.data), places) if match]
 
     def tokenize(self, texts: pa.Array) -> Tokens:
         pieces, firsts = cut_around_punctuation(texts, self._lowercase, self._find_added(texts))
+        if len(pieces.starts) <= _FEW_PIECES:
+            tokens = self._define(pieces)
+            return Tokens(tokens.ids, tokens.offsets[firsts])
         rows, missing = self._whole_words.find(pieces)
         return self._memo.complete(rows, firsts, pieces, missing)
 
     def _define(self, pieces: Spans) -> Tokens:
         arrays = (pieces.data, pieces.starts, pieces.stops)
         hard = _needs_library(*arrays)
-        settled = self._ask_library(pieces.take(hard))
+        settled = self._ask_library(pieces.take(hard)) if hard.any() else _NO_TOKENS
         ids = np.empty((pieces.stops - pieces.starts).sum() + len(settled.ids), np.int32)
         offsets = np.zeros(len(hard) + 1, np.int64)
         _match_longest(self._model, arrays, (hard, settled.ids, settled.offsets), ids, offsets)

@@ -43,8 +43,8 @@ class InputOptions:
 
     def prepared(self, model: int, features: np.ndarray, unit_length: bool) -> np.ndarray:
         """Features, rounded and scaled as in training. `model` is their model's place in a stack, or 0."""
-        levels = self.levels[model] if self.levels else None
-        features = FeatureColumn(features.shape[1], tuple(levels or ())).as_stored(features)
+        if levels := self.levels and self.levels[model]:
+            features = FeatureColumn(features.shape[1], tuple(levels)).as_stored(features)
         return unit_rows(features) if unit_length else features
 
     @property

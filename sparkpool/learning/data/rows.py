@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.model.finishing import scale_to_unit_length
+
 # The roles that a column can have. Reading renames the user's columns to these.
 LABEL = "label"
 KEY = "key"
@@ -138,5 +140,6 @@ def hash_strings(strings: pa.Array, **options: str) -> np.ndarray:
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
     """A copy with each row scaled to length 1. A row of zeros stays as it is."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", features, features))
-    return features * (1 / np.where(lengths > 0, lengths, 1))[:, None]
+    scaled = np.array(features, order="C")
+    scale_to_unit_length(scaled)
+    return scaled

@@ -8,22 +8,23 @@ import numpy as np
 from scipy.special import softmax
 
 from sparkpool.learning.data.rows import TEXT, FeatureBatch
-from sparkpool.learning.learners.weight_blocks import scores_of, to_blocks
-from sparkpool.tokens.grams import PARTS, Grams
+from sparkpool.learning.learners.linear import Linear
+from sparkpool.learning.learners.term_scores import TermScorer
+from sparkpool.tokens.grams import Grams
 
 
 @dataclass(frozen=True, eq=False)
 class TextLinear:
     kind: ClassVar[str] = "text-linear"
 
-    # float32 (rows, outputs): the intercepts, then a row for each pooled feature and for the first terms.
+    # (rows, outputs): the intercepts, then a row for each pooled feature and for the first terms.
     # The remaining terms have a weight of 0, and matter only to the length of a text's tf-idf vector.
     weights: np.ndarray
     buckets: np.ndarray  # This field and the next are those of `Grams`.
     idf: np.ndarray
     width: int  # of the pooled features
     softmax: bool = False
-    # A regression's weights predict the standardised target, so that float32 is enough for a large mean.
+    # A regression's weights predict the standardised target, so that a large mean costs no precision.
     mean: float = 0.0
     scale: float = 1.0
 
@@ -34,20 +35,20 @@ class TextLinear:
         used = weights[first_term:].any(axis=1)
         order = np.argsort(~used, kind="stable")
         weights = weights[np.append(np.ones(first_term, bool), used)]
-        return cls(weights, grams.buckets[order], grams.idf[order], first_term - 1, **fields)
+        # Half precision moves a score by about a ten-thousandth, and saves two fifths of the file.
+        weights, idf = weights.astype(np.float16), grams.idf[order].astype(np.float16)
+        return cls(weights, grams.buckets[order], idf, first_term - 1, **fields)
 
     @cached_property
-    def _vocabulary_and_blocks(self) -> tuple[Grams, np.ndarray]:
-        return Grams(self.buckets, self.idf), to_blocks(self.weights, 1 + self.width + len(self.idf))
+    def _parts(self) -> tuple[Linear, TermScorer]:
+        intercepts, dense, terms = np.split(self.weights.astype(np.float32), [1, 1 + self.width])
+        linear = Linear(np.ascontiguousarray(dense.T), intercepts[0].astype(np.float64), softmax=False)
+        return linear, TermScorer(Grams(self.buckets, self.idf.astype(np.float32)), terms)
 
     def scores(self, rows: FeatureBatch) -> np.ndarray:
-        (grams, blocks), scales = self._vocabulary_and_blocks, np.ones(2 + PARTS, np.float32)
-        scores, start = np.empty((len(rows), self.weights.shape[1])), 0
-        for terms in grams.encode_runs(rows.columns[TEXT]):
-            count = len(terms.bounds) // PARTS
-            dense, own = rows.features[start : start + count], scores[start : start + count]
-            own[:] = scores_of(blocks, dense, terms, np.arange(count), scales, scores.shape[1])
-            start += count
+        of_features, of_terms = self._parts
+        scores = of_features.scores(rows)
+        of_terms.add_scores(rows.columns[TEXT], scores)
         return self.link(scores)
 
     def link(self, products: np.ndarray) -> np.ndarray:

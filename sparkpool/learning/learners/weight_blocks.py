@@ -28,15 +28,6 @@ def zero_blocks(outputs: int, rows: int) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(-(-outputs // LANES), rows, LANES)
 
 
-def to_blocks(matrix: np.ndarray, rows: int) -> np.ndarray:
-    """Weight blocks from a matrix with a column for each output, padded with zeros to `rows` rows."""
-    blocks = zero_blocks(matrix.shape[1], rows)
-    for number, block in enumerate(blocks):
-        own = matrix[:, number * LANES :][:, :LANES]
-        block[: len(own), : own.shape[1]] = own
-    return blocks
-
-
 def from_blocks(blocks: np.ndarray, outputs: int) -> np.ndarray:
     return np.hstack([block[:, : outputs - number * LANES] for number, block in enumerate(blocks)])
 
