@@ -82,7 +82,7 @@ def encode(
 
 
 def encode_udf(model: Encoder | PathLike) -> Any:
-    """A pandas UDF, for the active session, from one or more text columns to their features."""
+    """A vectorised UDF, for the active session, from one or more text columns to their features."""
     return features_udf(SparkSession.active(), as_encoder(model))
 
 
@@ -118,7 +118,7 @@ def text_for(predictor: Predictor, df: DataFrame, text: str | Sequence[str] | No
 
 
 def predict_udf(predictor: Predictor | PathLike) -> Any:
-    """A pandas UDF, for the active session, from one or more text columns to their prediction.
+    """A vectorised UDF, for the active session, from one or more text columns to their prediction.
 
     For a predictor of pairs the second text follows, and then any columns that it blends in.
     """

@@ -26,21 +26,29 @@ def with_computed(frame: DataFrame, inputs: Sequence[str], computation: Computat
     def on_series(*columns: pd.Series) -> pd.DataFrame:
         return pa.table(_from_series(computation, columns), fields.names).to_pandas()
 
-    # An Arrow UDF spares the conversion to pandas and back, but came only with Spark 4.1.
-    declare: Any = getattr(F, "arrow_udf", F.pandas_udf)
-    udf = declare(on_series if declare is F.pandas_udf else on_arrays, from_arrow_schema(fields))
+    udf = _declare(on_arrays, on_series, from_arrow_schema(fields))
     computed = frame.select("*", udf(*inputs).alias(_RESULT))
     return computed.select("*", *(quoted(_RESULT, name) for name in fields.names)).drop(_RESULT, *inputs)
 
 
 def first_field_udf(computation: Computation) -> Any:
-    """A pandas UDF that gives only the computation's first field."""
+    """A UDF that gives only the computation's first field."""
     import pandas as pd
 
-    def encode(*columns: pd.Series) -> pd.Series:
+    def encode(*columns: pa.Array) -> pa.Array:
+        return computation(columns).columns[0]
+
+    def encode_series(*columns: pd.Series) -> pd.Series:
         return _from_series(computation, columns)[0].to_pandas()
 
-    return F.pandas_udf(encode, from_arrow_type(computation.fields.types[0]))  # type: ignore[call-overload]
+    return _declare(encode, encode_series, from_arrow_type(computation.fields.types[0]))
+
+
+def _declare(on_arrays: Any, on_series: Any, result_type: Any) -> Any:
+    """An Arrow UDF, or before Spark 4.1 a pandas UDF, whose lists PySpark copies number by number."""
+    if hasattr(F, "arrow_udf"):
+        return F.arrow_udf(on_arrays, result_type)
+    return F.pandas_udf(on_series, result_type)
 
 
 def _from_series(computation: Computation, columns: Sequence[Any]) -> Sequence[pa.Array]:
