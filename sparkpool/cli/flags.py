@@ -8,14 +8,15 @@ from pydantic.fields import FieldInfo
 
 from sparkpool import __version__
 from sparkpool.cli.commands import COMMANDS, Command
-from sparkpool.commands.common.settings import CorpusSettings, EngineSettings, extras, flag_of
+from sparkpool.cli.flag_groups import grouped
+from sparkpool.commands.common.settings import EngineSettings, extras, flag_of
 from sparkpool.errors import SparkpoolError, did_you_mean
 
 _TO_COMBINE = {"input": ". A folder or a pattern joins inputs", "where": ". AND joins conditions"}
 
 
 class _Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str, epilog: str, usage: str) -> None:
+    def __init__(self, prog: str, description: str, epilog: str | None, usage: str) -> None:
         super().__init__(
             prog,
             usage,
@@ -23,6 +24,7 @@ class _Parser(argparse.ArgumentParser):
             epilog,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             argument_default=argparse.SUPPRESS,  # so that a TOML file can fill what the flags leave out
+            add_help=False,  # so that it need not come first
             allow_abbrev=False,  # a flag added later could make a user's abbreviation ambiguous
         )
         self.register("action", None, _Once)  # It replaces "store", the default.
@@ -49,6 +51,7 @@ def choose_command(arguments: Sequence[str]) -> Command:
         "Start with `sparkpool demo`. `sparkpool COMMAND --help` shows a command's flags and an example.",
         "sparkpool COMMAND [flags]",
     )
+    parser.add_argument("-h", "--help", action="help", help="show this help")
     parser.add_argument("--version", action="version", version=f"sparkpool {__version__}")
     name = arguments[0] if arguments else "--help"
     if name.startswith("-"):
@@ -64,14 +67,20 @@ def choose_command(arguments: Sequence[str]) -> Command:
 def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that were given, keyed by the setting's name. pydantic converts and checks them later."""
     fields = command.settings.model_fields
-    needed = " ".join(_usage(name, field) for name, field in fields.items() if field.is_required())
+    required = [name for name, field in fields.items() if field.is_required()]
     prog = f"sparkpool {command.name}"
     description = f"{command.help[0].upper()}{command.help[1:]}."
-    parser = _Parser(prog, description, f"example:\n  {prog} {command.example}", f"{prog} {needed} [flags]")
-    own, corpus, general = (parser.add_argument_group(title) for title in (command.name, "corpus", "general"))
-    is_corpus = issubclass(command.settings, CorpusSettings)
-    for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
-        _add_flag(corpus if is_corpus and name in CorpusSettings.model_fields else own, name, field)
+    usage = " ".join([prog, *(_usage(name, fields[name]) for name in required), "[flags]"])
+    parser = _Parser(prog, f"{description}\n\nexample:\n  {prog} {command.example}", None, usage)
+    # The flags of the example, and those that must be given, are the common ones.
+    names = {flag_of(name): name for name in fields}
+    in_example = [names[word] for word in command.example.split() if word in names]
+    for title, members in grouped(fields, common=in_example + required).items():
+        group = parser.add_argument_group(title)
+        for name in members:
+            _add_flag(group, name, fields[name])
+    general = parser.add_argument_group("running the command")
+    general.add_argument("-h", "--help", action="help", help="show this help")
     general.add_argument("--config", metavar="FILE.toml", help="settings from a file; flags win")
     general.add_argument("--json", action="store_true", help="print the summary as one JSON object")
     general.add_argument("--summary", metavar="URI", help="store the summary as JSON, on failure too")

@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from sparkpool.cli.commands import COMMANDS, Command
 from sparkpool.cli.flags import parse_flags
 from sparkpool.cli.main import main
 from sparkpool.commands.common.config import checked
+from sparkpool.commands.common.settings import extras, flag_of
 
 
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
@@ -19,6 +21,17 @@ def test_help_shows_an_example_that_the_command_accepts(command, capsys):
         main([command.name, "--help"])
     assert f"sparkpool {command.name} {command.example}" in capsys.readouterr().out
     assert checked(command.settings, parse_flags(command, shlex.split(command.example)))
+
+
+@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+def test_help_lists_every_flag_once_and_those_of_the_example_first(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command.name, "--help"])
+    listed = re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE)
+    in_example = list(dict.fromkeys(re.findall(r"--[\w-]+", command.example)))
+    assert listed[: len(in_example)] == in_example
+    for name, field in command.settings.model_fields.items():
+        assert listed.count(flag_of(name)) == (not extras(field).get("positional"))
 
 
 def test_version(capsys):
