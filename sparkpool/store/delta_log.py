@@ -5,7 +5,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -30,6 +30,21 @@ _KNOWN_FEATURES |= {"deletionVectors", "columnMapping"}
 def is_delta(location: Location) -> bool:
     with storage_errors(f"read {location}"):
         return location.is_folder() and (location / LOG).is_folder()
+
+
+def check_outside_tables(output: Location) -> None:
+    """Refuse a new output below a Delta table, whose VACUUM deletes all but its own and hidden files."""
+    if output.exists():
+        return
+    inner = output
+    with suppress(OSError):  # A job may have no right to look at the folders above its own.
+        while inner.parent.name and not inner.name.startswith((".", "_")):
+            inner = inner.parent
+            if (inner / LOG).is_folder():
+                raise SparkpoolError(
+                    f"{output} lies inside the Delta table {inner}, whose VACUUM would delete it. "
+                    "Choose a folder outside that table."
+                )
 
 
 def deltalake() -> ModuleType:

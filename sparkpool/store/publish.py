@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Generic, Self
 
 from sparkpool.errors import OutOfDateError, SparkpoolError
-from sparkpool.store.delta_log import is_delta
+from sparkpool.store.delta_log import check_outside_tables, is_delta
 from sparkpool.store.formats import FileEntry, Kind, Manifest, Recipe
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
@@ -97,6 +97,7 @@ class Publisher(Generic[M]):
 
     def __enter__(self) -> Self:
         with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
+            check_outside_tables(self.folder)
             self.folder.parent.make_folder()
             self.lock = acquire_lock(self.folder)
             stack.callback(lambda: self.lock.release(self.keeps_staging))

@@ -160,6 +160,23 @@ def test_what_sparkpool_did_not_create_as_a_table_is_never_replaced(lake, cli, s
     assert lake.encode("--output", lake.posts, "--overwrite").code == 2 and lake.source.version() == 0
 
 
+@pytest.mark.parametrize("output_format", ["parquet", "delta"])
+def test_an_output_that_another_tables_vacuum_would_delete_is_refused(lake, cli, toy, save, output_format):
+    lake.write(range(3))
+    encode = (
+        "encode",
+        "--model",
+        toy.model,
+        "--input",
+        save("a.txt", "w1\n"),
+        "--output-format",
+        output_format,
+    )
+    assert cli(*encode, "--output", lake.posts / "new/features").refused("VACUUM")
+    assert not (lake.posts / "new").exists()
+    assert cli(*encode, "--output", lake.posts / "_hidden/features").summary["rows"] == 1
+
+
 def test_options_that_do_not_go_together_are_refused(lake, cli, toy):
     lake.write(range(3))
     assert lake.encode("--partition-by", "topic").refused("--partition-by is for plain folders")

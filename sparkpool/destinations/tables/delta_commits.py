@@ -12,7 +12,15 @@ import pyarrow as pa
 
 from sparkpool.destinations.tables.table_rules import not_own_table
 from sparkpool.errors import ConflictError, SparkpoolError
-from sparkpool.store.delta_log import LOG, STREAM_TRANSACTION, DeltaLog, address, delta_errors, deltalake
+from sparkpool.store.delta_log import (
+    LOG,
+    STREAM_TRANSACTION,
+    DeltaLog,
+    address,
+    check_outside_tables,
+    delta_errors,
+    deltalake,
+)
 from sparkpool.store.formats import FileEntry, Kind, OutputManifest
 from sparkpool.store.location import Location, PathLike, storage_errors
 from sparkpool.store.lock import acquire_lock
@@ -55,6 +63,7 @@ class DeltaPublisher(Publisher[OutputManifest]):
 
     def __enter__(self) -> Self:
         with storage_errors(f"write to {self.folder}"), ExitStack() as stack:
+            check_outside_tables(self.folder)
             self.folder.parent.make_folder()
             self.lock = acquire_lock(self.folder)
             stack.callback(self.lock.release)
