@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 # known class, which they lack, would then often look sure.
 _SECOND_SHARE = 0.25
 _SMOOTHING_ROWS = 20  # added to each class's size, so that chance does not make small classes look unequal
-_NEAR_MISS_FACTOR = 4  # Rows further from the border would bend the curve.
+_NEAR_MISS_FACTOR = 2  # rows for each answer. Those further from the border would bend the curve.
 
 
 class _Prior(NamedTuple):
