@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sparkpool import Predictor, SparkpoolError, TextClassifier
 from sparkpool.commands.train import describe
 from sparkpool.learning.learners.spreading import Spreader
+from sparkpool.learning.training.spread_trial import SpreadTrial
 from sparkpool.model.teacher import Teacher
 from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors
 
@@ -113,24 +114,29 @@ def test_a_class_that_no_text_is_like_is_named(train, classes):
     assert "No text is like the class 'knitting'" in outcome.err
 
 
-def test_what_names_cannot_do_is_refused(train, classes, tmp_path):
+def test_what_names_cannot_do_is_refused(train, classes, toy, tmp_path):
     label = "--label", "label"
     assert train(posts(60), *classes).refused("100 or more different texts with no label, and found 60")
     assert train(posts(60, labelled=2), *classes, *label).refused("No row has the class 'tax'")
     assert train(posts(60).replace("tax", "taxx"), *classes, *label).refused("'taxx'", "Did you mean 'tax'?")
     assert train(posts(2).assign(label=[NAMES, []]), *classes, *label).refused("one label a text")
     assert train(posts(200), *classes, "--precision", 0.9).refused("Only given labels")
+    posts(9).to_csv(dev := tmp_path / "dev.csv")
+    assert train(posts(200, labelled=0), *classes, *label, "--dev", dev).refused("nothing for --dev")
     assert train(None, *classes, "--no-spread").refused("--no-spread")
     assert train(None, *classes, "--learner", "ridge").refused("for a classifier")
+    assert train(posts(200, labelled=2), *classes, *label, "--precision", 0.9).refused("the class 'tax'")
+    classes[1].write_text("w1\nzebra\n")
+    assert train(None, *classes, table=("--model", toy.model)).refused("'zebra'", "knows none of its words")
     assert train(None).refused("--label is missing", "--classes")
     assert not (tmp_path / "p").exists()
 
 
 def test_a_few_labels_are_spread_and_only_they_are_counted(train, tmp_path, read_by_teacher):
-    summary = train(posts(700, labelled=6), "--label", "label", "--teacher-rows", 500).summary
-    assert len(read_by_teacher) == len(set(read_by_teacher)) <= 506
-    assert (summary["rows"], summary["unlabelled_rows"], summary["spreading"]["kept"]) == (6, 694, True)
-    assert summary["spreading"]["rows"] + (summary["held_out"] or {"rows": 0})["rows"] == 6
+    summary = train(posts(700, labelled=9), "--label", "label", "--teacher-rows", 500).summary
+    assert len(read_by_teacher) == len(set(read_by_teacher)) <= 509
+    assert (summary["rows"], summary["unlabelled_rows"], summary["spreading"]["kept"]) == (9, 691, True)
+    assert summary["spreading"]["rows"] + (summary["held_out"] or {"rows": 0})["rows"] == 9
     assert "and that was kept" in "".join(describe(summary))
     plain = train(None, "--label", "label", "--teacher-rows", 500, "--no-spread", predictor="q").summary
     assert "spreading" not in plain
@@ -149,6 +155,16 @@ def test_spreading_is_dropped_where_classes_do_not_follow_meaning(train, tmp_pat
     assert Predictor.load(tmp_path / "p").fingerprint == Predictor.load(tmp_path / "q").fingerprint
 
 
+def test_a_handful_of_labels_must_beat_chance_if_they_can_tell(train):
+    rows = posts(400, labelled=0)
+    rows.loc[:11, "label"] = ["a"] * 6 + ["b"] * 6  # Each has every topic alike.
+    summary = train(rows, "--label", "label").summary
+    assert (summary["spreading"]["kept"], summary["spreading"]["beats_chance"]) == (False, False)
+    assert "not clearly better than chance" in "".join(describe(summary))
+    facts = train(posts(400, labelled=3), "--label", "label", "--overwrite").summary["spreading"]
+    assert facts["kept"] and "score" not in facts
+
+
 def test_held_out_rows_and_their_copies_take_no_part(train, monkeypatch):
     """Random labels on repeated texts can be told only through a leak."""
     rows = posts(500, labelled=0)
@@ -158,7 +174,7 @@ def test_held_out_rows_and_their_copies_take_no_part(train, monkeypatch):
     monkeypatch.setattr(
         Spreader, "probabilities", lambda self, own: seeds.append(own) or probabilities(self, own)
     )
-    monkeypatch.setattr("sparkpool.learning.training.spread_fit._ALLOWED_LOSS_ROWS", 1000)
+    monkeypatch.setattr(SpreadTrial, "is_passed", lambda *_, has_names: True)
     summary = train(pd.concat(copies), "--label", "label").summary
     facts, tested = summary["spreading"], 2 * summary["held_out"]["rows"]
     assert facts["sample"] == 300 and facts["score"] < 0.62
@@ -216,7 +232,7 @@ def test_the_estimator_takes_names_and_spreads(teacher):
 def test_spark_gives_the_same_predictors(spark, teacher):
     from sparkpool.spark import train
 
-    rows, test = posts(400, labelled=9), posts(50, seed=9).text
+    rows, test = posts(400, labelled=12), posts(50, seed=9).text
     pairs = [(text, label if isinstance(label, str) else None) for text, label in rows.to_numpy()]
     df = spark.createDataFrame(pairs, "text string, label string").repartition(3)
     for frame, y, classes in ((df, rows.label, None), (df.drop("label"), None, CLASSES)):

@@ -66,6 +66,8 @@ def _describe_spreading(spreading: dict[str, Any], summary: Summary) -> list[str
             f"Labels were spread to {texts}, and that was {'kept' if spreading['kept'] else 'dropped'}: "
             f"on {count_of(spreading['rows'], 'given label')}, the mean of accuracy and macro F1 is "
             f"{spreading['score']:.3f} with it and {spreading['score_without']:.3f} without."
+            + " With it, the answers are not clearly better than chance."
+            * (not spreading["beats_chance"])
         ]
     by_size = sorted(zip(spreading["counts"], summary["classes"], strict=True), key=lambda each: -each[0])
     shares = [f"{name[:40]!r} {count / sum(spreading['counts']):.1%}" for count, name in by_size]

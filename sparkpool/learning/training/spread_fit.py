@@ -1,15 +1,15 @@
 """Fitting on given labels together with spread ones, and letting the given ones judge the result."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.named_classes import NamedClasses
 from sparkpool.learning.data.rows import TEXT, Examples, unit_rows
 from sparkpool.learning.data.targets import Classes
-from sparkpool.learning.evaluation.metrics import class_counts, f1_scores
 from sparkpool.learning.learners.descent import Descent, TextMatrix
 from sparkpool.learning.learners.spreading import (
     Seeds,
@@ -20,6 +20,7 @@ from sparkpool.learning.learners.spreading import (
 )
 from sparkpool.learning.learners.text_linear import TextLinear
 from sparkpool.learning.training.holdout import Fold, Holdout
+from sparkpool.learning.training.spread_trial import SpreadTrial
 from sparkpool.learning.training.steps import Fit
 from sparkpool.learning.training.text_fit import PART_NAMES, TEXT_LEARNERS, tuning_record
 from sparkpool.learning.training.text_tuning import class_centroids, class_prior_offsets
@@ -31,8 +32,6 @@ _STEP = "Spreading labels"
 _SPREAD_WEIGHT = 0.2  # of a text with a spread label, where a labelled row has 1
 _CENTROID_WEIGHT = 1.0
 _TOLERANCE = 0.1
-# Spreading helps most where held-out rows are too few to show it, so it may trail by this many rows.
-_ALLOWED_LOSS_ROWS = 2
 
 
 class SpreadFit:
@@ -57,12 +56,11 @@ class SpreadFit:
         self._centroid_weight = _CENTROID_WEIGHT if learner == "svm" else 0.0
         advance(_STEP, 0)
         given_texts, vectors = given.rows.columns[TEXT].cast(pa.large_string()), sample.vectors
-        names = pa.array(
-            [classes.as_text(name) for name in target.names] if classes else [], pa.large_string()
-        )
-        name_vectors = (
-            sample.vectors_of(names) if classes else np.zeros((given.outputs, vectors.shape[1]), "f")
-        )
+        names = pa.array(map(classes.as_text, target.names) if classes else [], pa.large_string())
+        name_vectors = np.zeros((given.outputs, vectors.shape[1]), np.float32)
+        if classes:
+            name_vectors = sample.vectors_of(names)
+            _check_are_known(target, name_vectors)
         self._spreader = Spreader(vectors, neighbour_graph(vectors), name_vectors)
         self._seed_vectors = sample.vectors_of(given_texts.take(holdout.training))
         self._text_hashes = sample.hashes_of(given_texts)
@@ -90,10 +88,9 @@ class SpreadFit:
             offsets = class_prior_offsets(held_scores, truths, weights, self._target.sizes)
 
         facts: dict[str, Any] = {"kept": True, "sample": len(self._sample_texts)}
-        if plain and len(held):
-            own, other = self._score(held, held_scores + offsets), self._score(plain.held, plain.held_scores)
-            facts |= {"rows": len(held), "score": own, "score_without": other}
-            if (other - own) * len(held) > _ALLOWED_LOSS_ROWS:
+        if plain and (trial := SpreadTrial.of(self._given, held, held_scores + offsets, plain)):
+            facts |= asdict(trial)
+            if not trial.is_passed(has_names=bool(len(self._name_labels))):
                 advance(_STEP, len(splits), len(splits))
                 return replace(plain, facts=plain.facts | {"spreading": facts | {"kept": False}})
 
@@ -124,13 +121,6 @@ class SpreadFit:
                 f" and {len(unmatched) - 10} more" if unmatched[10:] else "",
             )
         return unmatched
-
-    def _score(self, rows: np.ndarray, scores: np.ndarray) -> float:
-        """The mean of accuracy and macro F1, so that neglecting a rare class counts against a fit."""
-        known = self._given.targets[rows] >= 0
-        truths, weights = self._given.targets[rows][known], self._given.weights[rows][known]
-        counts = class_counts(truths, scores[known].argmax(axis=1), weights, self._given.outputs)
-        return float(np.mean(f1_scores(*counts)))
 
     def _held_scores(self, split: Fold) -> np.ndarray:
         """The labels are spread anew, from rows that are neither held out nor copies of such rows."""
@@ -166,3 +156,12 @@ class SpreadFit:
         descent, rows = Descent(matrix, len(self._vocabulary.idf), self._learner), np.flatnonzero(labels >= 0)
         descent.fit(rows, self._cs, _TOLERANCE)
         return descent, class_centroids(matrix, rows) * self._centroid_weight
+
+
+def _check_are_known(target: Classes, name_vectors: np.ndarray) -> None:
+    for name, count, vector in zip(target.names, target.counts, name_vectors, strict=True):
+        if not count and not vector.any():
+            raise SparkpoolError(
+                f"No text can be like the class {name[:80]!r}, since the embedding table knows none of its "
+                "words. In --classes, describe it in the words and the language of the texts."
+            )

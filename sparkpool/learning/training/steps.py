@@ -60,9 +60,10 @@ class TrainingOptions:
     def check_suits(self, target: Target) -> None:
         if self.precision is not None and (not isinstance(target, Classes) or target.multilabel):
             raise SparkpoolError("--precision is for a classifier with one label per text. Leave it out.")
-        if self.precision is not None and not target.rows:
+        if self.precision is not None and isinstance(target, Classes) and 0 in target.counts:
             raise SparkpoolError(
-                "Only given labels can assure a --precision, and no row has one. Label some, or leave it out."
+                "Only given labels can assure a --precision, and no row has the class "
+                f"{target.names[target.counts.index(0)]!r}. Label some rows of each class, or leave it out."
             )
         if target.multilabel and self.learner != "svm":
             raise SparkpoolError("Only the svm learner takes several labels per text. Leave out --learner.")
