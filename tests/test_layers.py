@@ -11,7 +11,7 @@ import sparkpool
 
 ROOT = Path(sparkpool.__file__).parent
 ORDER = ["engine", "store", "features", "sources", "vectors", "stats", "tokens", "model", "pairs"]
-ORDER += ["destinations", "pipeline", "learning", "spark", "commands", "cli"]
+ORDER += ["destinations", "pipeline", "learning", "matching", "spark", "commands", "cli"]
 
 
 def imports_of(file):

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from sparkpool import Encoder, Predictor, read_features
+from sparkpool.matching.match_job import EXACT_TEXTS
 from tests.cluster.machines import ROOT, environment, run
 from tests.feeds import check_folder, drop
 from tests.tiny_teacher import save_teacher
@@ -84,6 +85,25 @@ def test_train_evaluate_and_predict(sparkpool, tmp_path, source):
     predicted = pd.read_parquet(tmp_path / "predicted")
     assert scores["accuracy"] == (predicted.prediction == predicted.label).mean() > 0.75
     assert list(predicted.prediction) == list(Predictor.load(tmp_path / "predictor").predict(rows.text))
+
+
+def test_filter_and_match(sparkpool, toy, save, tmp_path):
+    texts = [f"{text} {number}" for number, text in enumerate(toy.texts(EXACT_TEXTS + 2))]
+    rows = pd.DataFrame({"id": range(len(texts)), "text": texts, "length": list(map(len, texts))})
+    rows.to_parquet(tmp_path / "many.parquet")
+    rows[:200].to_parquet(tmp_path / "few.parquet")
+    few = f"--input few.parquet --id id --model {toy.model}"
+    sparkpool(f"train {few} --label length --learner ridge --predictor length")
+    best = "--keep-share 0.2 --output best --output-format jsonl"
+    assert sparkpool(f"filter --predictor length --input few.parquet {best}")["rows"] == 40
+
+    match = f"match {few} --against many.parquet --top 2 --output matches --overwrite"
+    assert not sparkpool(match)["exact"]
+    for column in ("id", "match_id"):
+        sparkpool(f"delete matches --column {column} --values {save('leavers.txt', '0')}")
+    sparkpool(match)
+    matches = pd.read_parquet(tmp_path / "matches").query("rank == 1")
+    assert list(matches.match_id) == list(matches.id) == list(range(1, 200))
 
 
 def test_a_stored_subword_model_and_a_teacher(sparkpool, tmp_path):

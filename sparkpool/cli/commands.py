@@ -75,6 +75,11 @@ COMMANDS = {
             "--predictor quality --input crawl --keep-share 0.2 --output best --output-format jsonl",
         ),
         Command(
+            "match",
+            "find each row's most similar rows, in another corpus or in its own",
+            "--input shop-a.csv --against shop-b.csv --id id --top 5 --output matches",
+        ),
+        Command(
             "run", "fit, encode, train and evaluate from one file", "conf/ag_news.toml --method sif pca+mean"
         ),
         Command(

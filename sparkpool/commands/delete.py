@@ -1,8 +1,8 @@
-"""`sparkpool delete`: erase rows, or drop whole partitions, from features or predictions."""
+"""`sparkpool delete`: erase rows, or drop whole partitions, from a folder that another command wrote."""
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -20,6 +20,8 @@ from sparkpool.destinations.tables.table_rules import refuse_to_change_table
 from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.features.partition_names import partition_column
+from sparkpool.matching.erasure import deletion_from_matches
+from sparkpool.matching.match_columns import MATCH_FILE, MATCH_ID
 from sparkpool.progress import log
 from sparkpool.sources.value_lists import read_keys
 from sparkpool.store.formats import OutputManifest
@@ -35,7 +37,9 @@ class DeleteSettings(Settings):
     # A TOML file's top-level `where` chooses rows to keep, so it must never choose rows to delete.
     not_shared: ClassVar[tuple[str, ...]] = ("path", "column", "values", "where", "ignore_case")
 
-    path: str = setting(..., "DIR", "a folder of features or predictions", positional=True)
+    path: str = setting(
+        ..., "DIR", "a folder of features, predictions, filtered rows or matches", positional=True
+    )
     column: str | None = setting(None, "COL", "erase the rows that have one of --values here")
     values: str | None = setting(None, "FILE", "a value on each line, or a table with that column")
     ignore_case: bool = setting(False, "", "erase the rows that have one of --values in any letter case")
@@ -65,6 +69,10 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
         by_partition = named == [manifest.get("partition_by")]
         choose = _by_values if settings.values else _by_expiry if by_partition else _by_condition
         choice = choose(settings, context, folder, named, before)
+        if manifest["kind"] == "matches":
+            engine = reaching(context.engine, folder.location)
+            masks, manifest = deletion_from_matches(folder, choice.masks, named, choice.erased, engine)
+            choice = replace(choice, masks=masks)
         changes = not settings.dry_run and (choice.masks or choice.erased != before)
         if changes:
             delete_rows(publisher, manifest, choice.masks, choice.erased, context.engine)
@@ -76,7 +84,7 @@ def delete(settings: DeleteSettings, context: Context) -> Summary:
         "status": "dry run" if settings.dry_run else "written" if changes else "up to date",
         "output": str(publisher.folder),
         "deleted_rows": rows,
-        "dropped_partitions": sorted({file["partition"] for file, _ in hit if by_partition}, key=str),
+        "dropped_partitions": sorted({file["partition"] for file, bits in hit if bits is None}, key=str),
         "files": len(hit),
         "rows": manifest["counts"]["rows"] - rows,
         "other_case_rows": choice.other_case_rows,
@@ -97,6 +105,11 @@ def _named_columns(settings: DeleteSettings, manifest: OutputManifest) -> list[s
         raise SparkpoolError(
             f"{SOURCE_ROW} is only a position: once the input changes, later runs would leave out someone "
             "else's row. Delete by a column that identifies the rows, or encode them again with --id COL."
+        )
+    if manifest["kind"] == "matches" and MATCH_ID in named and MATCH_FILE in names:
+        raise SparkpoolError(
+            f"{MATCH_ID} is only a position here: once the searched corpus changes, later runs would leave "
+            "out someone else's row. Match again with --id COL, and delete from that result."
         )
     return named
 

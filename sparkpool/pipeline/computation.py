@@ -56,8 +56,12 @@ class Computation(ABC):
     def prepared_for(self, rows: Batches, key_width: int) -> "Computation":
         """The computation to run on `rows`, after any pass of its own over them.
 
-        `rows` has its input columns, of which the last `key_width` identify the row.
+        `rows` has its input columns, of which the last `key_width` identify the row. It lacks erased rows.
         """
+        return self
+
+    def avoiding(self, rules: Sequence[Exclusion]) -> "Computation":
+        """Told of the rules on its own columns, it may avoid giving the rows that they would then drop."""
         return self
 
     @abstractmethod

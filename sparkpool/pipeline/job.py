@@ -77,7 +77,9 @@ class Operation:
 
     kind: Kind  # of the output
     label: str  # for progress reports
-    encoder: Encoder
+    # A function, if the job fits its own model. It is called only if there is work to do, so `recipe` must
+    # then hold what that model is made from.
+    model: Encoder | Callable[[], Encoder]
     # Builds the tasks' part. That ships files to them, so it is called only if there is work to do.
     computation: Callable[[Engine, TextJoin], Computation]
     recipe: Recipe  # what decides the result, besides the model and the corpus
@@ -86,6 +88,10 @@ class Operation:
     finds_unfamiliar: bool = False  # whether it tells which texts are unlike the training texts
     reads_key: bool = False  # this and the next: as in `ColumnChoice`
     whole_rows: bool = False
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.model if isinstance(self.model, Encoder) else self.model()
 
     def columns(
         self, text: str | Sequence[str], id: str | None = None, keep: str | Sequence[str] | None = None
@@ -178,8 +184,9 @@ class Job:
 
     def _recipe(self, inputs: list[Stamp], settings: Recipe) -> Recipe:
         columns = {"text": self.columns.text, "id": self.columns.id, "keep": self.columns.keep}
+        model = self.operation.model
         return {
-            "model": {"fingerprint": self.operation.encoder.fingerprint},
+            **({"model": {"fingerprint": model.fingerprint}} if isinstance(model, Encoder) else {}),
             "inputs": inputs,
             "settings": settings | columns,
             **self.operation.recipe,

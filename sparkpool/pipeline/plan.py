@@ -10,15 +10,16 @@ import pyarrow as pa
 
 from sparkpool.arrays import integers, repeated
 from sparkpool.columns import loose_name
-from sparkpool.destinations.destination import Destination, Redaction
+from sparkpool.destinations.destination import Destination, Exclusion, Redaction
 from sparkpool.engine.interface import Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.counters import ColumnCounter
 from sparkpool.features.partition_names import check_column
 from sparkpool.features.portable import as_batch, has_nanoseconds, portable_type
 from sparkpool.pipeline.computation import Computation, Erasure
+from sparkpool.pipeline.remaining_rows import RemainingRows
 from sparkpool.progress import log
-from sparkpool.sources.source import TRACE_COLUMNS, Selection, Source, column_named
+from sparkpool.sources.source import TRACE_COLUMNS, Source, column_named
 from sparkpool.tokens.texts import check_text_types
 
 EXTRA_ROWS = "extra_rows"  # counts the output rows of each input row beyond its first
@@ -68,6 +69,7 @@ class Plan:
     partition_by: str | None  # one of `kept`, which then names folders and is left out of the files
     redaction: Redaction | None = None  # of bad rows
     json_lines: bool = False  # Write JSON Lines in place of Parquet.
+    key_width: int = 0  # how many of the last `inputs` identify the row, if the computation reads its key
 
     @property
     def columns(self) -> list[str]:
@@ -145,22 +147,39 @@ def plan_output(
     source: Source, choice: ColumnChoice, computation: Computation, destination: Destination, engine: Engine
 ) -> Plan:
     """A plan whose rows `destination` accepts, with its exclusions applied first."""
-    plan = plan_columns(source, choice, computation, destination.partition_by, destination.reserved_names)
+    plan = _name_columns(source, choice, computation, destination.partition_by, destination.reserved_names)
     if destination.has_spark_types:
         kept = [(field.name, portable_type(field.type, for_jvm=True)) for field in plan.kept]
         plan = replace(plan, kept=pa.schema(kept))
     destination.check_schema(plan.schema)
+    plan = _prepared(plan, source, destination.exclusions(engine, plan.partition_by))
+    return replace(plan, redaction=destination.redaction(engine))
+
+
+def plan_columns(source: Source, choice: ColumnChoice, computation: Computation) -> Plan:
+    """A plan for rows that go to no destination."""
+    return _prepared(_name_columns(source, choice, computation), source, [])
+
+
+def _prepared(plan: Plan, source: Source, rules: Sequence[Exclusion]) -> Plan:
+    """The plan with a step for each rule, and with its one computation ready to run."""
     positions = {name: position for position, name in enumerate(plan.kept.names)}
     positions |= {name: position for position, name in enumerate(plan.added.names, len(plan.columns))}
-    before, after = list[Step](), list[Step]()
-    for rule in destination.exclusions(engine, plan.partition_by):
-        # A rule on a computed column, such as a prediction, has to wait for the computation.
-        steps = before if set(rule.columns) <= set(plan.kept.names) else after
-        steps.append(Step(Erasure(rule), [positions[name] for name in rule.columns]))
-    return replace(plan, steps=(*before, *plan.steps, *after), redaction=destination.redaction(engine))
+
+    def erasures(rules: Sequence[Exclusion]) -> list[Step]:
+        return [Step(Erasure(rule), [positions[name] for name in rule.columns]) for rule in rules]
+
+    before = [rule for rule in rules if set(rule.columns) <= set(plan.kept.names)]
+    # A rule on a computed column, such as a prediction, has to wait for the computation.
+    after = [rule for rule in rules if rule not in before]
+    ruled = sorted({positions[name] for rule in before for name in rule.columns})
+    ruled_schema, ruled_from = pa.schema(plan.kept[at] for at in ruled), [plan.kept_from[at] for at in ruled]
+    rows, (step,) = RemainingRows(source, plan.inputs, before, ruled_schema, ruled_from), plan.steps
+    step = replace(step, computation=step.computation.avoiding(after).prepared_for(rows, plan.key_width))
+    return replace(plan, steps=(*erasures(before), step, *erasures(after)))
 
 
-def plan_columns(
+def _name_columns(
     source: Source,
     choice: ColumnChoice,
     computation: Computation,
@@ -196,7 +215,6 @@ def plan_columns(
     kept_schema = pa.schema(zip([*names.values(), *trace], map(portable_type, types), strict=True))
     if partition:
         check_column(kept_schema.field(names[partition[0]]))
-    computation = computation.prepared_for(Selection(source, inputs), len(read_key))
     return Plan(
         kept=kept_schema,
         kept_from=kept_from,
@@ -205,6 +223,7 @@ def plan_columns(
         inputs=inputs,
         steps=(Step(computation, range(len(kept_from), len(kept_from) + len(inputs))),),
         partition_by=names[partition[0]] if partition else None,
+        key_width=len(read_key),
     )
 
 

@@ -9,7 +9,7 @@ from sparkpool.store.table_record import Catalog
 if TYPE_CHECKING:
     from sparkpool.spark.api import encode, encode_udf, fit, predict, predict_udf, write_features
     from sparkpool.spark.classifying import evaluate, train
-    from sparkpool.spark.selecting import filter
+    from sparkpool.spark.selecting import filter, match
     from sparkpool.spark.streaming import write_stream
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "evaluate",
     "filter",
     "fit",
+    "match",
     "predict",
     "predict_udf",
     "train",
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 _OUTSIDE_API = {"evaluate": "classifying", "train": "classifying", "write_stream": "streaming"}
-_OUTSIDE_API |= {"filter": "selecting"}
+_OUTSIDE_API |= {"filter": "selecting", "match": "selecting"}
 
 
 def __getattr__(name: str) -> Any:

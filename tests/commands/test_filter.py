@@ -157,6 +157,16 @@ def test_an_erased_row_stays_out_of_a_rerun(run, cli, crawl, save, tmp_path):
     assert cli("delete", tmp_path / "lines", *erase).refused("JSON Lines", "--overwrite")
 
 
+def test_the_share_is_of_the_rows_that_were_not_erased(run, cli, crawl, save, tmp_path):
+    assert run("--keep-share", 0.2).code == 0
+    best = pd.read_parquet(tmp_path / "best").url
+    gone = save("gone.txt", "\n".join(best))
+    assert cli("delete", tmp_path / "best", "--column", "url", "--values", gone).summary["rows"] == 0
+    summary = run("--keep-share", 0.25, "--overwrite").summary
+    assert [summary[name] for name in ("rows", "dropped_rows", "erased_rows")] == [200, 600, 200]
+    assert not pd.read_parquet(tmp_path / "best").url.isin(best).any()
+
+
 @pytest.mark.parametrize(
     ("predictor", "flags", "phrase"),
     [

@@ -24,6 +24,7 @@ KINDS = ("encode", "overwrite", "days", "stream", "compact", "delete")
 JOBS_TO_A_FOLDER = 15  # so that reading the outputs stays quick
 _FORKING = multiprocessing.get_context("forkserver")
 _FORKING.set_forkserver_preload([__name__, "tests.faults.warm"])
+SPLIT_BYTES = 5000, 20_000  # the least and the most
 STAGED = ".*staging*/**/*.parquet"
 
 
@@ -40,7 +41,7 @@ def drive(command, log, steps, in_processes):
 
     for name in ("move_to", "swap_with", "write_bytes", "delete"):
         setattr(Location, name, in_steps(getattr(Location, name)))
-    splits.MIN_SPLIT_BYTES, splits.MAX_SPLIT_BYTES = 5000, 20_000
+    splits.MIN_SPLIT_BYTES, splits.MAX_SPLIT_BYTES = SPLIT_BYTES
     embedded.PROCESS_BYTES = 0 if in_processes else embedded.PROCESS_BYTES
     with open(log, "a") as file:
         for stream in (1, 2):

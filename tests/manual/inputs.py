@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 from sparkpool.cli.main import main
 from sparkpool.spark.shipping import write_package
-from tests.manual.pages import ROOT
+from tests.manual.pages import ROOT, shell_commands
 from tests.tiny_teacher import ROWS, save_teacher, teacher_vectors
 
 # Text that a reader would replace, and what the tests put in its place. Paths are in the working folder.
@@ -39,12 +39,22 @@ CLUSTER_SERVERS = {
     "--packages org.apache.spark:spark-sql-kafka-0-10_2.13:4.1.4": "kafka_connector",
 }
 SERVERS |= CLUSTER_SERVERS
+
+
+def command_of(page, ending):
+    """Python that runs the first of a page's own commands that ends so."""
+    line = next(line for line in shell_commands(ROOT / "docs" / page) if line.endswith(ending))
+    return f"from sparkpool.cli.main import main\nassert main({line.split()[1:]}) == 0"
+
+
 # Code that runs before a Python example which mentions the key, for what cannot be prepared as a file.
 PYTHON_SETUP = {
     "arriving_posts": (
         "from pyspark.sql import SparkSession\n"
         "SparkSession.builder.getOrCreate().read.parquet('sample.parquet').write.saveAsTable('arriving_posts')"
     ),
+    'filter(crawl, "quality"': command_of("filter.md", "--predictor quality"),
+    **{f'parquet("{name}")': command_of("match.md", name) for name in ("links", "alike", "leaked")},
 }
 # The hub is off, and its cache holds a tiny model under each of these names.
 HUB_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2", "intfloat/e5-small-v2"]
@@ -80,6 +90,13 @@ def write_files(toy):
         posts[["post_id", "text"]].assign(score=posts.post_id % 5 + 1).to_json(
             name, orient="records", lines=True
         )
+    products = posts[["text"]].assign(id=posts.post_id)
+    for name in ("shop-a.csv", "shop-b.csv", "training-set.csv"):
+        products.to_csv(name, index=False)
+    products.assign(text=[*posts.text[:-1], posts.text[0]]).to_csv("articles.csv", index=False)
+    products[:10].to_csv("test-set.csv", index=False)
+    known = products.assign(match_text=[*posts.text[:60], *posts.title[60:]], same=[1] * 60 + [0] * 60)
+    known.to_csv("known-pairs.csv", index=False)
     write_deltalake("lake/posts", posts)
     labels = ["billing", "login", "shipping"] * 10
     tickets = pd.DataFrame(

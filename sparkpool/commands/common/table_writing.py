@@ -12,6 +12,7 @@ from sparkpool.destinations.tables.table_rules import TableDestination, TableReq
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.column import FeatureColumn
 from sparkpool.model.coverage import warn_of_coverage
+from sparkpool.model.encoder import Encoder
 from sparkpool.pipeline.following import DeltaFollower, Follower
 from sparkpool.pipeline.job import Job
 from sparkpool.pipeline.writer import Writer
@@ -35,12 +36,10 @@ def write_table(corpus: Input, context: Context, job: Job) -> Summary:
         summary["table_rows"] = table.row_count()
     if summary["status"] == "up to date" and not request.follows:
         summary["rows"] = summary["rows_in"] = summary["table_rows"]
-    described: Any = {"model": {"width": job.operation.encoder.width}, **job.operation.recipe}
-    return {
-        **summary,
-        "width": FeatureColumn.of(described).width,
-        "seconds": round(time.monotonic() - started, 2),
-    }
+    if isinstance(model := job.operation.model, Encoder):
+        described: Any = {"model": {"width": model.width}, **job.operation.recipe}
+        summary["width"] = FeatureColumn.of(described).width
+    return {**summary, "seconds": round(time.monotonic() - started, 2)}
 
 
 @contextmanager

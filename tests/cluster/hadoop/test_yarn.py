@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sparkpool import read_features
+from sparkpool import TextRegressor, read_features
 from sparkpool.cli.main import main
+from sparkpool.matching.match_job import EXACT_TEXTS
 from tests.cluster.jars import as_options
 from tests.cluster.jobs import METHOD, ROWS, SETTINGS, Site
 from tests.cluster.machines import PATIENCE, ROOT, SPARK_BIN, environment, running
@@ -48,6 +49,35 @@ def kill_an_executor_while_it_writes(hdfs, yarn, path, process):
         time.sleep(0.1)
 
 
+@pytest.fixture(scope="module")
+def selecting(tmp_path_factory, toy):
+    """What `filter` and `match` read. Both engines get the same, so their rows must be equal to the bit."""
+    folder, texts = tmp_path_factory.mktemp("selecting"), toy.texts(ROWS)
+    shutil.copytree(toy.model, folder / "model")
+    TextRegressor(model=toy.model).fit(texts, list(map(len, texts))).predictor_.save(folder / "length")
+    many = [f"{text} {number}" for number, text in enumerate(toy.texts(EXACT_TEXTS + 1, seed=1))]
+    pd.DataFrame({"id": range(len(many)), "text": many}).to_parquet(folder / "many.parquet")
+    return folder
+
+
+def selecting_jobs(given, out):
+    """The searched corpus is just too large for an exact search, so executors open the faiss index too."""
+    rows = ["--input", f"{out}/corpus", "--id", "id", "--output"]
+    searched = ["--against", f"{given}/many.parquet", "--model", f"{given}/model"]
+    return {
+        "filter": [
+            "filter",
+            *rows,
+            f"{out}/filter",
+            "--predictor",
+            f"{given}/length",
+            "--keep-share",
+            "0.25",
+        ],
+        "match": ["match", *rows, f"{out}/match", *searched],
+    }
+
+
 @dataclass
 class Application:
     site: Site
@@ -58,12 +88,13 @@ class Application:
 
 
 @pytest.fixture(scope="module", params=["cluster", pytest.param("client", marks=pytest.mark.long)])
-def ran(request, tmp_path_factory, toy, hdfs, yarn, dist):
+def ran(request, tmp_path_factory, toy, selecting, hdfs, yarn, dist):
     """All jobs in one application, since each one takes long to start."""
     site = Site(tmp_path_factory.mktemp("site"), toy)
     rows = pd.DataFrame({"id": range(ROWS), "shard": np.arange(ROWS) % SHARDS, "text": toy.texts(ROWS)})
     rows.to_parquet(site.shared / "sharded.parquet")
     (site.shared / "damaged.jsonl").write_text('{"id": 0, "text": "w1"}\n{"id": 1, "te\n')
+    shutil.copytree(selecting, site.shared / "selecting")
     path = hdfs.new_folder(site.shared)
     out = f"hdfs://{path}"
     settings = SETTINGS.format(shared=out, method=METHOD)
@@ -85,6 +116,7 @@ def ran(request, tmp_path_factory, toy, hdfs, yarn, dist):
     }
     if request.param == "cluster":  # The short form runs this mode, so it has only the main jobs.
         jobs = {name: jobs[name] for name in ("fit", "arrow", "train", "predict", "damaged", "killed")}
+    jobs |= selecting_jobs(f"{out}/selecting", out)
     (site.driver / "jobs.json").write_text(json.dumps(jobs))
     script = [ROOT / "tests/cluster/one_session.py", site.driver / "jobs.json", site.driver / "out.json"]
     with submitting(
@@ -98,13 +130,15 @@ def ran(request, tmp_path_factory, toy, hdfs, yarn, dist):
 
 
 @pytest.fixture(scope="module")
-def embedded(tmp_path_factory, toy):
+def embedded(tmp_path_factory, toy, selecting):
     """The folder of the same jobs on the embedded engine."""
     site = Site(tmp_path_factory.mktemp("embedded"), toy)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(site.driver)
         for name in ("fit", "arrow", "train", "predict"):
             assert main(site.all_jobs(where=False)[name]) == 0
+        for job in selecting_jobs(selecting, site.shared).values():
+            assert main(job) == 0
     return site.shared
 
 
@@ -130,6 +164,15 @@ def test_the_predictions_are_those_of_the_embedded_engine(ran, embedded):
         for folder in (ran.results, embedded)
     )
     assert found == expected
+
+
+@pytest.mark.parametrize(("job", "rows"), [("filter", ROWS // 4), ("match", 5 * ROWS)])
+def test_the_chosen_rows_are_those_of_the_embedded_engine(ran, embedded, job, rows):
+    found, expected = (
+        sorted(pd.read_parquet(folder / job).itertuples(index=False)) for folder in (ran.results, embedded)
+    )
+    assert found == expected and len(found) == rows
+    assert not ran.outcomes["match"].summary["exact"]
 
 
 def test_a_killed_container_changes_no_feature_and_leaves_no_file_behind(ran, embedded):

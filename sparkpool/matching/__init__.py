@@ -1,0 +1,1 @@
+"""Finding the most similar rows: the searched corpus, its index, the search, and the computation."""
