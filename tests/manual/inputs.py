@@ -106,7 +106,7 @@ def write_files(toy):
     Path("classes.txt").write_text("billing\tw1 w2\nlogin\tw3 w4\nshipping\tw5\n")
     Path("leavers.txt").write_text("7\n")
     Path("job.toml").write_text(JOB)
-    Path("posts.toml").write_text('model = "model"\ninput = "inbox"\noutput = "streamed"\n')
+    Path("posts.toml").write_text('model = "model"\ninput = "inbox"\noutput = "streamed"\nonce = true\n')
     shutil.copy(toy.vectors, "glove.txt")
     shutil.copytree(toy.model, "model")
 
@@ -117,6 +117,8 @@ def write_results():
     for copy in ("test-features", "train-a"):
         shutil.copytree("features", copy)
     sparkpool("train --features features --label topic --predictor topics --c 1")
+    sparkpool("train --input posts.csv --label topic --predictor predictor --model model --precision 0.6")
+    sparkpool("predict --predictor predictor --input new.csv --output predictions --keep body")
     sparkpool("fit --vectors glove.txt --method ica+ggd-fv --model model-b")
     sparkpool("encode --model model-b --input posts.csv --text body --output train-b")
 
