@@ -1,4 +1,6 @@
-"""A fast 64-bit hash of many byte strings at once. Stored data depends on its values."""
+"""64-bit hashes of many strings at once. Stored data depends on their values."""
+
+from typing import Any
 
 import numpy as np
 
@@ -24,3 +26,12 @@ def murmur_hashes(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         key = (key ^ key >> shift) * factor
         keys[i] = key ^ key >> shift
     return keys
+
+
+def sip_hashes(values: np.ndarray, **options: Any) -> np.ndarray:
+    """uint64 (values,), the same in every process. `options` are those of pandas' `hash_array`."""
+    # Tasks call this in threads. If they imported `pandas.util` at once, they would deadlock on the locks of
+    # its modules; at the top of the package, one waits for the other.
+    import pandas
+
+    return pandas.util.hash_array(values, categorize=False, **options)

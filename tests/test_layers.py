@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -101,3 +102,9 @@ def test_a_circle_through_a_function_is_found(save, tmp_path, back):
     save("pkg/a.py", "import pkg.b")
     save("pkg/b.py", f"def g(x):\n    {back}")
     assert set(import_circle(tmp_path / "pkg")) == {"pkg.a", "pkg.b"}
+
+
+def test_no_function_imports_a_part_of_pandas():
+    """Two tasks in threads that do so at once can deadlock, if pandas is not loaded yet."""
+    inner_import = re.compile(r"^ +(from|import) pandas\.", re.M)
+    assert not [file.name for file in ROOT.rglob("*.py") if inner_import.search(file.read_text())]

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.hashing import sip_hashes
 from sparkpool.model.corpus import Corpus
 from sparkpool.tokens.texts import TextJoin, is_word_list, numbers_of, plain_texts
 
@@ -41,22 +42,20 @@ class CorpusProfile:
 
 
 def _profile(join: TextJoin, has_vectors: bool, batches: Iterator[pa.RecordBatch]) -> CorpusProfile:
-    from pandas.util import hash_array
-
     profile = CorpusProfile()
     for batch in batches:
         joined = join(batch.columns[:-1] if has_vectors else batch.columns)
         plain = plain_texts(joined)
         texts, size = plain.to_numpy(zero_copy_only=False), int(numbers_of(pc.binary_length(plain)).sum())
-        hashes = hash_array(texts, categorize=False)
+        hashes = sip_hashes(texts)
         lowest, places = (each[:SAMPLE_TEXTS] for each in np.unique(hashes, return_index=True))
         sample = {
             int(key): text[:_SAMPLE_CHARACTERS] for key, text in zip(lowest, texts[places], strict=True)
         }
         if is_word_list(joined.type):  # Where the words are split matters to the table.
-            hashes = hash_array(np.array(list(map(repr, joined.to_pylist())), object), categorize=False)
+            hashes = sip_hashes(np.array(list(map(repr, joined.to_pylist())), object))
         if has_vectors:
-            hashes = hash_array(hashes ^ _vector_hashes(batch.columns[-1]), categorize=False)
+            hashes = sip_hashes(hashes ^ _vector_hashes(batch.columns[-1]))
         profile = profile.merge(CorpusProfile(int(hashes.sum()), len(texts), size, sample))
     return profile
 

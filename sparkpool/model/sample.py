@@ -1,4 +1,4 @@
-"""A seeded sample of a corpus's distinct texts, for teaching.
+"""A seeded sample of a corpus's distinct texts, for teaching and clustering.
 
 The sample is the texts with the lowest hashes (bottom-k sampling), so it does not depend on the partitioning.
 """
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from sparkpool.arrays import LIST_TYPES
 from sparkpool.engine.interface import Batches
 from sparkpool.errors import SparkpoolError
+from sparkpool.hashing import sip_hashes
 from sparkpool.tokens.texts import TextJoin, plain_texts
 
 
@@ -51,13 +52,13 @@ class Sampler:
     max_characters: int
     vector_column: str | None = None  # If set, the batches' last column has this name and holds vectors.
 
-    def draw(self, batches: Batches) -> tuple[list[str], np.ndarray]:
+    def draw(self, batches: Batches, purpose: str = "to teach with") -> tuple[list[str], np.ndarray]:
         """Return the texts in random order, and their vectors as float32 (texts, width).
 
         The first pass finds the highest hash in the sample, so that the second sends only the sample to the
         driver.
         """
-        lowest = batches.fold(self._lowest, "Choosing texts to teach with").hashes
+        lowest = batches.fold(self._lowest, f"Choosing texts {purpose}").hashes
         found = batches.fold(partial(self._rows, lowest.max(initial=0)), "Gathering those texts").by_hash
         rows = [found[key] for key in sorted(found)[: self.count]]
         if len(widths := sorted({len(vector) // 4 for _, vector in rows})) > 1:
@@ -82,8 +83,6 @@ class Sampler:
 
     def _usable(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, pa.Array | None]:
         """The hashes, texts and vectors of the rows that have a text, and a vector if one is needed."""
-        from pandas.util import hash_array
-
         vectors = None
         if self.vector_column:
             vectors = self._checked(batch.columns[-1])
@@ -93,7 +92,7 @@ class Sampler:
         texts = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(texts, 0, self.max_characters))
         filled = pc.not_equal(texts, "")
         strings = texts.filter(filled).to_numpy(zero_copy_only=False)
-        hashes = hash_array(strings, hash_key=f"{self.seed:016x}"[-16:], categorize=False)
+        hashes = sip_hashes(strings, hash_key=f"{self.seed:016x}"[-16:])
         return hashes, strings, None if vectors is None else vectors.filter(filled)
 
     def _checked(self, column: pa.Array) -> pa.Array:

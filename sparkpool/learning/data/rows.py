@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.hashing import sip_hashes
 from sparkpool.model.finishing import scale_to_unit_length
 
 # The roles that a column can have. Reading renames the user's columns to these.
@@ -81,8 +82,6 @@ class FeatureBatch:
         It is the hash of the row's group, or else its key, or else its text; where the key is null, of
         its features. So it does not depend on the order of the rows, the files or the engine.
         """
-        from pandas.util import hash_array
-
         if HASH in self.columns:
             return self.columns[HASH].to_numpy()
         keys = next(self.columns[role] for role in (GROUP, KEY, TEXT) if role in self.columns)
@@ -90,7 +89,7 @@ class FeatureBatch:
         if keys.null_count:
             keyless = keys.is_null().to_numpy(zero_copy_only=False)
             contents = np.array([row.tobytes() for row in self.features[keyless]], object)
-            hashes[keyless] = hash_array(contents, categorize=False)
+            hashes[keyless] = sip_hashes(contents)
         return hashes
 
     def with_hashes(self) -> "FeatureBatch":
@@ -133,9 +132,7 @@ class Examples:
 
 def hash_strings(strings: pa.Array, **options: str) -> np.ndarray:
     """A uint64 for each string, the same in every process. `options` are those of pandas' `hash_array`."""
-    from pandas.util import hash_array
-
-    return hash_array(strings.fill_null("").to_numpy(zero_copy_only=False), categorize=False, **options)
+    return sip_hashes(strings.fill_null("").to_numpy(zero_copy_only=False), **options)
 
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
