@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sparkpool.learning.forest import KClustersForest
     from sparkpool.learning.predictor import Predictor
     from sparkpool.learning.regressor import TextRegressor
+    from sparkpool.learning.topics.clusterer import TextClusterer
     from sparkpool.model.encoder import Encoder
     from sparkpool.model.vectorizer import PoolingVectorizer
 
@@ -22,6 +23,7 @@ __all__ = [
     "Predictor",
     "SparkpoolError",
     "TextClassifier",
+    "TextClusterer",
     "TextRegressor",
     "iter_features",
     "read_features",
@@ -34,6 +36,7 @@ _HOMES = {
     "PoolingVectorizer": "sparkpool.model.vectorizer",
     "Predictor": "sparkpool.learning.predictor",
     "TextClassifier": "sparkpool.learning.estimator",
+    "TextClusterer": "sparkpool.learning.topics.clusterer",
     "TextRegressor": "sparkpool.learning.regressor",
     "iter_features": "sparkpool.features.reading",
     "read_features": "sparkpool.features.reading",

@@ -60,6 +60,11 @@ COMMANDS = {
             "--input posts.csv --text body --label topic --predictor predictor",
         ),
         Command(
+            "topics",
+            "find and name the topics of texts that have no labels",
+            "--input posts.csv --text body --topics 20 --predictor topics --report report",
+        ),
+        Command(
             "evaluate",
             "score a predictor on labelled texts or features, and write a report",
             "--predictor predictor --input test.csv --text body --report report",

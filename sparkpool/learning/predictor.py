@@ -37,7 +37,8 @@ from sparkpool.tokens.texts import TextJoin, as_texts
 class Predictor:
     """Turns texts into labels, or numbers. Get one from `Predictor.load`.
 
-    Public: `load`, `save`, `predict`, `answers`, `explain`, `scores` and `classes`. It can be pickled.
+    Public: `load`, `save`, `predict`, `answers`, `explain`, `scores`, `classes` and `topics`.
+    It can be pickled.
     """
 
     def __init__(
@@ -226,6 +227,11 @@ class Predictor:
     def classes(self) -> list[Any]:
         """The labels, in the order of the scores; none for a regression."""
         return [] if self.target.labels is None else self.target.labels.to_pylist()
+
+    @property
+    def topics(self) -> list[dict[str, Any]]:
+        """If `sparkpool topics` made it, each class's `name`, `rows` and telling `words`; otherwise none."""
+        return self.manifest["training"].get("topics", [])
 
     @property
     def made_without_labels(self) -> bool:

@@ -153,13 +153,13 @@ class Predicting(Computation):
         return [*TOKEN_COUNTERS, UNFAMILIAR_COUNTER] if self.learner.familiarity else TOKEN_COUNTERS
 
     @property
-    def _outputs(self) -> int:
+    def outputs(self) -> int:
         return 1 if self.answering.labels is None else len(self.answering.labels)
 
     @property
     def fields(self) -> pa.Schema:
         unfamiliar = np.zeros(1, bool) if self.learner.familiarity else None
-        answers = self.answering(np.zeros((1, self._outputs)), unfamiliar)
+        answers = self.answering(np.zeros((1, self.outputs)), unfamiliar)
         types = {name: values.type for name, values in answers.items()}
         if self.explain:
             types[EXPLANATION] = explanation_type(pa.types.is_list(types[PREDICTION]))
@@ -167,7 +167,7 @@ class Predicting(Computation):
 
     @property
     def row_bytes(self) -> int:
-        return 64 + 32 * self._outputs + 200 * self.explain
+        return 64 + 32 * self.outputs + 200 * self.explain
 
     def score(self, columns: Sequence[pa.Array]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """From the text columns, any second text and the columns of a blend.

@@ -43,6 +43,20 @@ class _SampledRows:
 
 
 @dataclass(frozen=True)
+class _LowestTexts:
+    """The state of a single pass: the `count` texts with the lowest distinct hashes, in that order."""
+
+    hashes: np.ndarray
+    texts: np.ndarray
+    count: int
+
+    def merge(self, other: "_LowestTexts") -> "_LowestTexts":
+        hashes, places = np.unique(np.append(self.hashes, other.hashes), return_index=True)
+        texts = np.append(self.texts, other.texts)[places[: self.count]]
+        return _LowestTexts(hashes[: self.count], texts, self.count)
+
+
+@dataclass(frozen=True)
 class Sampler:
     """Draws up to `count` texts, each truncated to `max_characters`."""
 
@@ -52,19 +66,30 @@ class Sampler:
     max_characters: int
     vector_column: str | None = None  # If set, the batches' last column has this name and holds vectors.
 
-    def draw(self, batches: Batches, purpose: str = "to teach with") -> tuple[list[str], np.ndarray]:
+    def draw(self, batches: Batches) -> tuple[list[str], np.ndarray]:
         """Return the texts in random order, and their vectors as float32 (texts, width).
 
         The first pass finds the highest hash in the sample, so that the second sends only the sample to the
         driver.
         """
-        lowest = batches.fold(self._lowest, f"Choosing texts {purpose}").hashes
+        lowest = batches.fold(self._lowest, "Choosing texts to teach with").hashes
         found = batches.fold(partial(self._rows, lowest.max(initial=0)), "Gathering those texts").by_hash
         rows = [found[key] for key in sorted(found)[: self.count]]
         if len(widths := sorted({len(vector) // 4 for _, vector in rows})) > 1:
             raise self._column_error(f"holds vectors of {widths[0]:,} and of {widths[-1]:,} numbers")
         vectors = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
         return [text for text, _ in rows], vectors.reshape(len(rows), sum(widths))
+
+    def draw_texts(self, batches: Batches) -> list[str]:
+        """The same texts in one pass. Each task hands on a whole sample, so this does not suit vectors."""
+        return batches.fold(self._lowest_texts, "Drawing a sample of the texts").texts.tolist()
+
+    def _lowest_texts(self, batches: Iterator[pa.RecordBatch]) -> _LowestTexts:
+        lowest = _LowestTexts(np.zeros(0, np.uint64), np.zeros(0, object), self.count)
+        for hashes, texts, _ in map(self._usable, batches):
+            wanted = hashes < lowest.hashes[-1] if len(lowest.hashes) == self.count else slice(None)
+            lowest = lowest.merge(_LowestTexts(hashes[wanted], texts[wanted], self.count))
+        return lowest
 
     def _lowest(self, batches: Iterator[pa.RecordBatch]) -> _LowestHashes:
         lowest = _LowestHashes(np.zeros(0, np.uint64), self.count)

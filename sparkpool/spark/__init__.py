@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sparkpool.spark.classifying import evaluate, train
     from sparkpool.spark.selecting import filter, match
     from sparkpool.spark.streaming import write_stream
+    from sparkpool.spark.topic_predictor import topics
 
 __all__ = [
     "encode",
@@ -21,13 +22,14 @@ __all__ = [
     "match",
     "predict",
     "predict_udf",
+    "topics",
     "train",
     "write_features",
     "write_stream",
 ]
 
 _OUTSIDE_API = {"evaluate": "classifying", "train": "classifying", "write_stream": "streaming"}
-_OUTSIDE_API |= {"filter": "selecting", "match": "selecting"}
+_OUTSIDE_API |= {"filter": "selecting", "match": "selecting", "topics": "topic_predictor"}
 
 
 def __getattr__(name: str) -> Any:

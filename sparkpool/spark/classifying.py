@@ -94,9 +94,13 @@ class Figures(dict[str, Any]):
         return render_report(self._predictor, self._evaluation, title=title)
 
     def _repr_html_(self) -> str:
-        """It is put in an iframe, so that the report's styles leave the notebook's alone."""
-        page, style = html.escape(self.to_html()), "width:100%;height:48em;border:0"
-        return f'<iframe sandbox title="Report" srcdoc="{page}" style="{style}"></iframe>'
+        return as_iframe(self.to_html())
+
+
+def as_iframe(page: str) -> str:
+    """In an iframe, a report's styles leave the notebook's alone."""
+    style = "width:100%;height:48em;border:0"
+    return f'<iframe sandbox title="Report" srcdoc="{html.escape(page)}" style="{style}"></iframe>'
 
 
 def evaluate(

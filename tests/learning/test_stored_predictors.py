@@ -18,7 +18,8 @@ def test_a_stored_predictor_scores_as_when_it_was_written(name):
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [(2, "text"), (2, "several"), (3, "text"), ("3-rounded", "text")]
+    ("version", "name"),
+    [(2, "text"), (2, "several"), (3, "text"), ("3-rounded", "text"), ("3-topics", "topics")],
 )
 def test_a_stored_predictor_of_text_answers_as_when_it_was_written(version, name):
     """This pins the rules of its terms and words, their hash and the calibration."""

@@ -16,7 +16,7 @@ from tests.manual.pages import PAGES, ROOT, python_blocks, shell_commands, toml_
 _STARTS_SPARK = re.compile(r"spark-submit|--(master|where|table|writer spark)\b|pyspark|sparkpool\.spark")
 _DEVELOPMENT = re.compile(r"make |python3? -m benchmarks")
 # The setting that names what a command writes. For all other commands it is "output".
-_WRITES = {"fit": "model", "train": "predictor", "evaluate": "report"}
+_WRITES = {"fit": "model", "train": "predictor", "topics": "predictor", "evaluate": "report"}
 
 
 def is_quick(example):

@@ -1,0 +1,1 @@
+"""From texts with no labels to a predictor of their topics: clustering, naming and the report."""
