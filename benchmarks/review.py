@@ -32,9 +32,9 @@ LABELS, ADDED = 300, 200
 
 
 def table_for(rows: pd.DataFrame, folder: Path) -> Path:
-    """The default table. It sees no labels, so one serves every draw."""
+    """A folder with the default table. That sees no labels, so one serves every draw."""
     if not folder.exists():
-        TextClassifier().fit(rows["text"], rows["label"]).predictor_.encoders[0].save(folder)
+        TextClassifier().fit(rows["text"], rows["label"]).predictor_.save(folder)
     return folder
 
 
@@ -47,8 +47,9 @@ def reviewed_rows(classifier: TextClassifier, rows: pd.DataFrame, sheet: str, co
 
 
 def cleanlab_suspects(rows: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Both of its rankings, for logistic regressions on tf-idf of words and word pairs with several C."""
+    """Each way that it ranks rows, for logistic regressions with several C on tf-idf of words and pairs."""
     from cleanlab.filter import find_label_issues
+    from cleanlab.rank import get_label_quality_scores
 
     terms = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit_transform(rows["text"])
     labels, folds, found = pd.factorize(rows["label"])[0], StratifiedKFold(shuffle=True, random_state=0), {}
@@ -56,8 +57,15 @@ def cleanlab_suspects(rows: pd.DataFrame) -> dict[str, np.ndarray]:
         model = LogisticRegression(C=c, max_iter=1000)
         chances = cross_val_predict(model, terms, labels, cv=folds, method="predict_proba")
         for ranking in ("self_confidence", "normalized_margin"):
-            ranked = find_label_issues(labels, chances, return_indices_ranked_by=ranking, n_jobs=1)
-            found[f"cleanlab, C = {c}, {ranking}"] = ranked
+            issues = find_label_issues(labels, chances, return_indices_ranked_by=ranking, n_jobs=1)
+            found[f"cleanlab, C = {c}, {ranking}, issues"] = issues
+            for adjusted in (False, True):
+                quality = get_label_quality_scores(
+                    labels, chances, method=ranking, adjust_pred_probs=adjusted
+                )
+                found[f"cleanlab, C = {c}, {ranking}, all rows{', adjusted' * adjusted}"] = np.argsort(
+                    quality
+                )
     return found
 
 
@@ -67,10 +75,13 @@ def compare_suspects(arguments: argparse.Namespace) -> None:
     found = {"sparkpool": reviewed_rows(classifier, rows, "Suspects", max(FIRST)), **cleanlab_suspects(rows)}
     is_wrong = (rows["label"] != rows["reference"]).to_numpy()
     print(f"The share of wrong labels among the first suspects. Among all rows it is {is_wrong.mean():.3f}.")
-    shares = {
-        side: {count: is_wrong[ranked[:count]].mean() for count in FIRST} for side, ranked in found.items()
-    }
-    print(pd.DataFrame(shares).T.round(3).to_string())
+    shares = {}
+    for side, ranked in found.items():
+        lists = {str(count): (ranked, count) for count in FIRST}
+        # The way to rank rows was chosen with the references of the even rows in view.
+        lists["250 of the odd rows"] = ranked[ranked % 2 == 1], 250
+        shares[side] = {name: is_wrong[own[:n]].mean() for name, (own, n) in lists.items() if len(own) >= n}
+    print(pd.DataFrame(shares).T.round(3).to_string(na_rep=""))
 
 
 def compare_teaching(arguments: argparse.Namespace) -> None:

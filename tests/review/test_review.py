@@ -15,6 +15,7 @@ from sparkpool.commands import train as train_command
 from sparkpool.learning.review import reviewing
 from sparkpool.learning.review.distinct_rows import _Cutoff
 from sparkpool.learning.review.informative_rows import choose_informative
+from sparkpool.learning.review.label_noise import LabelNoise
 from tests.review.workbooks import edit, sheet
 from tests.topics import TOPICS, WORDS, posts, write_features
 
@@ -253,3 +254,15 @@ def test_spread_labels_are_never_suspects(train, save):
     assert "reason" not in summary["spreading"]
     assert sorted(sheet("r.xlsx")["key"]) == list(CLEAR["id"][WRONG])
     assert set(sheet("r.xlsx", "Unlabelled")["key"]) == set(UNLABELLED["id"])
+
+
+def test_a_label_that_is_often_given_by_mistake_is_doubted_sooner():
+    random, confusion = np.random.default_rng(1), np.array([[1, 0, 0], [0.3, 0.7, 0], [0, 0, 1]])
+    truths = random.integers(3, size=20_000)
+    scores = 2 * np.eye(3)[truths] + random.normal(size=(len(truths), 3))  # Their exact sharpness is 2.
+    labels = np.where((truths == 1) & (random.random(len(truths)) < 0.3), 0, truths)
+    noise = LabelNoise.fit(scores, labels)
+    np.testing.assert_allclose(noise.confusion, confusion, atol=0.05)
+    assert noise.sharpness == pytest.approx(2, rel=0.2)
+    often, never = noise.odds_of_wrong(np.array([[0.0, 2, 0], [2, 0, 0]]), np.array([0, 1]))
+    assert often > 5 * never

@@ -9,6 +9,7 @@ from scipy.special import logit
 from sparkpool.learning.confidence import Calibration, calibrate
 from sparkpool.learning.data.labels import JOINER
 from sparkpool.learning.data.targets import Classes, Target
+from sparkpool.learning.review.label_noise import LabelNoise
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,14 @@ class Doubting:
 
     target: Target
     calibration: Calibration | None  # needed only with several labels a text
+    noise: LabelNoise | None = None  # needed only for the doubts of a single label
 
     @classmethod
     def fit(cls, target: Target, scores: np.ndarray, targets: np.ndarray) -> Self:
         """`scores` come from fits that did not see their rows. `targets` are those of `Examples`."""
-        return cls(target, calibrate(scores, targets, np.ones(len(scores))) if target.multilabel else None)
+        if target.multilabel:
+            return cls(target, calibrate(scores, targets, np.ones(len(scores))))
+        return cls(target, None, LabelNoise.fit(scores, targets) if isinstance(target, Classes) else None)
 
     def _chances_and_thresholds(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.calibration
@@ -51,9 +55,7 @@ class Doubting:
         """The higher, the likelier a row's label is wrong. It is 0 where the suggestion is the label."""
         if not isinstance(self.target, Classes):
             return np.abs(scores[:, 0] - targets)
-        if (
-            not self.target.multilabel
-        ):  # For a logistic regression, the log odds of the best class against it.
-            return scores.max(axis=1) - scores[np.arange(len(targets)), targets]
+        if self.noise:
+            return np.where(scores.argmax(axis=1) == targets, 0, self.noise.odds_of_wrong(scores, targets))
         chances, thresholds = self._chances_and_thresholds(scores)
         return (np.abs(chances - targets) * ((chances >= thresholds) != targets)).max(axis=1)
