@@ -36,6 +36,8 @@ cluster-setup: setup
 	.venv/spark41/bin/python scripts/get_jars.py delta iceberg kafka s3a hadoop-server kafka-server
 	test -n "$$SPARKPOOL_WEED" -o -x $(WEED) || \
 	    micromamba create --quiet --yes --prefix $(CURDIR)/.venv/seaweedfs --channel conda-forge seaweedfs=4.18
+	test $(FORM) = short -o -d .venv/krb5 || \
+	    micromamba create --quiet --yes --prefix $(CURDIR)/.venv/krb5 --channel conda-forge krb5
 
 # Each folder has a Spark session with jars of its own, and so a process of its own. `make -j2` runs both at once.
 FORM ?= full

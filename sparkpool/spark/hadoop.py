@@ -96,6 +96,11 @@ def _os_errors() -> Iterator[None]:
         message = error.java_exception.toString().partition("\n")[0]
         if advice := missing_connector(message):
             raise SparkpoolError(advice) from error
+        if "cannot authenticate via" in message:
+            raise SparkpoolError(
+                "Hadoop demands Kerberos, and this job has no valid ticket. Run kinit first, or give "
+                "spark-submit --principal and --keytab."
+            ) from error
         raise (FileNotFoundError if "FileNotFoundException" in message else OSError)(message) from error
     except CapturedException as error:  # PySpark wraps some exceptions itself, such as an unknown host
         raise OSError(str(error).partition("\n")[0]) from error

@@ -105,7 +105,7 @@ class Hdfs:
 
 
 @contextmanager
-def hdfs_server(folder, flags=QUICK_JVM):
+def hdfs_server(folder, flags=QUICK_JVM, more=None):
     """As on most clusters, URIs name a name service, which only Hadoop's settings can resolve."""
     conf, name_node = folder / "conf", f"{NAME_SERVICE}.only"
     rpc, web = f"dfs.namenode.rpc-address.{name_node}", f"dfs.namenode.http-address.{name_node}"
@@ -113,7 +113,7 @@ def hdfs_server(folder, flags=QUICK_JVM):
         rpc, web, "dfs.datanode.address", "dfs.datanode.ipc.address", "dfs.datanode.http.address"
     )
     core = {"fs.defaultFS": f"hdfs://{NAME_SERVICE}", "hadoop.tmp.dir": folder / "data"}
-    write_hadoop_settings(conf / "core-site.xml", core | {"fs.permissions.umask-mode": "027"})
+    write_hadoop_settings(conf / "core-site.xml", core | {"fs.permissions.umask-mode": "027"} | (more or {}))
     settings = {
         "dfs.nameservices": NAME_SERVICE,
         f"dfs.ha.namenodes.{NAME_SERVICE}": "only",
@@ -123,7 +123,7 @@ def hdfs_server(folder, flags=QUICK_JVM):
         "dfs.datanode.hostname": "127.0.0.1",
         "dfs.replication": 1,
     }
-    write_hadoop_settings(conf / "hdfs-site.xml", settings | bound)
+    write_hadoop_settings(conf / "hdfs-site.xml", settings | bound | (more or {}))
     class_path, package = [conf, *jars("hadoop-server")], "org.apache.hadoop.hdfs.server"
     name_node_command = java(class_path, f"{package}.namenode.NameNode", flags=flags)
     run([*name_node_command, "-format", "-nonInteractive"], folder, environment())
@@ -168,7 +168,7 @@ class Yarn:
 
 
 @contextmanager
-def yarn_server(folder, hdfs, path):
+def yarn_server(folder, hdfs, path, more=None):
     """`path` is the PATH of its containers."""
     conf = Path(shutil.copytree(hdfs.conf, folder / "conf"))
     manager = (
@@ -188,9 +188,9 @@ def yarn_server(folder, hdfs, path):
         "yarn.nodemanager.resource.memory-mb": 24 << 10,  # only promised: the tests use little of it
         "yarn.nodemanager.vmem-check-enabled": "false",
         "yarn.nodemanager.disk-health-checker.enable": "false",
-        "yarn.nodemanager.env-whitelist": "JAVA_HOME,PATH,LANG,SPARK_LOCAL_IP",
+        "yarn.nodemanager.env-whitelist": "JAVA_HOME,PATH,LANG,SPARK_LOCAL_IP,JAVA_TOOL_OPTIONS",
     }
-    write_hadoop_settings(conf / "yarn-site.xml", settings | bound)
+    write_hadoop_settings(conf / "yarn-site.xml", settings | bound | (more or {}))
     class_path, package = [conf, *jars("hadoop-server")], "org.apache.hadoop.yarn.server"
     env = environment(JAVA_HOME=JAVA_HOME, PATH=path)
     commands = [
