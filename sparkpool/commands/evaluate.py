@@ -18,6 +18,7 @@ from sparkpool.learning.evaluation.evaluating import evaluate_rows
 from sparkpool.learning.evaluation.tally import Evaluation
 from sparkpool.learning.evaluation.verdict import baseline_verdict
 from sparkpool.learning.predictor import Predictor
+from sparkpool.pipeline.job import as_list
 from sparkpool.progress import log
 from sparkpool.store.formats import Recipe, ReportManifest
 from sparkpool.store.location import Location, storage_errors
@@ -49,6 +50,11 @@ def evaluate(settings: EvaluateSettings, context: Context, among: RowFilter | No
     predictor = Predictor.open(settings.predictor)
     predictor.read_labels_with(**settings.label_options)
     label, options = settings.label or predictor.label, predictor.input_options
+    if set(as_list(label)) < set(trained := as_list(predictor.label)):
+        raise SparkpoolError(
+            f"{predictor.location} answers all of the label columns {trained}, so with only some of them its "
+            "other answers would count as wrong. Leave out --label; the summary scores each label."
+        )
     recorded = {"label": label, "where": where, "title": settings.title, **settings.label_options}
     if folders := settings.folders():
         stamps = stamps_of(folders)

@@ -284,3 +284,12 @@ def test_composed_and_decomposed_letters_are_one_class(train, evaluate, table):
     texts = [text for text, _ in SINGLE]
     assert train(table("a.csv", text=texts, label=composed)).code == 0
     assert evaluate(table("b.csv", text=texts, label=pasted)).summary["accuracy"] == 1
+
+
+def test_evaluating_only_some_of_the_label_columns_is_refused(train, cli, tmp_path):
+    pd.DataFrame(HOT, columns=TOPICS).assign(text=TEXTS).to_csv(file := tmp_path / "hot.csv", index=False)
+    assert train(file, "--label", "sea", "--label", "tax", label="cat").code == 0
+    evaluate = "evaluate", "--predictor", tmp_path / "p", "--input", file
+    assert cli(*evaluate, "--label", "sea").refused("Leave out --label")
+    assert cli(*evaluate, "--label", "sea", "--label", "cat").refused("Leave out --label")
+    assert cli(*evaluate).summary["macro_f1"] == 1
