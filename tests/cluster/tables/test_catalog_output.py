@@ -219,3 +219,17 @@ def test_a_stream_gives_each_row_once_though_a_batch_is_replayed(
         stream("another")
     with pytest.raises(SparkpoolError, match="other bits"):
         stream(bits=8)
+
+
+@LONG
+def test_a_delta_table_on_hdfs_is_followed_into_another(spark, hdfs, cli, toy, tmp_path):
+    path, posts = hdfs.new_folder(), posts_of(toy, range(20))
+    source, output = (f"hdfs://{hdfs.address}{path}/{name}" for name in ("posts", "features"))
+    spark.createDataFrame(posts).write.format("delta").save(source)
+    encode = "encode", "--model", toy.model, "--input", source, "--id", "post_id", "--changed-only"
+    encode += "--output-table", f"delta.`{output}`"
+    assert cli(*encode).summary["rows"] == 20
+    spark.sql(f"delete from delta.`{source}` where post_id < 2")
+    assert cli(*encode).summary["removed_rows"] == 2
+    copy = hdfs.download(f"{path}/features", tmp_path / "features")
+    check_mirrors(pl.read_delta(str(copy)).to_dicts(), posts[2:], toy)
