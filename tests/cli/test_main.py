@@ -31,7 +31,8 @@ def test_help_lists_every_flag_once_and_those_of_the_example_first(command, caps
     in_example = list(dict.fromkeys(re.findall(r"--[\w-]+", command.example)))
     assert listed[: len(in_example)] == in_example
     for name, field in command.settings.model_fields.items():
-        assert listed.count(flag_of(name)) == (not extras(field).get("positional"))
+        flag = flag_of(f"no_{name}" if field.default is True else name)
+        assert listed.count(flag) == (not extras(field).get("positional"))
 
 
 def test_version(capsys):
