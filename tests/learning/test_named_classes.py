@@ -23,6 +23,8 @@ def read(tmp_path, content, name="classes.txt"):
         "\n\n" + CLEAN.replace("\n", " \t\t\n\t\n").replace("billing\t", " billing \t\t"),
         "Our classes\n\nName\tDescription\n" + CLEAN,
         "class\n" + CLEAN,
+        "name\tdescription\tremarks\n" + CLEAN,
+        "```text\n# Exported today\n" + CLEAN + "```\n",
         'billing\t"invoices,\nrefunds"\n"#1, .net"\t\ncafé\t"the ""menu"""\n',
     ],
 )
@@ -46,6 +48,8 @@ def test_saved_forms_give_the_same_classes(tmp_path, content):
         ('a\n"b\nc\n', "quotation mark"),
         ('a\n"b\nc"\n', "holds a line break"),
         ("billing    invoices\nlogin    passwords\n", "Line 1 of .* no tab"),
+        ("billing,invoices\nlogin,passwords\n", "no tab"),
+        ("description\tname\nx\ta\ny\tb\n", "descriptions first"),
         ("name;description\na;b\nc;d\n", "no tab"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -53,6 +57,12 @@ def test_saved_forms_give_the_same_classes(tmp_path, content):
 def test_a_faulty_file_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(SparkpoolError, match=message):
         read(tmp_path, content)
+
+
+def test_a_class_is_not_taken_for_a_heading_in_silence(tmp_path, caplog):
+    assert list(read(tmp_path, "ABBR\tabbreviation\nDESC\tdescription\n").descriptions) == ["ABBR", "DESC"]
+    assert list(read(tmp_path, "name\naddress\nphone\n").descriptions) == ["address", "phone"]
+    assert "'name'" in caplog.text and "taken for a heading" in caplog.text
 
 
 def test_a_csv_file_may_have_one_column_only(tmp_path):

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.preprocessing import normalize
 
 from sparkpool.learning.learners.spreading import Seeds, Spreader, neighbour_graph, spread, surest_labels
+from sparkpool.learning.training.spread_trial import SpreadTrial
 
 
 def clusters(sizes, seed=0):
@@ -39,3 +40,9 @@ def test_names_and_seeds_find_classes_of_unequal_size_and_a_class_with_neither_g
     seeds = Seeds(clusters([0, 0, 2], seed=1)[0], np.array([2, 2]), np.ones(2))
     probabilities = Spreader(vectors, neighbour_graph(vectors), names).probabilities(seeds)
     assert (probabilities.argmax(axis=1) == classes).all() and not probabilities[:, 3].any()
+
+
+def test_with_names_only_a_loss_far_beyond_noise_drops_spreading():
+    close, clear = SpreadTrial(180, 0.599, 0.619, True), SpreadTrial(180, 0.6, 0.9, True)
+    assert close.is_passed(has_names=True) and not close.is_passed(has_names=False)
+    assert not clear.is_passed(has_names=True)

@@ -62,13 +62,16 @@ def _describe_spreading(spreading: dict[str, Any], summary: Summary) -> list[str
         return [f"Labels were not spread: {spreading['reason']}."]
     texts = f"{spreading['sample']:,} unlabelled texts"
     if "score" in spreading:
-        return [
+        lines = [
             f"Labels were spread to {texts}, and that was {'kept' if spreading['kept'] else 'dropped'}: "
             f"on {count_of(spreading['rows'], 'given label')}, the mean of accuracy and macro F1 is "
             f"{spreading['score']:.3f} with it and {spreading['score_without']:.3f} without."
-            + " With it, the answers are not clearly better than chance."
-            * (not spreading["beats_chance"])
         ]
+        if spreading["kept"] and spreading["score"] < spreading["score_without"]:
+            lines.append("That gap is too small to show a harm.")
+        elif not (spreading["kept"] or spreading["beats_chance"]):
+            lines.append("With it, the answers are not clearly better than chance.")
+        return lines
     by_size = sorted(zip(spreading["counts"], summary["classes"], strict=True), key=lambda each: -each[0])
     shares = [f"{name[:40]!r} {count / sum(spreading['counts']):.1%}" for count, name in by_size]
     lines = [f"The classes were spread to {texts}: {_shortened(shares)}."]

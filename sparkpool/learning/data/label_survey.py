@@ -162,7 +162,7 @@ def _classes(
     found, rows, exact = scan.state, scan.labelled_rows, data.input_options.exact_labels
     class_names = data.input_options.class_names
     is_split = data.input_options.label_separator or found.multilabel or any(map(is_list, data.label_types))
-    if not (exact or is_split or class_names) and (joined := find_joined_list(found.counts)):
+    if not (exact or is_split or class_names or named) and (joined := find_joined_list(found.counts)):
         raise SparkpoolError(
             f"The label {joined[0][:80]!r} in {data.label!r} looks like a list of other labels. "
             f"If a text can have several labels, pass --label-separator {joined[1]!r}; "

@@ -14,13 +14,17 @@ from typing import Any, Self
 from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.learning.data.labels import meaning_of
 from sparkpool.learning.data.targets import MAX_CLASSES
+from sparkpool.progress import log
 from sparkpool.store.location import Location, PathLike, storage_errors
 
 # A file, a list of names, or each name with its description.
 GivenClasses = PathLike | Iterable[Any] | Mapping[Any, str | None]
+_Line = tuple[int, str, str]  # its number, a name and a description
 
 _MAX_FILE_BYTES = 4 << 20
 _HEADING = re.compile(r"(class|label|category|topic)[ _]?(names?)?|names?|classes|labels|categories|topics")
+_DESCRIPTION_HEADINGS = ("description", "descriptions")
+_COMMENT = re.compile(r"# .*|```\w*")  # A list that was pasted from a chat has a code fence around it.
 _OTHER_SEPARATOR = re.compile(r"\S {3,}\S|\\t|[,;|] ?\"?description\b", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _FORM = "Give a name on each line and, after a tab, an optional description."
@@ -55,8 +59,8 @@ class NamedClasses:
         return ": ".join(filter(None, [name.replace("_", " "), self.descriptions[name]]))
 
 
-def _read_lines(file: Location) -> list[tuple[int, str, str]]:
-    """The number, the name and the description of each line that is not empty, below any headings."""
+def _read_lines(file: Location) -> list[_Line]:
+    """The lines that hold a class."""
     with storage_errors(f"read {file}"):
         if not file.info().is_file:
             raise SparkpoolError(f"There is no file {file}. --classes takes a file. {_FORM}")
@@ -71,10 +75,12 @@ def _read_lines(file: Location) -> list[tuple[int, str, str]]:
         raise SparkpoolError(f"{file} is not UTF-8 text. Save it as plain text in UTF-8. {_FORM}")
 
     # A spreadsheet program puts quotes around some cells.
-    reader, lines = csv.reader(io.StringIO(text, newline=None), delimiter="\t", strict=True), []
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter="\t", strict=True)
+    lines, second_cells = [], []
     try:
         for cells in reader:
-            if meaning_of("".join(cells)):
+            if meaning_of("".join(cells)) and (cells[1:] or not _COMMENT.fullmatch(cells[0])):
+                second_cells.append("".join(cells[1:2]))
                 lines.append((reader.line_num, cells[0], " ".join(cells[1:])))
     except csv.Error as error:
         raise SparkpoolError(
@@ -83,10 +89,18 @@ def _read_lines(file: Location) -> list[tuple[int, str, str]]:
         ) from error
     if not any(description.strip() for *_, description in lines):
         _check_needs_no_tab(file, text)
-    for at, (_, name, description) in enumerate(lines):
-        second = meaning_of(description)
-        if second in ("description", "descriptions") or (not at and not second and _is_heading(name)):
+    return _below_headings(file, lines, second_cells)
+
+
+def _below_headings(file: Location, lines: list[_Line], second_cells: list[str]) -> list[_Line]:
+    for at, ((number, name, _), second) in enumerate(zip(lines, second_cells, strict=True)):
+        if _is_heading(name) and meaning_of(second) in _DESCRIPTION_HEADINGS:
             return lines[at + 1 :]
+        if not at and meaning_of(name) in _DESCRIPTION_HEADINGS and _is_heading(second):
+            raise SparkpoolError(f"Line {number} of {file} puts the descriptions first. {_FORM}")
+    if lines and _is_heading(name := lines[0][1]) and not lines[0][2].strip():
+        log.warning("%r in %s is taken for a heading. If it is a class, move it down a line.", name, file)
+        return lines[1:]
     return lines
 
 
@@ -96,7 +110,9 @@ def _is_heading(name: str) -> bool:
 
 def _check_needs_no_tab(file: Location, text: str) -> None:
     """Refuse descriptions that follow another separator, since they would become part of the names."""
-    is_csv = file.name.lower().endswith(".csv")
+    # In a name, a space follows a comma or a semicolon.
+    is_csv = all(re.search(r"[,;]\S", line) for line in text.splitlines() if line.strip())
+    is_csv = is_csv or file.name.lower().endswith(".csv")
     for number, line in enumerate(text.splitlines(), 1):
         if _OTHER_SEPARATOR.search(line) or (is_csv and re.search(r'^[^"]*[,;]|"[,;]', line)):
             raise SparkpoolError(
@@ -105,7 +121,7 @@ def _check_needs_no_tab(file: Location, text: str) -> None:
             )
 
 
-def _checked(items: Iterable[tuple[int, str, str]], source: str, unit: str) -> dict[str, str]:
+def _checked(items: Iterable[_Line], source: str, unit: str) -> dict[str, str]:
     descriptions: dict[str, str] = {}
     first_places: dict[str, int] = {}
     for number, name, description in items:

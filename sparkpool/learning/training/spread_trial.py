@@ -40,10 +40,13 @@ class SpreadTrial:
         return cls(len(rows), own, other, _beats_chance(given.targets[rows], answers, given.outputs))
 
     def is_passed(self, has_names: bool) -> bool:
-        """A handful of rows cannot show a harm, so they must show a success, unless names lead the way."""
-        if not (self.beats_chance or has_names):
-            return False
-        return (self.score_without - self.score) * self.rows <= _ALLOWED_LOSS_ROWS
+        lost_rows = (self.score_without - self.score) * self.rows
+        if has_names:
+            # Labels that come after names are often those of the hardest texts, as a review chooses them.
+            # They understate what the names do for all others, so only a loss far beyond noise counts.
+            return lost_rows <= _ALLOWED_LOSS_ROWS * self.rows**0.5
+        # A handful of rows cannot show a harm, so they must show a success.
+        return self.beats_chance and lost_rows <= _ALLOWED_LOSS_ROWS
 
 
 def _score(given: Examples, rows: np.ndarray, answers: np.ndarray) -> float:
