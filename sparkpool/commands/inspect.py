@@ -36,12 +36,17 @@ def inspect(settings: InspectSettings, context: Context) -> Summary:
         from sparkpool.model.encoder import Encoder
 
         Encoder.load(folder)  # checks the table against its checksum
-    if "table" in manifest:
+    if _is_in_a_table(manifest):
         manifest["counts"] = _count_table(FeatureFolder(folder, manifest))
     elif "stream" in manifest:
         manifest["history"] = with_falls(read_history(folder, manifest))
     drawn = {"report": _draw_shapes(manifest, settings.report)} if settings.report else {}
     return {"path": str(folder), **manifest, **drawn}
+
+
+def _is_in_a_table(manifest: Summary) -> bool:
+    """Whether it is a Delta or Iceberg table. In a predictor's manifest, "table" is the embedding table."""
+    return "table" in manifest and manifest["kind"] != "predictor"
 
 
 def _count_table(table: FeatureFolder) -> Counts:
@@ -87,7 +92,8 @@ def describe(summary: Summary) -> list[str]:
         lines += _describe_predictor(summary)
     elif "schema" in summary:
         lines += _describe_output(summary)
-    if table := summary.get("table"):
+    if _is_in_a_table(summary):
+        table = summary["table"]
         follows = f", and follows {summary['source']}" if summary.get("follows") else ""
         lines.append(f"Table: {table['format'].capitalize()}, at version {table['version']}{follows}.")
     if "history" in summary:
