@@ -1,7 +1,7 @@
 """How well `match` finds the right rows and near-duplicates, and how `match` and `filter` scale.
 
 The parts are `quality`, `links`, `duplicates`, `ratings`, `speed`, `memory` and `filter`.
-All need the data folder.
+All need the data folder, and `quality` and `speed` need sparkpool[bench] for the peers.
 """
 
 import argparse
@@ -163,8 +163,8 @@ def rating_predictor(work: Workspace) -> Path:
 
 
 def ratings(work: Workspace, flags: argparse.Namespace) -> None:
-    test = work.data / "ratings/test.csv.gz"
-    found = command("evaluate", "--predictor", rating_predictor(work), "--input", test)
+    test, report = work.data / "ratings/test.csv.gz", ("--report", work.folder / "ratings-report")
+    found = command("evaluate", "--predictor", rating_predictor(work), "--input", test, *report)
     print(f"ratings: Spearman {found['spearman']:.3f}, RMSE {found['rmse']:.2f}")
 
 
@@ -214,10 +214,13 @@ def print_recall(work: Workspace, queries: Path, searched: Path, count: int) -> 
 
 
 def speed(work: Workspace, flags: argparse.Namespace) -> None:
-    queries, searched = (titles(work, flags.rows or 100_000, seed) for seed in (1, 0))
+    rows = flags.rows or 100_000
+    queries, searched = titles(work, rows, seed=1), titles(work, rows)
     matches(work, titles(work, 100), searched, *title_table(work))  # This compiles the kernels.
     print(f"match    {matching_cost(work, '--input', queries, '--against', searched)}", flush=True)
     print_recall(work, queries, searched, 2000)
+    copies = numbered(work, f"copies-of-{searched.stem}", [pd.read_parquet(searched).text[0]] * rows)
+    print(f"copies   {matching_cost(work, '--input', copies)}", flush=True)
     for peer in ("bm25s", "semhash"):
         cost = cost_of(sys.executable, "-m", "benchmarks.matching", "--peer", peer, queries, searched)
         print(f"{peer:8} {cost}", flush=True)
