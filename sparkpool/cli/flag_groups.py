@@ -14,6 +14,8 @@ _TASKS = {
     "keep_case unescape_html max_words corpus_words ica_rounds seed tfidf",
     "teaching the table": "teacher teacher_prefix teacher_column teacher_rows",
     "pairs, ranking and ensembles": "pair_text pair_features similarities group blend log_blend stack",
+    "which rows to keep": "keep_share min_score score_class",
+    "what to search, and how": "against against_text against_id min_similarity exact",
     "reading Kafka": "kafka topic kafka_config max_messages skip_lost_messages",
     "running again": "overwrite changed_only every max_files add_columns allow_shrink take take_rest skip",
     "checks before publishing": "max_bad_share min_known_share max_unfamiliar_share min_rows",

@@ -108,6 +108,9 @@ def describe(summary: Summary) -> list[str]:
             "Settings: " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in chosen.items())
         )
     lines += _describe_files("Input", summary.get("inputs"))
+    lines += _describe_files("Searched", (summary.get("against") or {}).get("inputs"))
+    if (threshold := summary.get("findings", {}).get("min_score")) is not None:
+        lines.append(f"Threshold: {threshold}")
     return lines + ([f"Report: {summary['report']}"] if "report" in summary else [])
 
 

@@ -1,12 +1,15 @@
 """`sparkpool match`: for each row of a corpus, the most similar rows of another or of itself."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.settings import CorpusSettings, Names, SelectionSettings, setting
 from sparkpool.commands.common.writing import describe_written, write_corpus
-from sparkpool.errors import SparkpoolError
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.matching.match_job import SearchedCorpus, matching_operation
 from sparkpool.matching.matching import MatchOptions
@@ -48,27 +51,34 @@ def match(settings: MatchSettings, context: Context) -> Summary:
     teaching = settings.model_dump(include={"teacher_prefix", "teacher_column", "teacher_rows"})
     table = TableOptions.of(settings.model, settings.vectors, settings.teacher, **teaching)
     reading = _searched_settings(settings)
-    corpus = Input(reading, context)
+    with _naming_searched_flags(settings):
+        corpus = Input(reading, context)
+        against = None
+        if settings.against:
+            against = {"inputs": corpus.stamps(), "text": reading.text, "id": reading.id}
     if settings.output:
         corpus.check_apart_from(Location.of(settings.output).resolved())
 
     def open_searched() -> Source:
-        try:
+        with _naming_searched_flags(settings):
             return corpus.open([*reading.text, *filter(None, [reading.id, table.teacher_column])])
-        except SparkpoolError as error:
-            if not settings.against:
-                raise
-            raise SparkpoolError(
-                f"In --against, whose columns are named with --against-text and --against-id: {error}"
-            ) from error
 
     searched = SearchedCorpus(open_searched, reading.text, reading.id, table, corpus.join)
-    against = (
-        {"inputs": corpus.stamps(), "text": reading.text, "id": reading.id} if settings.against else None
-    )
     summary = write_corpus(settings, context, matching_operation(searched, options, against))
     matched = summary["rows"] - summary.get("extra_rows", 0)
     return {**summary, "matched_rows": matched, "unmatched_rows": summary.get("dropped_rows", 0)}
+
+
+@contextmanager
+def _naming_searched_flags(settings: MatchSettings) -> Iterator[None]:
+    """The readers' errors advise on the input's flags, and the searched corpus has its own."""
+    try:
+        yield
+    except SparkpoolError as error:
+        if not settings.against:
+            raise
+        message = re.sub(r"--(input|table)\b", "--against", str(error))
+        raise SparkpoolError(re.sub(r"--(text|id)\b", r"--against-\1", message)) from error
 
 
 def _searched_settings(settings: MatchSettings) -> CorpusSettings:
@@ -97,8 +107,9 @@ def describe(summary: Summary) -> list[str]:
     search = "exact" if summary["exact"] else "approximate"
     lines = [
         first,
-        f"Matched {summary['matched_rows']:,} of {queries:,} rows, by an {search} search of "
-        f"{summary['searched_rows']:,} rows with {summary['searched_texts']:,} different texts.",
+        f"Matched {summary['matched_rows']:,} of {count_of(queries, 'row')}, by an {search} search of "
+        f"{count_of(summary['searched_rows'], 'row')} with "
+        f"{count_of(summary['searched_texts'], 'distinct text')}.",
     ]
     if summary["searched_bad_rows"]:
         lines.append(

@@ -170,6 +170,25 @@ def test_the_rows_are_the_same_on_spark(run, found, toy, spark, request, monkeyp
     pd.testing.assert_frame_equal(other, found())
 
 
+@pytest.mark.slow
+def test_a_catalog_table_is_searched_and_a_stream_asks(run, found, toy, spark, tmp_path):
+    import sparkpool.spark
+
+    queries, searched = toy.texts(20, 1), toy.texts(100, 2)
+    assert run(queries, searched).code == 0
+    spark.read.parquet(str(tmp_path / "searched.parquet")).write.saveAsTable("searched_shop")
+    assert (
+        run(queries, None, "--against", "table:searched_shop", "--writer", "spark", output="other").code == 0
+    )
+    pd.testing.assert_frame_equal(found("other"), found())
+
+    arriving = spark.readStream.schema("id long, text string").parquet(str(tmp_path / "quer*.parquet"))
+    matches = sparkpool.spark.match(arriving, spark.table("searched_shop"), id="id", model=toy.model)
+    writer = matches.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
+    writer.trigger(availableNow=True).start(str(tmp_path / "streamed")).awaitTermination()
+    pd.testing.assert_frame_equal(found("streamed"), found())
+
+
 @pytest.mark.parametrize("format", ["parquet", "jsonl", "delta"])
 def test_a_rerun_fits_no_table_unless_the_searched_corpus_has_changed(
     run, toy, tmp_path, monkeypatch, format
@@ -204,6 +223,8 @@ def test_too_large_a_searched_corpus_is_refused_before_a_table_is_fitted(run, mo
         (["w1"], "--top 0", "from 1 to 1,000"),
         (["w1"], "--min-similarity 85", "from -1 to 1"),
         (["w1"], "--vectors glove.txt", "its own embedding table"),
+        (["w1"], "--against-id sku", "with --against-id"),
+        (None, "--against absent.csv", "Check --against"),
         (["w1"], "--keep prize", "'prize'"),
         (None, "--against-id sku", "need --against"),
         (["", None], "", "nothing could match"),
