@@ -85,12 +85,12 @@ def scores_of(name: str, best: np.ndarray, grades: np.ndarray) -> np.ndarray:
     return gains @ discounts / np.maximum(-np.sort(-grades)[:, :10] @ discounts, 1e-9)
 
 
-def by_bm25(queries: list[str], texts: list[str], count: int) -> np.ndarray:
+def by_bm25(queries: list[str], texts: list[str], count: int, backend: str = "numpy") -> np.ndarray:
     import bm25s
     from Stemmer import Stemmer
 
     options = {"stopwords": "en", "stemmer": Stemmer("english"), "show_progress": False}
-    index = bm25s.BM25()
+    index = bm25s.BM25(backend=backend)
     index.index(bm25s.tokenize(texts, **options), show_progress=False)
     tokens = bm25s.tokenize(queries, **options)
     return index.retrieve(tokens, k=count, n_threads=-1, show_progress=False).documents
@@ -253,7 +253,7 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.peer:
         queries, texts = (pd.read_parquet(file).text.tolist() for file in flags.peer[1:])
-        by_bm25(queries, texts, 5) if flags.peer[0] == "bm25s" else by_semhash(queries, texts)
+        by_bm25(queries, texts, 5, "numba") if flags.peer[0] == "bm25s" else by_semhash(queries, texts)
         return
     print(hardware())
     for name in flags.only:
