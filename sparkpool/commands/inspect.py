@@ -141,7 +141,7 @@ def _describe_predictor(manifest: Summary) -> list[str]:
     more = f" and {len(names) - _CLASSES_SHOWN:,} more" if len(names) > _CLASSES_SHOWN else ""
     lines = [f"Classes: {', '.join(map(repr, names[:_CLASSES_SHOWN]))}{more}."]
     if "calibration" in manifest and not manifest["calibration"]:
-        lines.append("It was made with no labels, so its accuracy is unknown and its confidence is null.")
+        lines.append("It had no labels or very few, so its accuracy is unknown and its confidence is null.")
     return lines
 
 

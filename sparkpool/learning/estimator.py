@@ -162,8 +162,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if not self.predictor_.calibration:
             raise SparkpoolError(
-                "No given label has calibrated this classifier, so it has no probabilities. "
-                "Fit it with some labels, or use decision_function."
+                "This classifier had no labels or very few to calibrate it, so it has no probabilities. "
+                "Fit it with more labels, or use decision_function."
             )
         scores, unfamiliar = self.predictor_.scores(X), self.predictor_.unfamiliar(X)
         return self._by_class(self.predictor_.calibration.probabilities(scores, unfamiliar), 0)

@@ -142,8 +142,8 @@ def _class_number(predictor: Predictor, name: Any) -> int | None:
         return None
     if predictor.made_without_labels:
         raise SparkpoolError(
-            f"{predictor.location} was made with no labels, so it gives no probabilities to filter by. "
-            "Run `predict` and choose rows by their prediction, or train with some labels."
+            f"{predictor.location} was made with no labels or very few, so it gives no probabilities to "
+            "filter by. Run `predict` and choose rows by their prediction, or train with more labels."
         )
     if predictor.calibration is None:
         raise SparkpoolError(f"{predictor.location} is too old to give probabilities. Train it again.")

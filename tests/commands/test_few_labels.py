@@ -107,6 +107,28 @@ def test_names_fill_in_for_classes_with_no_label(train, classes, tmp_path):
     assert Predictor.load(tmp_path / "p").answers(["w1"]).confidence.notna().all()
 
 
+@pytest.mark.parametrize(("labelled", "is_judged"), [(1, False), (9, False), (20, True)])
+def test_names_with_a_handful_of_labels_claim_nothing_either(train, classes, tmp_path, labelled, is_judged):
+    summary = train(posts(300, labelled=labelled), *classes, "--label", "label").summary
+    assert summary["rows"] == labelled and ("verdict" in summary) == is_judged
+    assert Predictor.load(tmp_path / "p").answers(["w1"]).confidence.notna().all() == is_judged
+    assert ("the accuracy is unknown and `confidence` is null" in describe(summary)[-1]) != is_judged
+
+
+def test_a_precision_that_a_handful_cannot_assure_marks_every_answer(train, classes, tmp_path):
+    train(posts(300, labelled=6), *classes, "--label", "label", "--precision", 0.9)
+    assert Predictor.load(tmp_path / "p").answers(["w1 w2", "w61"]).unsure.all()
+
+
+def test_no_label_is_spread_to_rows_of_weight_0(train, classes):
+    rows = posts(400, labelled=60).assign(weight=[1.0] * 30 + [0.0] * 130 + [None] * 240)
+    flags = "--label", "label", "--weight", "weight", "--overwrite"
+    summary = train(rows, *flags).summary
+    assert (summary["rows"], summary["unlabelled_rows"], summary["spreading"]["sample"]) == (30, 370, 240)
+    assert train(rows, *classes, *flags[2:]).summary["spreading"]["sample"] == 270
+    assert "no --weight of 0, and found 0" in train(rows[:160], *flags).summary["spreading"]["reason"]
+
+
 def test_a_class_that_no_text_is_like_is_named(train, classes):
     classes[1].write_text(classes[1].read_text() + "knitting\tw190 w191 w192\n")
     outcome = train(posts(600), *classes)

@@ -24,7 +24,8 @@ def describe_training(summary: Summary) -> list[str]:
     if summary["unlabelled_rows"] and summary["rows"]:
         from_text = "held_out" in summary
         use = "used only for the embedding table and the tf-idf weights" if from_text else "left out"
-        use = "learnt from too" if spreading.get("kept") else use
+        if spreading.get("kept"):
+            use = "the former learnt from too" if summary.get("weighted") else "learnt from too"
         lacking = "no label or a weight of 0" if summary.get("weighted") else "no label"
         lines.append(f"Rows with {lacking}, {use}: {summary['unlabelled_rows']:,}.")
     if summary.get("bad_rows"):
@@ -41,6 +42,9 @@ def describe_training(summary: Summary) -> list[str]:
     lines += _describe_spreading(spreading, summary) if spreading else []
     if not spreading.get("kept"):
         lines.append(("Combined: " if members else "") + _describe_tuning(summary["tuning"]))
+    if summary.get("too_few_to_judge"):
+        null = " and `confidence` is null" * (summary["unsure_below"] is None)
+        lines.append(f"Too few rows have a label to judge by, so the accuracy is unknown{null}.")
     if (threshold := summary["unsure_below"]) is not None and threshold > 1:
         lines.append("Every answer is marked unsure, since the held-out rows cannot assure the precision.")
     elif threshold is not None:

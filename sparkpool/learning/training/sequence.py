@@ -25,6 +25,8 @@ from sparkpool.learning.training.text_fit import TEXT_LEARNERS
 from sparkpool.model.encoder import Encoder
 
 _ENOUGH_FOR_A_VERDICT = 200  # test rows
+# Class names can make a good classifier from any number of labels, but fewer held-out ones cannot judge it.
+_ENOUGH_TO_JUDGE_NAMES = 10
 
 
 def train_on_texts(
@@ -78,11 +80,15 @@ def _train(
     held = Evidence.of(target, rows.copy_of(fit.held), fit.held_scores)
     test = Evidence.of(target, rows.copy_of(holdout.test), fit.test_scores)
     calibration = None
-    if isinstance(target, Classes) and target.rows:
+    can_judge = not options.classes or len(held.rows) >= _ENOUGH_TO_JUDGE_NAMES
+    if isinstance(target, Classes) and (can_judge or options.precision):  # A threshold needs a confidence.
         calibration = held.calibration(target, options.precision)
 
     metrics = test.metrics(target, calibration)
-    facts |= _verdict(metrics, partial(held.metrics, target, calibration))
+    if can_judge:
+        facts |= _verdict(metrics, partial(held.metrics, target, calibration))
+    elif target.rows:
+        facts["too_few_to_judge"], metrics = True, {}
     if training_set.keeps_test_rows:
         metrics.pop("classes", None)
         facts["held_out"] = metrics if len(test.rows) else None

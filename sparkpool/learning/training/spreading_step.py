@@ -69,7 +69,8 @@ class Spreading:
         if self.target.rows > MAX_LABELS:
             return f"more than {MAX_LABELS:,} rows have a label"
         if unlabelled_texts < MIN_TEXTS:
-            return f"it needs {MIN_TEXTS} or more different texts with no label, and found {unlabelled_texts}"
+            which = "with no label" + " and no --weight of 0" * bool(self.data.input_options.weight)
+            return f"it needs {MIN_TEXTS} or more different texts {which}, and found {unlabelled_texts}"
         return None
 
     def _refuse_if_needed(self, obstacle: str | None) -> None:

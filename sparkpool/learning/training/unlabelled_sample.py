@@ -1,15 +1,16 @@
 """The unlabelled texts that labels are spread to, and the vectors that tell which texts are alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.learning.data.labelled_data import RowReader
 from sparkpool.learning.data.labelled_texts import LabelledTexts
-from sparkpool.learning.data.rows import unit_rows
+from sparkpool.learning.data.rows import TEXT, WEIGHT, unit_rows
 from sparkpool.learning.overlap import text_hashes
 from sparkpool.model.encoder import Encoder
 from sparkpool.model.lesson import Lesson
@@ -22,9 +23,10 @@ _TEXT_CHARACTERS = 2048  # of each text, if no teacher sets the limit
 
 @dataclass(eq=False)
 class UnlabelledSample:
-    """The teacher's sample, less the labelled texts and their copies. With no `lesson`, one is drawn alike.
+    """The teacher's sample, less the texts that have a label or a weight of 0, and their copies.
 
-    The vectors are the teacher's or, with no lesson, the table's. They are centred and of unit length.
+    With no `lesson`, a sample is drawn alike, and the vectors are the table's in place of the teacher's.
+    They are centred and of unit length.
     """
 
     data: LabelledTexts
@@ -38,16 +40,24 @@ class UnlabelledSample:
         else:
             self._text_characters = _TEXT_CHARACTERS
             sampler = Sampler(self.data.join, MAX_TEXTS, 0, _TEXT_CHARACTERS)
-            drawn, _ = sampler.draw(Selection(self.data.source, self.data.texts))
+            drawn = sampler.draw_texts(Selection(self.data.source, self.data.texts))
         self._drawn = pa.array(drawn, pa.large_string())
         self._hashes = text_hashes(self._drawn)
-        unlabelled = np.flatnonzero(~np.isin(self._hashes, self.hashes_of(self.labelled_texts)))[:MAX_TEXTS]
+        left_out = np.append(self.hashes_of(self.labelled_texts), self._hashes_of_weight_zero())
+        unlabelled = np.flatnonzero(~np.isin(self._hashes, left_out))[:MAX_TEXTS]
         self._chosen = unlabelled[np.cumsum([len(drawn[at]) for at in unlabelled]) <= _MAX_CHARACTERS]
         self.texts = self._drawn.take(self._chosen)
 
     def hashes_of(self, texts: pa.Array) -> np.ndarray:
-        """Copies have one hash, and so have texts that differ only beyond the part that a sample keeps."""
-        return text_hashes(pc.utf8_slice_codeunits(texts, 0, self._text_characters))
+        return _hashes_of(texts, self._text_characters)
+
+    def _hashes_of_weight_zero(self) -> np.ndarray:
+        """Among the drawn texts. Whoever gave a row that weight wants nothing learnt from it."""
+        if not self.data.input_options.weight:
+            return self._hashes[:0]
+        reader = self.data.readers[0][1].only([TEXT])
+        task = partial(_find_weight_zero, reader, self._hashes, self._text_characters)
+        return self.data.source.fold(reader.names, task, "Finding the rows of weight 0").hashes
 
     @property
     def vectors(self) -> np.ndarray:
@@ -84,3 +94,26 @@ class UnlabelledSample:
     def _centred(self, vectors: np.ndarray) -> np.ndarray:
         """A text with no known word has a vector of zeros, and keeps it."""
         return unit_rows(vectors - self._mean) * vectors.any(axis=1, keepdims=True)
+
+
+def _hashes_of(texts: pa.Array, characters: int) -> np.ndarray:
+    """Copies have one hash, and so have texts that differ only beyond the part that a sample keeps."""
+    return text_hashes(pc.utf8_slice_codeunits(texts, 0, characters))
+
+
+@dataclass(frozen=True)
+class _FoundHashes:
+    hashes: np.ndarray
+
+    def merge(self, other: "_FoundHashes") -> "_FoundHashes":
+        return _FoundHashes(np.union1d(self.hashes, other.hashes))
+
+
+def _find_weight_zero(
+    reader: RowReader, wanted: np.ndarray, characters: int, batches: Iterator[pa.RecordBatch]
+) -> _FoundHashes:
+    found = _FoundHashes(wanted[:0])
+    for rows in map(reader.read, filter(len, batches)):
+        texts = rows.columns[TEXT].filter(pc.equal(rows.columns[WEIGHT], 0))
+        found = found.merge(_FoundHashes(np.intersect1d(_hashes_of(texts, characters), wanted)))
+    return found
