@@ -1,5 +1,7 @@
 """`sparkpool filter`: a predictor and a corpus in, the rows with the best scores out."""
 
+from dataclasses import replace
+
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.settings import Names, SelectionSettings, setting
 from sparkpool.commands.common.trained_text import with_trained_text
@@ -23,7 +25,9 @@ def filter(settings: FilterSettings, context: Context) -> Summary:
     options = FilterOptions(**settings.model_dump(include=set(FilterOptions.__annotations__)))
     predictor = Predictor.open(settings.predictor)
     settings = with_trained_text(settings, predictor, context)
-    summary = write_corpus(settings, context, filtering_operation(predictor, options))
+    # A document has no column for its name, and is not whole without it.
+    operation = replace(filtering_operation(predictor, options), traces_rows=settings.format == "documents")
+    summary = write_corpus(settings, context, operation)
     return {"dropped_rows": 0, "min_score": None, **summary, "keep_share": options.keep_share}
 
 

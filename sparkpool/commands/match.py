@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import ClassVar
 
 from sparkpool.commands.common.context import Context, Summary
@@ -13,7 +14,9 @@ from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.learning.training.table_choice import TableOptions
 from sparkpool.matching.match_job import SearchedCorpus, matching_operation
 from sparkpool.matching.matching import MatchOptions
-from sparkpool.sources.source import Source
+from sparkpool.pipeline.gates import Gates
+from sparkpool.sources.source import Source, Tally
+from sparkpool.store.formats import total_counts
 from sparkpool.store.location import Location
 from sparkpool.store.table_record import CATALOG_PREFIX
 
@@ -64,6 +67,8 @@ def match(settings: MatchSettings, context: Context) -> Summary:
             return corpus.open([*reading.text, *filter(None, [reading.id, table.teacher_column])])
 
     searched = SearchedCorpus(open_searched, reading.text, reading.id, table, corpus.join)
+    if settings.against:
+        searched.check_tally = partial(_check_bad_share, Gates(settings.max_bad_share), len(corpus.files))
     summary = write_corpus(settings, context, matching_operation(searched, options, against))
     matched = summary["rows"] - summary.get("extra_rows", 0)
     return {**summary, "matched_rows": matched, "unmatched_rows": summary.get("dropped_rows", 0)}
@@ -97,6 +102,12 @@ def _searched_settings(settings: MatchSettings) -> CorpusSettings:
     )
     columns = {"text": settings.against_text or settings.text, "id": settings.against_id or settings.id}
     return settings.model_copy(update={**own, **columns, "where": None})
+
+
+def _check_bad_share(gates: Gates, files: int, read: Tally) -> None:
+    bad = {"quarantined_rows": read.bad_rows, "quarantined_files": read.bad_files}
+    counts = total_counts([{"rows": read.rows, "blank_rows": read.blank_rows, **bad}])
+    gates.check(counts, files, "The search of --against")
 
 
 def describe(summary: Summary) -> list[str]:

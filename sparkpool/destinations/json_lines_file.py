@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from itertools import product
 from typing import Any, Self
 
 import pyarrow as pa
@@ -25,8 +26,12 @@ class JsonLinesFile:
         self._gzip = IGzipFile("", "wb", fileobj=self._stream, mtime=0)
 
     def write(self, table: pa.Table) -> None:
+        with_maps = [field for field in table.schema if "map<" in str(field.type)]
         for batch in table.to_batches(max_chunksize=4096):
-            self._gzip.write("".join(f"{_as_json(row)}\n" for row in batch.to_pylist()).encode())
+            rows = batch.to_pylist()
+            for field, row in product(with_maps, rows):
+                row[field.name] = _with_objects(row[field.name], field.type)
+            self._gzip.write("".join(f"{_as_json(row)}\n" for row in rows).encode())
         self.entry["rows"] += table.num_rows
 
     @property
@@ -59,6 +64,17 @@ def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _with_objects(value: Any, kind: pa.DataType) -> Any:
+    """Arrow gives a map as a list of pairs. In JSON it is an object, whose keys are strings."""
+    if value is None or not pa.types.is_nested(kind):
+        return value
+    if pa.types.is_map(kind):
+        return {_as_text(key): _with_objects(item, kind.item_type) for key, item in value}
+    if pa.types.is_struct(kind):
+        return {field.name: _with_objects(value[field.name], field.type) for field in kind}
+    return [_with_objects(item, kind.value_type) for item in value]
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_as_text).encode

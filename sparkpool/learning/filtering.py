@@ -131,6 +131,7 @@ def filtering_operation(predictor: Predictor, options: FilterOptions) -> Operati
         predictor.input_options.given_columns,
         reads_key=options.keep_share is not None,
         whole_rows=True,
+        traces_rows=False,
     )
 
 

@@ -41,10 +41,11 @@ class TextRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A text whose `y` is None or NaN is still used to fit the embedding table and the tf-idf weights."""
         given = {"label": y} if sample_weight is None else {"label": y, "weight": sample_weight}
+        texts = as_texts(X)
         try:
             numbers = {name: column_or_1d(values, dtype=np.float64) for name, values in given.items()}
             own = {name: pa.array(values, from_pandas=True) for name, values in numbers.items()}
-            source = memory_source(pa.table({"text": as_texts(X), **own}))
+            source = memory_source(pa.table({"text": texts, **own}))
         except (ValueError, TypeError) as error:
             raise SparkpoolError(f"Each text needs one number: {error}") from error
         options = InputOptions(weight=None if sample_weight is None else "weight")

@@ -7,14 +7,42 @@ from typing import Any
 
 import numpy as np
 
+from sparkpool.columns import loose_name
 from sparkpool.destinations.folder.erased import Erased, Row, rows_to_record
 from sparkpool.engine.interface import Engine
+from sparkpool.errors import SparkpoolError, count_of
 from sparkpool.features.folder import FeatureFile, FeatureFolder
 from sparkpool.matching.match_columns import MATCH_FILE, MATCH_ID, MATCH_TEXT, RANK, SIMILARITY, TEXT
-from sparkpool.store.formats import OutputManifest
+from sparkpool.pipeline.row_hashes import hash_rows
+from sparkpool.progress import log
+from sparkpool.sources.value_keys import as_keys
+from sparkpool.store.formats import OutputManifest, Recipe
+from sparkpool.store.location import Location
 
 Masks = dict[str, bytes | None]  # as `delete_rows` takes them
 _MaskedFile = tuple[FeatureFile, bytes | None]
+_OF_PAIRS = {MATCH_FILE, MATCH_ID, MATCH_TEXT, RANK, SIMILARITY}  # the columns that no query has
+
+
+def check_erased_stay_out(folder: Location, manifest: OutputManifest, recipe: Recipe) -> None:
+    """Refuse a run in which the erasure record would no longer mean the same searched rows."""
+    rules, before = Erased.of(folder, manifest).rules, dict(manifest)
+    key = _searched_key(before)
+    if any(MATCH_ID in columns for columns in rules) and key != _searched_key(recipe):
+        flag = "--against-id" if recipe["against"] else "--id"
+        raise SparkpoolError(
+            f"Rows were erased from {folder} by {MATCH_ID}, which was the column {key!r}. Under another key "
+            f"they would come back. Give {flag} {key}, or choose a new folder."
+        )
+    if before["against"] is None and recipe["against"] and any(map(_OF_PAIRS.isdisjoint, rules)):
+        raise SparkpoolError(
+            f"Rows were erased from {folder} while the input searched itself, and with --against they could "
+            "come back as matches. Leave it out, or choose a new folder."
+        )
+
+
+def _searched_key(recipe: Recipe) -> str:
+    return loose_name((recipe["against"] or recipe["settings"])["id"] or "")
 
 
 def deletion_from_matches(
@@ -28,9 +56,11 @@ def deletion_from_matches(
     files = {file.location.relative_to(folder.location): file for file in folder.files if file.rows}
     masked = [(file, masks.get(name, b"")) for name, file in files.items()]
     gone = replace(erased, rules={})
-    is_of_pairs = not {MATCH_FILE, MATCH_ID, MATCH_TEXT, RANK, SIMILARITY}.isdisjoint(named)
-    if folder.manifest.get("against") is None and not is_of_pairs:
+    if folder.manifest.get("against") is None and _OF_PAIRS.isdisjoint(named):
         gone = _as_matches(folder, erased, [each for each in masked if each[1] != b""], engine)
+        is_new = erased != Erased.of(folder.location, folder.manifest)  # A repeated deletion takes no more.
+        if is_new and not set(named) <= set(_names_as_matches(folder)):
+            gone = gone.with_rows(_match_keys(folder), _only_matches(folder, engine))
     scanned = dict(zip(files, engine.map(masked, partial(_scan, gone), "Looking for matches"), strict=True))
 
     manifest: Any = folder.manifest
@@ -49,16 +79,49 @@ def _as_matches(folder: FeatureFolder, erased: Erased, hit: list[_MaskedFile], e
     The record's own rules find a row that was others' match but had none itself. The keys of the deleted
     rows find those that were chosen by a column that a match does not have.
     """
-    keys = folder.key_columns
-    match_keys = [MATCH_FILE, MATCH_ID][-len(keys) :]
-    names = {keys[0]: match_keys[0]} | ({TEXT: MATCH_TEXT} if MATCH_TEXT in folder.schema.names else {})
+    names = _names_as_matches(folder)
     rules = {
         tuple(names[column] for column in columns): rule
         for columns, rule in erased.rules.items()
         if set(columns) <= set(names)
     }
-    rows = set().union(*engine.map(hit, partial(_keys_in, keys)))
-    return replace(erased, rules=rules).with_rows(match_keys, rows)
+    rows = set().union(*engine.map(hit, partial(_keys_in, folder.key_columns)))
+    return replace(erased, rules=rules).with_rows(_match_keys(folder), rows)
+
+
+def _match_keys(folder: FeatureFolder) -> list[str]:
+    return [MATCH_FILE, MATCH_ID][-len(folder.key_columns) :]
+
+
+def _names_as_matches(folder: FeatureFolder) -> dict[str, str]:
+    """The columns of a query that a match has too, and their names there."""
+    texts = {TEXT: MATCH_TEXT} if MATCH_TEXT in folder.schema.names else {}
+    return {folder.key_columns[0]: _match_keys(folder)[0]} | texts
+
+
+def _only_matches(folder: FeatureFolder, engine: Engine) -> set[Row]:
+    """The keys of the rows that are others' matches but no queries, as after their own matches were erased.
+
+    The folder lacks their kept columns, so any of them could be among the erased.
+    """
+    files, keys = [file for file in folder.files if file.rows], _match_keys(folder)
+    if not files:
+        return set()
+    queries, matches = (engine.map(files, partial(_key_hashes, each)) for each in (folder.key_columns, keys))
+    unknown = np.setdiff1d(np.concatenate(matches), np.concatenate(queries))
+    if len(unknown):
+        log.warning(
+            "The folder holds %s only as others' match, with no kept columns to judge by, so those matches "
+            "go too. Match again with --overwrite to fill the gaps.",
+            count_of(len(unknown), "row"),
+        )
+    masks = (np.isin(hashes, unknown) for hashes in matches)
+    hit = [(file, np.packbits(mask).tobytes()) for file, mask in zip(files, masks, strict=True) if mask.any()]
+    return set().union(*engine.map(hit, partial(_keys_in, keys)))
+
+
+def _key_hashes(keys: list[str], file: FeatureFile) -> np.ndarray:
+    return np.concatenate([hash_rows(list(map(as_keys, batch.columns))) for batch in file.batches(keys)])
 
 
 def _marked(file: FeatureFile, bits: bytes | None) -> np.ndarray:

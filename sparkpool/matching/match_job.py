@@ -11,6 +11,7 @@ from sparkpool.engine.interface import Batches, Engine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.portable import portable_type
 from sparkpool.learning.training.table_choice import TableOptions
+from sparkpool.matching.erasure import check_erased_stay_out
 from sparkpool.matching.index import TextIndex, write_index
 from sparkpool.matching.match_columns import MATCH_FILE, MATCH_ID, MATCH_TEXT, TEXT
 from sparkpool.matching.matching import Matching, MatchOptions
@@ -21,7 +22,7 @@ from sparkpool.pipeline.computation import Computation, Computed
 from sparkpool.pipeline.job import Operation
 from sparkpool.pipeline.plan import text_columns
 from sparkpool.progress import advance
-from sparkpool.sources.source import TRACE_COLUMNS, Selection, Source, column_named
+from sparkpool.sources.source import TRACE_COLUMNS, Selection, Source, Tally, column_named
 from sparkpool.store.formats import Recipe
 from sparkpool.store.location import storage_errors
 from sparkpool.store.scratch import Scratch
@@ -42,6 +43,7 @@ class SearchedCorpus:
     id: str | None
     table: TableOptions
     join: TextJoin
+    check_tally: Callable[[Tally], None] | None = None  # raises if too many of its rows are bad
 
     @cached_property
     def source(self) -> Source:
@@ -105,6 +107,8 @@ class _PlannedMatching(Computation):
             searched.join, keys, [rule for rule in self.rules if set(rule.columns) <= known]
         )
         found = SearchedRows.read(rows if key_width else searched.rows, choice)
+        if searched.check_tally:
+            searched.check_tally(searched.source.tally)
         counts = {
             "searched_rows": len(found.key_hashes),
             "searched_texts": len(found.texts),
@@ -149,4 +153,5 @@ def matching_operation(searched: SearchedCorpus, options: MatchOptions, against:
         lambda engine, join: _PlannedMatching(searched, options, engine, join),
         {"match": asdict(options), "against": against, "embedding_table": table.stamps() | teaching},
         reads_key=against is None,
+        check_erasures=check_erased_stay_out,
     )

@@ -12,6 +12,7 @@ corpus lacks still lowers a query's similarities. Nothing is stored, so these ru
 """
 
 import math
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,18 @@ _STEM_LENGTH = 5
 _SHIFT, _GRAM_START = np.uint64(43), np.uint64(WORD_BUCKETS)  # A hash's top 21 bits are its bucket in a half.
 _MIX, _SEED, _PAD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0x2545F4914F6CDD1D), np.uint64(32)
 _SPACE, _SIGN, _LETTER, _ALONE, _IGNORED = range(5)
+_FOLDED_LETTERS = {"ß": "ss", "ς": "σ"}  # Their capitals give other small letters.
+
+
+def _alphabetic_kind(character: str) -> int:
+    category = unicodedata.category(character)
+    # From Latin to Arabic and Syriac, a mark is an accent or a vowel that writers may leave out.
+    if category == "Cf" or (category == "Mn" and character < "\u0780"):
+        return _IGNORED
+    return {"Z": _SPACE, "P": _SIGN, "S": _SIGN}.get(category[0], _LETTER)
+
+
+_ALPHABETIC_KINDS = np.array([_alphabetic_kind(chr(code)) for code in range(0x2000)], np.uint8)
 
 
 class FoldedTexts(NamedTuple):
@@ -39,7 +52,10 @@ class FoldedTexts(NamedTuple):
     @classmethod
     def of(cls, texts: pa.Array) -> "FoldedTexts":
         decomposed = pc.utf8_normalize(pc.utf8_slice_codeunits(texts, 0, MAX_CHARACTERS), "NFKD")
-        return cls(*buffers_of(pc.utf8_lower(decomposed)))
+        folded = pc.utf8_lower(decomposed)
+        for letter, replacement in _FOLDED_LETTERS.items():
+            folded = pc.replace_substring(folded, letter, replacement)
+        return cls(*buffers_of(folded))
 
     @property
     def longest(self) -> int:
@@ -63,10 +79,12 @@ class TermBuffers(NamedTuple):
 
 @uncounted
 def _kind_of(code: Any) -> int:
-    if code < 0xC0:
+    if code < 0xA0:
         is_letter = 97 <= code <= 122 or 48 <= code <= 57
         return _LETTER if is_letter else _SPACE if code <= 32 else _SIGN
-    if 0x300 <= code < 0x370 or 0xFE00 <= code <= 0xFE0F or code == 0xFEFF:  # accents, and invisible marks
+    if code < len(_ALPHABETIC_KINDS):
+        return int(_ALPHABETIC_KINDS[code])
+    if 0xFE00 <= code <= 0xFE0F or code == 0xFEFF:  # invisible marks
         return _IGNORED
     if 0x2000 <= code < 0x2070 or 0x3000 <= code < 0x3040:  # general and East Asian punctuation
         return _SIGN

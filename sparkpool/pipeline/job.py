@@ -32,7 +32,7 @@ from sparkpool.pipeline.writer import Writer
 from sparkpool.sources.class_names import class_names_in
 from sparkpool.sources.source import Source
 from sparkpool.store.formats import Kind, ModelNote, OutputManifest, Recipe, Stamp, UnknownWord
-from sparkpool.store.location import PathLike
+from sparkpool.store.location import Location, PathLike
 from sparkpool.store.publish import Publisher
 from sparkpool.store.table_record import schema_as_text
 from sparkpool.tokens.texts import TextJoin, small_slices
@@ -86,8 +86,11 @@ class Operation:
     pair_text: str | None = None
     numeric_columns: Sequence[str] = ()
     finds_unfamiliar: bool = False  # whether it tells which texts are unlike the training texts
-    reads_key: bool = False  # this and the next: as in `ColumnChoice`
+    reads_key: bool = False  # this and the next two: as in `ColumnChoice`
     whole_rows: bool = False
+    traces_rows: bool = True
+    # Raises if what was erased from a folder, which has this manifest, could come back with this recipe.
+    check_erasures: Callable[[Location, OutputManifest, Recipe], None] | None = None
 
     @property
     def encoder(self) -> Encoder:
@@ -97,9 +100,8 @@ class Operation:
         self, text: str | Sequence[str], id: str | None = None, keep: str | Sequence[str] | None = None
     ) -> ColumnChoice:
         kept = None if keep is None else as_list(keep)
-        return ColumnChoice(
-            as_list(text), id, kept, self.pair_text, self.numeric_columns, self.reads_key, self.whole_rows
-        )
+        layout = self.reads_key, self.whole_rows, self.traces_rows
+        return ColumnChoice(as_list(text), id, kept, self.pair_text, self.numeric_columns, *layout)
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:
@@ -233,6 +235,8 @@ class Job:
             settings["output_format"] = output.output_format or "parquet"
         recipe = self._recipe(inputs, settings | {"partition_by": output.partition_by})
         with Publisher[OutputManifest](output.place, self.operation.kind, resume_key(recipe)) as publisher:
+            if publisher.existing and self.operation.check_erasures:
+                self.operation.check_erasures(publisher.folder, publisher.existing, recipe)
             if output.partition_by:
                 yield PartitionedFolder(publisher, recipe, output.overwrite, engine, output.add_columns)
             else:

@@ -39,7 +39,8 @@ class ColumnChoice:
     pair_text: str | None = None
     numbers: Sequence[str] = ()
     reads_key: bool = False
-    whole_rows: bool = False  # Keep the texts too, and add no file and row number.
+    whole_rows: bool = False  # Keep the texts too.
+    traces_rows: bool = True  # Without an id, add the file and the row number.
 
     @property
     def needed(self) -> list[str]:
@@ -205,7 +206,7 @@ def _name_columns(
     trace = {name: held for name, held in TRACE_COLUMNS.items() if not key and held in source.schema.names}
     read_key = (key or list(trace.values()) or source.own_columns) if choice.reads_key else []
     inputs += tuple(read_key)
-    trace = {} if choice.whole_rows else trace
+    trace = trace if choice.traces_rows else {}
     names = _output_names(kept, [*trace, *computation.fields.names, *reserved_names])
     kept_from = (*kept, *trace.values())
     types = [source.schema.field(name).type for name in kept_from]

@@ -196,3 +196,35 @@ def test_a_settings_file_names_the_output_only_in_the_commands_own_section(cli, 
     assert cli("filter", "--config", file).refused("--output is missing")
     file.write_text(f"{file.read_text()}output = '{tmp_path}/best'\n")
     assert cli("filter", "--config", file).summary["rows"] == 100
+    assert cli("filter", "--config", file, "--min-score=-100", "--overwrite").summary["rows"] == 1000
+
+
+def test_later_partitions_can_be_held_to_the_first_runs_threshold(run, toy, tmp_path):
+    for day in (1, 2, 3):
+        pd.DataFrame({"text": toy.texts(100, day), "day": day}).to_csv(tmp_path / f"{day}.csv", index=False)
+    by_day = "--partition-by", "day"
+    threshold = run("--keep-share", 0.2, *by_day, input="1.csv").summary["min_score"]
+    assert run(f"--min-score={threshold + 1}", *by_day, input="2.csv").refused("min_score")
+    for day in (2, 3):
+        assert run(f"--min-score={threshold!r}", *by_day, input=f"{day}.csv").code == 0
+    kept = pd.read_parquet(tmp_path / "best")
+    assert set(kept.day) == {1, 2, 3} and kept.filter_score.min() == threshold
+
+
+def test_a_kept_document_has_its_name(run, tmp_path):
+    (tmp_path / "documents").mkdir()
+    for name, text in {"good.txt": "w0 w0 w0", "poor.txt": "w9"}.items():
+        (tmp_path / "documents" / name).write_text(text)
+    assert run("--keep-share", 0.5, "--format", "documents", input="documents").code == 0
+    kept = pd.read_parquet(tmp_path / "best")
+    assert kept[["source_file", "text"]].to_numpy().tolist() == [["good.txt", "w0 w0 w0"]]
+
+
+def test_a_map_is_an_object_in_json_lines(run, tmp_path):
+    headers = pa.array([[("lang", "en")], None], pa.map_(pa.string(), pa.string()))
+    nested = pa.list_(pa.struct({"counts": pa.map_(pa.date32(), pa.int8())}))
+    visits = pa.array([[{"counts": [(datetime.date(2024, 1, 31), 2)]}], []], nested)
+    pq.write_table(pa.table({"text": ["w0", "w1"], "headers": headers, "visits": visits}), tmp_path / "a.pq")
+    assert run("--keep-share", 1, "--output-format", "jsonl", input="a.pq").code == 0
+    written = [(row["headers"], row["visits"]) for row in json_rows(tmp_path / "best")]
+    assert written == [({"lang": "en"}, [{"counts": {"2024-01-31": 2}}]), (None, [])]

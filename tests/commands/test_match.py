@@ -233,3 +233,19 @@ def test_too_large_a_searched_corpus_is_refused_before_a_table_is_fitted(run, mo
 def test_mistakes_are_named(run, tmp_path, searched, flags, phrase):
     assert run(["w1"], searched, *flags.split()).refused(phrase)
     assert not (tmp_path / "matches").exists()
+
+
+def test_the_limit_on_bad_rows_holds_for_the_searched_corpus(run, save, tmp_path):
+    other = save("other.csv", "id,text\n1,w1\n2,too,many\n3,w2\n")
+    flags = "--against", other, "--bad-rows", "quarantine", "--max-bad-share"
+    failed = run(["w1"], None, *flags, 0.3)
+    assert failed.code and "--against" in failed.err and "1 of 3 rows are bad" in failed.err
+    assert not (tmp_path / "matches").exists()
+    assert run(["w1"], None, *flags, 0.4).summary["searched_bad_rows"] == 1
+
+
+def test_case_marks_and_punctuation_are_ignored_in_any_script(run, found):
+    plain = ["strasse", "οδος", "cooperate", "नमस्ते दुनिया", "كتب الولد", "שלום", "ሰላም"]
+    written = ["Straße", "ΟΔΟΣ", "co\u00adoperate", "नमस्ते दुनिया।", "كَتَبَ، الولد؟", "שָׁלוֹם", "ሰላም።"]
+    assert run(written, plain, "--top", 1).code == 0
+    assert found()[["match_id", "similarity"]].to_numpy().tolist() == [[row, 1] for row in range(len(plain))]

@@ -91,3 +91,41 @@ def test_the_keys_of_another_corpus_are_apart_from_the_inputs(match, erase, post
 def test_a_row_number_is_no_key_to_erase_by(match, erase):
     match(key=())
     assert erase("match_id", 1).refused("only a position", "--id")
+
+
+def test_a_row_whose_kept_columns_are_gone_is_erased_as_a_match(match, erase, posts, tmp_path):
+    posts.assign(user=list("abcd")).to_parquet(tmp_path / "posts.parquet")
+    best = match("--top", 1).set_index("id").match_id
+    assert best[1] == 4 and best[3] == 1
+    assert erase("user", "d").code == 0  # That takes the one line which says that the row 1 is a's.
+    assert 1 in set(pd.read_parquet(tmp_path / "out").match_id)
+    assert erase("user", "a").code == 0
+    assert 1 not in set(pd.read_parquet(tmp_path / "out").match_id)
+    assert erase("user", "a").summary["status"] == "up to date"
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "then", "phrase"),
+    [
+        (
+            "match_id",
+            "--id id --against OTHER",
+            "--id id --against OTHER --against-id user",
+            "--against-id id",
+        ),
+        ("match_id", "--id id --against OTHER", "--against OTHER", "--against-id id"),
+        ("match_id", "--id id", "--id user", "--id id"),
+        ("id", "--id id", "--id id --against OTHER", "searched itself"),
+    ],
+)
+def test_a_run_that_would_bring_erased_rows_back_is_refused(
+    cli, toy, erase, posts, tmp_path, column, first, then, phrase
+):
+    def run(flags):
+        places = "--input", tmp_path / "posts.parquet", "--output", tmp_path / "out", "--model", toy.model
+        given = (tmp_path / "posts.parquet" if flag == "OTHER" else flag for flag in flags.split())
+        return cli("match", *places, "--overwrite", *given)
+
+    assert run(then).code == run(first).code == erase(column, 2).code == 0
+    assert run(then).refused(phrase, "new folder")
+    assert run(first).code == 0 and 2 not in set(pd.read_parquet(tmp_path / "out").match_id)

@@ -44,3 +44,5 @@ def test_mistakes_are_named(toy):
     for y in (["high", "low"], [1.0], np.ones((2, 2))):
         with pytest.raises(SparkpoolError, match="one number"):
             TextRegressor(model=toy.model).fit(["w1", "w2"], y)
+    with pytest.raises(SparkpoolError, match=r"^Expected one column of texts"):
+        TextRegressor(model=toy.model).fit(pd.DataFrame({"text": ["w1", "w2"]}), [1, 2])

@@ -11,6 +11,7 @@ from sparkpool.errors import SparkpoolError, did_you_mean
 from sparkpool.store.location import Location, storage_errors
 
 S = TypeVar("S", bound=Settings)
+_ALTERNATIVES = ({"input", "table", "topic"}, {"output", "output_table"}, {"keep_share", "min_score"})
 
 
 def read_toml(path: str) -> dict[str, Any]:
@@ -51,11 +52,11 @@ def check_keys(keys: Iterable[str], known: Iterable[str], place: str) -> None:
 def layered(*layers: dict[str, Any]) -> dict[str, Any]:
     """Later layers win. One that names a corpus replaces an earlier one's --input, --table and --topic alike.
 
-    So it is with --output and --output-table.
+    So it is with --output and --output-table, and with --keep-share and --min-score.
     """
     merged: dict[str, Any] = {}
     for layer in layers:
-        for alternatives in ({"input", "table", "topic"}, {"output", "output_table"}):
+        for alternatives in _ALTERNATIVES:
             if layer.keys() & alternatives:
                 merged = {key: value for key, value in merged.items() if key not in alternatives}
         merged |= layer

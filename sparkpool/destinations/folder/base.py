@@ -75,6 +75,8 @@ class FolderDestination(Destination):
         if self.adds_columns and kept is not None and keep is not None and set(kept) <= set(keep):
             del compared["keep"]
         recipe = {key: value for key, value in self.recipe.items() if key != "inputs"}
+        if _holds_to_found_threshold(retained, recipe):
+            del recipe["filter"]
         if changed := changed_keys(retained, recipe | {"settings": compared}):
             raise SparkpoolError(
                 f"The rows in {self.folder} were made with other {' and '.join(changed)}, and all must stay "
@@ -151,6 +153,13 @@ class FolderDestination(Destination):
             if "input_schema" in pinning and not new_fields:
                 manifest.setdefault("input_schema", pinning["input_schema"])
         return with_version(manifest)
+
+
+def _holds_to_found_threshold(manifest: Any, recipe: Recipe) -> bool:
+    """Whether a filter is given, as --min-score, the threshold that the folder's only run found."""
+    if "filter" not in recipe or len(manifest.get("runs", ())) != 1:
+        return False
+    return recipe["filter"] == manifest["filter"] | manifest["findings"] | {"keep_share": None}
 
 
 def _new_fields(manifest: OutputManifest, schema: pa.Schema) -> list[pa.Field]:
