@@ -23,7 +23,7 @@ from sparkpool.learning.review.distinct_rows import (
     merged_copies,
     rows_of,
 )
-from sparkpool.learning.review.review_reader import Fingerprint, Relabelling, ReviewReader, hash_texts
+from sparkpool.learning.review.review_reader import Relabelling, ReviewReader, RowFingerprint, hash_texts
 from sparkpool.learning.review.review_workbook import CLASSES, printable, separator_for
 from sparkpool.progress import log
 from sparkpool.sources.value_keys import as_keys
@@ -45,7 +45,7 @@ def _meaning(label: str | None) -> frozenset[str] | None:
 
 
 @dataclass(frozen=True)
-class _Matches:
+class _CorrectedRows:
     """The state of the pass: the rows that the corrections may mean, and the labels of all rows."""
 
     by_text: DistinctRows = field(default_factory=DistinctRows)
@@ -58,18 +58,18 @@ class _Matches:
         for key, row in rows:
             self.by_key[key] = merged_copies(self.by_key[key], row) if key in self.by_key else row
 
-    def merge(self, other: "_Matches") -> "_Matches":
+    def merge(self, other: "_CorrectedRows") -> "_CorrectedRows":
         self.add_keyed(other.by_key.items())
         sums = self.labelled_rows + other.labelled_rows, self.weight + other.weight
-        return _Matches(
+        return _CorrectedRows(
             self.by_text.merge(other.by_text), self.by_key, self.labels.merge(other.labels), *sums
         )
 
 
 def _match(
     reader: ReviewReader, hashes: np.ndarray, keys: pa.Array, batches: Iterator[pa.RecordBatch]
-) -> _Matches:
-    found = _Matches()
+) -> _CorrectedRows:
+    found = _CorrectedRows()
     for rows in map(reader.identified, filter(len, batches)):
         found.by_text.add(rows_of(rows.take(np.isin(rows.hashes(), hashes))))
         own_keys = as_keys(rows.columns[KEY])
@@ -77,7 +77,9 @@ def _match(
         found.add_keyed(zip(own_keys.filter(has_key).to_pylist(), rows_of(rows.take(has_key)), strict=True))
         if len(labelled := rows.take(has_label(rows))):
             labels = count_labels(labelled)
-            found = found.merge(_Matches(labels=labels, labelled_rows=len(labelled), weight=labels.weight))
+            found = found.merge(
+                _CorrectedRows(labels=labels, labelled_rows=len(labelled), weight=labels.weight)
+            )
     return found
 
 
@@ -171,7 +173,7 @@ class Correcting:
 
     def _settle(self, lines: Sequence[tuple[CorrectedLine, str]]) -> list[Correction]:
         """One correction for each row that is meant, the latest last."""
-        settled: dict[Fingerprint | str, tuple[CorrectedLine, Correction]] = {}
+        settled: dict[RowFingerprint | str, tuple[CorrectedLine, Correction]] = {}
         for line, key in lines:
             rows, by_key = self._rows_meant(line, key)
             label = self._parse(line) if line.is_edited else None

@@ -13,7 +13,7 @@ from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.label_reading import NO
 from sparkpool.learning.data.labels import label_texts, meaning_of
-from sparkpool.learning.review.review_reader import Fingerprint
+from sparkpool.learning.review.review_reader import RowFingerprint
 from sparkpool.learning.review.review_workbook import CLASS_HEADING, CLASSES, EARLIER
 from sparkpool.progress import log
 from sparkpool.sources.files import CorpusFile, ReadOptions, open_corpus
@@ -32,7 +32,7 @@ class CorrectedLine:
 
     sheet: int  # counts through all files, and a later sheet overrules an earlier one
     place: str  # for messages
-    fingerprint: Fingerprint | None
+    fingerprint: RowFingerprint | None
     key: str
     text: str  # blank if the fingerprint or the key finds the row
     label: str
@@ -125,7 +125,7 @@ class CorrectionReader:
             if not is_edited and meaning_of(checked) in {"", *NO}:
                 continue
             place = f"the row {key[:80]!r} in {name}" if key else f"row {numbers[at]} of {name}"
-            fingerprint, text = Fingerprint.parse(fingerprints[at]), ""
+            fingerprint, text = RowFingerprint.parse(fingerprints[at]), ""
             if fingerprints[at] and not fingerprint:
                 raise SparkpoolError(f"The fingerprint of {place} was changed. Restore it, or clear it.")
             if not (fingerprint or (self.id and key) or (text := texts[at])):

@@ -13,8 +13,8 @@ from sparkpool.learning.data.rows import HASH, KEY, LABEL, TEXT, WEIGHT, Feature
 from sparkpool.learning.review.review_reader import (
     CORRECTION,
     LABEL_HASH,
-    Fingerprint,
     ReviewReader,
+    RowFingerprint,
 )
 from sparkpool.sources.source import Source
 
@@ -26,7 +26,7 @@ ALL_HASHES = (1 << 64) - 1
 class ReviewRow(NamedTuple):
     """A row, which stands for its copies too."""
 
-    fingerprint: Fingerprint
+    fingerprint: RowFingerprint
     correction: int  # the number of the correction that applies to it, or -1
     key: str
     text: str  # If it has more than MAX_CHARACTERS, it is cut and ends in an ellipsis.
@@ -34,7 +34,7 @@ class ReviewRow(NamedTuple):
     copies: int = 1
 
     @property
-    def identity(self) -> tuple[Fingerprint, int]:
+    def identity(self) -> tuple[RowFingerprint, int]:
         return self.fingerprint, self.correction
 
 
@@ -43,7 +43,7 @@ def rows_of(rows: FeatureBatch) -> Iterator[ReviewRow]:
     columns = (rows.columns[role].to_pylist() for role in (HASH, LABEL_HASH, CORRECTION, KEY, TEXT, LABEL))
     for text_hash, label_hash, correction, key, text, label in zip(*columns, strict=True):
         text = text[:MAX_CHARACTERS] + "…" * (len(text) > MAX_CHARACTERS)
-        yield ReviewRow(Fingerprint(text_hash, label_hash), correction, key or "", text, label)
+        yield ReviewRow(RowFingerprint(text_hash, label_hash), correction, key or "", text, label)
 
 
 def batch_of(rows: Iterable[ReviewRow]) -> FeatureBatch:
@@ -64,7 +64,7 @@ def merged_copies(one: ReviewRow, other: ReviewRow) -> ReviewRow:
 class DistinctRows:
     """A mergeable state."""
 
-    rows: dict[tuple[Fingerprint, int], ReviewRow] = field(default_factory=dict)
+    rows: dict[tuple[RowFingerprint, int], ReviewRow] = field(default_factory=dict)
 
     def add(self, rows: Iterable[ReviewRow]) -> "DistinctRows":
         for row in rows:
@@ -94,7 +94,7 @@ def has_label(rows: FeatureBatch) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Cutoff:
+class _LowestHashes:
     """The texts with the lowest hashes that fit a budget (bottom-k sampling). A mergeable state."""
 
     max_texts: int
@@ -103,7 +103,7 @@ class _Cutoff:
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     highest: int = ALL_HASHES  # Every text whose hash is at most this is among `hashes`.
 
-    def add(self, hashes: np.ndarray, sizes: np.ndarray, highest: int = ALL_HASHES) -> "_Cutoff":
+    def add(self, hashes: np.ndarray, sizes: np.ndarray, highest: int = ALL_HASHES) -> "_LowestHashes":
         hashes, sizes = np.append(self.hashes, hashes), np.append(self.sizes, sizes)
         highest = min(self.highest, highest)
         # Copies may differ in their white space. The longest counts, whichever comes first.
@@ -113,16 +113,16 @@ class _Cutoff:
         sizes = sizes[order][firsts]
         count = min(self.max_texts, int(np.searchsorted(sizes.cumsum(), self.max_bytes, "right")))
         highest = int(hashes[count]) - 1 if count < len(hashes) else highest
-        return _Cutoff(self.max_texts, self.max_bytes, hashes[:count], sizes[:count], highest)
+        return _LowestHashes(self.max_texts, self.max_bytes, hashes[:count], sizes[:count], highest)
 
-    def merge(self, other: "_Cutoff") -> "_Cutoff":
+    def merge(self, other: "_LowestHashes") -> "_LowestHashes":
         return self.add(other.hashes, other.sizes, other.highest)
 
 
 @dataclass(frozen=True)
 class _Cutoffs:
-    labelled: _Cutoff
-    unlabelled: _Cutoff
+    labelled: _LowestHashes
+    unlabelled: _LowestHashes
 
     def merge(self, other: "_Cutoffs") -> "_Cutoffs":
         return _Cutoffs(self.labelled.merge(other.labelled), self.unlabelled.merge(other.unlabelled))
@@ -142,7 +142,7 @@ def draw_sample(
 
     The first pass finds where the sample ends, so that the second sends only the sample to the driver.
     """
-    empty = _Cutoffs(_Cutoff(labelled, max_bytes), _Cutoff(unlabelled, max_bytes))
+    empty = _Cutoffs(_LowestHashes(labelled, max_bytes), _LowestHashes(unlabelled, max_bytes))
     cutoffs = source.fold(reader.names, partial(_find_cutoffs, reader, empty), "Choosing rows to review")
     highest = cutoffs.labelled.highest, cutoffs.unlabelled.highest
     rows = source.fold(reader.names, partial(_gather, reader, *highest), "Gathering those rows").in_order()

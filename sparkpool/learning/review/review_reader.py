@@ -27,7 +27,7 @@ CORRECTION = "correction"  # the number of the correction that applies to the ro
 _SPELLING = re.compile(r"r([0-9a-f]{16})-([0-9a-f]{16})", re.IGNORECASE)
 
 
-class Fingerprint(NamedTuple):
+class RowFingerprint(NamedTuple):
     """Rows with the same fingerprint are copies of each other."""
 
     text: int
@@ -37,7 +37,7 @@ class Fingerprint(NamedTuple):
         return f"r{self.text:016x}-{self.label:016x}"
 
     @classmethod
-    def parse(cls, cell: str) -> "Fingerprint | None":
+    def parse(cls, cell: str) -> "RowFingerprint | None":
         match = _SPELLING.fullmatch(cell)
         return cls(int(match[1], 16), int(match[2], 16)) if match else None
 
@@ -59,7 +59,7 @@ def _label_hashes(columns: Sequence[pa.Array], rows: int) -> np.ndarray:
 class Relabelling:
     """The corrections as tasks apply them. Each has a number, and the highest that finds a row wins."""
 
-    by_fingerprint: dict[Fingerprint, int] = field(default_factory=dict)
+    by_fingerprint: dict[RowFingerprint, int] = field(default_factory=dict)
     by_key: dict[str, int] = field(default_factory=dict)
     labels: Sequence[str | None] = ()  # for each number, the new label; None makes the row unlabelled
     changes: Sequence[bool] = ()  # False for a row that was checked and left as it is

@@ -30,7 +30,7 @@ from sparkpool.learning.review.distinct_rows import (
     usable_rows,
 )
 from sparkpool.learning.review.doubts import Doubting
-from sparkpool.learning.review.review_reader import CORRECTION, Fingerprint, ReviewReader
+from sparkpool.learning.review.review_reader import CORRECTION, ReviewReader, RowFingerprint
 from sparkpool.learning.scoring import SharedLearner, TextScorer
 from sparkpool.learning.training.holdout import Holdout
 from sparkpool.learning.training.text_features import MAX_WEIGHTS
@@ -61,7 +61,7 @@ class _Worst:
     suspects: list[Suspect] = field(default_factory=list)
 
     def merge(self, other: "_Worst") -> "_Worst":
-        distinct: dict[Fingerprint, Suspect] = {}
+        distinct: dict[RowFingerprint, Suspect] = {}
         for each in (*self.suspects, *other.suspects):
             if earlier := distinct.get(each.row.fingerprint):
                 each = max(each, earlier, key=lambda each: each.doubt)._replace(
