@@ -5,7 +5,7 @@ python -m benchmarks.classifying rates   --data DIR --work DIR   # how fast thos
 python -m benchmarks.classifying classes --work DIR              # the CPU time of 100 and of 1,000 classes
 python -m benchmarks.classifying memory  --data DIR --work DIR   # 1.4M spliced posts
 
-Finished tables and results stay in --work, and a rerun takes them from there.
+Finished tables and results stay in --work, and a rerun of the same code takes them from there.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from benchmarks.classifying_peers import (
     split_texts,
 )
 from benchmarks.corpora import LONG, real_texts, splice, write_corpus
-from benchmarks.measure import hardware, run_measured
+from benchmarks.measure import code_id, hardware, run_measured
 from sparkpool import Predictor, TextClassifier
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.input import Input
@@ -167,6 +167,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.measure in ("scores", "rates") and not arguments.data:
         parser.error(f"{arguments.measure} needs --data")
+    arguments.work /= code_id()
     arguments.work.mkdir(parents=True, exist_ok=True)
     print(hardware())
     with threadpool_limits(1):

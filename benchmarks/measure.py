@@ -1,5 +1,6 @@
 """Time and memory of a command and of every process that it starts."""
 
+import hashlib
 import platform
 import re
 import subprocess
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,13 @@ def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+@cache
+def code_id() -> str:
+    """A hash of the package's source, so that a kept result serves only the code that made it."""
+    files = sorted((Path(__file__).parents[1] / "sparkpool").rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def hardware() -> str:

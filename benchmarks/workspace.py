@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -16,11 +17,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import corpora
+from benchmarks.measure import code_id
 from sparkpool import Encoder
 from sparkpool.cli.main import main
 
 COMMAND = (sys.executable, "-m", "sparkpool")
 ON_SPARK = ("--master", "local[*]")
+FIRST_RELEASE, LAST_RELEASE = "cf41a7b", "59b5c48"
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -68,6 +71,20 @@ class Workspace:
             draft.rename(path)
         return path
 
+    def made_by_this_code(self, name: str, make: Callable[[Path], object]) -> Path:
+        return self.made(f"{name}-{code_id()}", make)
+
+    def release(self, commit: str) -> list[str]:
+        """What to put before a command so that it imports an earlier release, from this clone's history."""
+
+        def unpack(folder: Path) -> None:
+            archive = folder.with_suffix(".zip")
+            subprocess.run(["git", "archive", "--output", archive, commit, "sparkpool"], check=True)
+            subprocess.run([sys.executable, "-m", "zipfile", "--extract", archive, folder], check=True)
+
+        # The safe path keeps the current folder's package from coming first.
+        return ["env", f"PYTHONPATH={self.made(f'release-{commit}', unpack)}", "PYTHONSAFEPATH=1"]
+
     def corpus(self, kind: str, rows: int, run: int = 0) -> Path:
         """short is Parquet; long, fresh and cyrillic are CSV; yahoo is CSV in that corpus's layout.
 
@@ -108,15 +125,15 @@ class Workspace:
         def make(path: Path) -> None:
             command("fit", "--vectors", vectors or self.vectors, "--method", method, *flags, "--model", path)
 
-        return self.made(f"model-{name or method}", make)
+        return self.made_by_this_code(f"model-{name or method}", make)
 
     def corpus_words(self) -> list[str]:
         texts = (text for n in (corpora.SHORT, corpora.LONG) for _, text in corpora.real_texts(self.data, n))
         return sorted({word for text in texts for word in re.findall("[a-z0-9]+", text.lower())})
 
     def record(self, results: dict[str, Any]) -> dict[str, Any]:
-        """Add to the folder's results, and return them all."""
-        file = self.folder / "results.json"
+        """Add to the folder's results for this code, and return them all."""
+        file = self.folder / f"results-{code_id()}.json"
         merged = (json.loads(file.read_text()) if file.exists() else {}) | results
         file.write_text(json.dumps(merged, indent=1))
         print(json.dumps(results), file=sys.stderr, flush=True)

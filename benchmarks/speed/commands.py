@@ -1,6 +1,5 @@
 """Whole commands, from one prompt to the next."""
 
-import subprocess
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -8,14 +7,16 @@ from pathlib import Path
 
 from benchmarks.measure import run_measured, time_command
 from benchmarks.speed.track import Track
-from benchmarks.workspace import COMMAND, MINILM, ON_SPARK, minilm_in_model2vec
+from benchmarks.workspace import COMMAND, FIRST_RELEASE, LAST_RELEASE, MINILM, minilm_in_model2vec
 
 SIZES = (1000, 100_000, 2_000_000)
 POSTS = (1000, 140_000, 1_400_000)  # the first stands for start-up
-_FIRST_RELEASE = "cf41a7b"
+_ROOT = Path(__file__).parents[2]
+_PYTHON = Path(sys.executable)
+_SUBMIT = ["env", f"PYSPARK_PYTHON={_PYTHON}", _PYTHON.with_name("spark-submit"), "--master", "local[*]"]
 
 
-def _race(track: Track, title: str, lines: dict[str, Sequence[object]]) -> None:
+def race_commands(track: Track, title: str, lines: dict[str, Sequence[object]]) -> None:
     jobs = {name: partial(time_command, line) for name, line in lines.items()}
     track.race(title, {name: lambda _, job=job: track.timed(job) for name, job in jobs.items()})
 
@@ -24,9 +25,13 @@ def _peer(name: str, *arguments: object) -> list[object]:
     return [sys.executable, "-m", f"benchmarks.speed.{name}", *arguments]
 
 
+def _submitted_peer(name: str, *arguments: object) -> list[object]:
+    return [*_SUBMIT, "--driver-memory", "4g", Path(__file__).with_name(f"{name}.py"), *arguments]
+
+
 def _on_both_engines(track: Track, model: Path, corpus: Path) -> dict[str, Sequence[object]]:
-    line = [*COMMAND, *track.encoding(model, corpus)]
-    return {"embedded": line, "spark": [*line, *ON_SPARK]}
+    line = track.encoding(model, corpus)
+    return {"embedded": [*COMMAND, *line], "spark": [*_SUBMIT, _ROOT / "jobs/encode.py", *line[1:]]}
 
 
 def sizes(track: Track) -> None:
@@ -38,10 +43,11 @@ def sizes(track: Track) -> None:
         lines = _on_both_engines(track, model, corpus)
         lines["model2vec"] = _peer("model2vec_pool", theirs, corpus, work.output)
         if rows == SIZES[0]:
-            lines["idle"] = _peer("idle_job")
+            lines["idle"] = _submitted_peer("idle_job")
         if rows == SIZES[-1]:
             lines["8 bits"] = [*lines["embedded"], "--bits", 8]
-        _race(track, f"{rows} texts", lines)
+            lines["release"] = [*work.release(LAST_RELEASE), *lines["embedded"]]
+        race_commands(track, f"{rows} texts", lines)
     for name in ("embedded", "8 bits"):
         track.timed(partial(time_command, lines[name]))
         work.record({f"{name} bytes": sum(file.stat().st_size for file in work.output.rglob("*.parquet"))})
@@ -55,21 +61,14 @@ def posts(track: Track) -> None:
         for name, line in lines.items():
             track.clear()
             work.record({f"{name} {rows} posts PSS": run_measured(line).pss})
+        if rows in (POSTS[0], POSTS[-1]):
+            lines["release on spark"] = [*work.release(LAST_RELEASE), *lines["spark"]]
         if rows == POSTS[-1]:
-            lines["mllib"] = _peer("mllib", work.word_table(), corpus, work.output)
-        _race(track, f"{rows} posts", lines)
+            lines["mllib"] = _submitted_peer("mllib", work.word_table(), corpus, work.output)
+        race_commands(track, f"{rows} posts", lines)
 
 
 def fit(track: Track) -> None:
-    """Beside the first release, which this clone's history holds."""
-
-    def unpack(folder: Path) -> None:
-        archive = folder.with_suffix(".zip")
-        subprocess.run(["git", "archive", "--output", archive, _FIRST_RELEASE, "sparkpool"], check=True)
-        subprocess.run([sys.executable, "-m", "zipfile", "--extract", archive, folder], check=True)
-
     work = track.work
-    old = work.made("first-release", unpack)
-    line = ["fit", "--vectors", work.vectors, "--method", "ica+ggd-fv", "--model", work.output]
-    from_old = ["env", f"PYTHONPATH={old}", "PYTHONSAFEPATH=1", *COMMAND]  # not from the current folder
-    _race(track, "fit", {"embedded": [*COMMAND, *line], "first release": [*from_old, *line]})
+    line = [*COMMAND, "fit", "--vectors", work.vectors, "--method", "ica+ggd-fv", "--model", work.output]
+    race_commands(track, "fit", {"embedded": line, "first release": [*work.release(FIRST_RELEASE), *line]})

@@ -5,6 +5,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.speed.commands import POSTS, SIZES
+from benchmarks.speed.predicting import BATCH_ROWS, SINGLE_ROWS, WHOLE_ROWS
 
 Results = dict[str, Any]
 
@@ -13,9 +14,14 @@ _ENGINES = {"embedded": "Embedded", "spark": "Spark"}
 # The work and its peer, in words; then their names and their race in the results.
 _ROWS = [
     *((f"`encode`, {n:,} texts", "model2vec", "embedded", "model2vec", f"{n} texts") for n in SIZES),
+    (f"`encode`, {SIZES[-1]:,} texts", "Release 0.2.0", "embedded", "release", f"{SIZES[-1]} texts"),
     ("The same with `--bits 8`", "float32", "8 bits", "embedded", f"{SIZES[-1]} texts"),
     (f"`encode` on Spark, {SIZES[0]:,} texts", "An idle job", "spark", "idle", f"{SIZES[0]} texts"),
     (f"`encode` on Spark, {POSTS[-1]:,} posts", "MLlib", "spark", "mllib", f"{POSTS[-1]} posts"),
+    *(
+        (f"`encode` on Spark, {n:,} posts", "Release 0.2.0", "spark", "release on spark", f"{n} posts")
+        for n in (POSTS[0], POSTS[-1])
+    ),
     ("`fit` of `ica+ggd-fv`", "Release 0.1.0", "embedded", "first release", "fit"),
     *(
         (f"Warm on Spark{words}", title, "spark", peer, f"{kind} warm")
@@ -23,7 +29,17 @@ _ROWS = [
         for kind, words in _WORDS.items()
     ),
     ("Warm on Spark, `sif`", "`mean`", "sif", "spark", "long warm"),
-    ("Warm on Spark, `encode(df)` and Spark's writer", "MLlib", "dataframe", "mllib", "long warm"),
+    *(
+        (f"Warm on Spark, {title} and Spark's writer", peer_title, ours, peer, "udfs")
+        for ours, title in (("udf", "`encode_udf`"), ("dataframe", "`encode(df)`"))
+        for peer, peer_title in (("ready", "A UDF of ready floats"), ("mllib", "MLlib"))
+    ),
+    (f"`predict`, {WHOLE_ROWS:,} texts", "Release 0.2.0", "embedded", "release", "predict"),
+    *(
+        (f"`Predictor.predict`, {title}", peer_title, "embedded", peer, race)
+        for race, title in (("batch", f"{BATCH_ROWS:,} texts"), ("single", f"{SINGLE_ROWS:,} calls of one"))
+        for peer, peer_title in (("fasttext", "fastText"), ("release", "Release 0.2.0"))
+    ),
     *(
         (f"`Encoder.encode`{title}{_WORDS[kind]}", peer_title, ours, peer, f"{kind} core")
         for title, peer_title, ours, peer in (
@@ -59,11 +75,17 @@ def tables(results: Results) -> str:
         if name.startswith("loss ")
     ]
     share = "8 bits bytes" in results and results["8 bits bytes"] / results["embedded bytes"]
+    sizes = [results.get(f"{name} predictor bytes", 0) / 1e6 for name in ("embedded", "release")]
     return (
         _table(["Work", "Seconds", "Beside", "Its seconds", "Our speed"], times)
         + _table(["Engine", "Seconds", "Growth, start-up aside", "PSS, GB", "Growth"], growth)
         + _table(["With `--bits 8`", "Mean cosine", "Accuracy, exact", "Accuracy, rounded"], losses)
         + (f"With `--bits 8` the files take {share:.3f} of the bytes.\n" if share else "")
+        + (
+            "A predictor takes {:.1f} MB, and release 0.2.0's {:.1f} MB.\n".format(*sizes)
+            if all(sizes)
+            else ""
+        )
     )
 
 

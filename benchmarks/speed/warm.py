@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -12,15 +13,20 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, FloatType
 
 from benchmarks.measure import seconds_of
 from benchmarks.speed import mllib
 from benchmarks.speed.track import Track
 from benchmarks.workspace import MINILM, command, minilm_in_model2vec
 from sparkpool import Encoder
-from sparkpool.spark import encode
+from sparkpool.arrays import as_list_array
+from sparkpool.destinations.parquet_writer import ParquetWriter
+from sparkpool.spark import encode, encode_udf
 
 ROWS, ONE_CORE_ROWS, _WARM_UP_ROWS = 400_000, 100_000, 30_000
+_UDF_BATCH_ROWS = 10_000  # Spark's default
 Job = Callable[[Path], float]  # the seconds that it takes for a corpus
 
 
@@ -38,6 +44,34 @@ def on_spark(track: Track) -> None:
             )
 
 
+def udfs(track: Track) -> None:
+    """Beside an Arrow UDF that ignores the texts and returns floats that it made once."""
+    encoder = Encoder.load(track.work.model("mean"))
+    floats = np.random.default_rng(0).normal(size=(_UDF_BATCH_ROWS, encoder.width)).astype(np.float32)
+    with mllib.start_spark() as spark:
+        spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", _UDF_BATCH_ROWS)
+        shared = spark.sparkContext.broadcast(floats)
+
+        def ready(texts: pa.Array) -> pa.Array:
+            return as_list_array(shared.value[: len(texts)])
+
+        def applying(udf: Callable[..., Any]) -> mllib.Transform:
+            return lambda frame: frame.select("label", udf("text").alias("features"))
+
+        transforms = {
+            "udf": applying(encode_udf(encoder)),
+            "dataframe": partial(encode, model=encoder),
+            "ready": applying(F.arrow_udf(ready, ArrayType(FloatType(), containsNull=False))),
+            "mllib": mllib.word2vec(spark, track.work.word_table()),
+        }
+        jobs = {name: partial(_through_spark, track, spark, each) for name, each in transforms.items()}
+        track.race("udfs", {name: partial(_warmed, track, "long", job) for name, job in jobs.items()})
+
+
+def _through_spark(track: Track, spark: SparkSession, transform: mllib.Transform, corpus: Path) -> float:
+    return track.timed(lambda: mllib.write(transform(mllib.read(spark, corpus)), track.work.output))
+
+
 def _warmed(track: Track, kind: str, job: Job, run: int) -> float:
     """A small run comes first: the JVM goes on compiling and collecting for the job before."""
     job(track.corpus(kind, _WARM_UP_ROWS))
@@ -48,37 +82,30 @@ def _spark_jobs(track: Track, spark: SparkSession, kind: str) -> dict[str, Job]:
     def ours(model: Path) -> Job:
         return lambda corpus: track.timed(partial(command, *track.encoding(model, corpus), on_spark=True))
 
-    def through_spark(transform: mllib.Transform) -> Job:
-        return lambda corpus: track.timed(
-            lambda: mllib.write(transform(mllib.read(spark, corpus)), track.work.output)
-        )
-
     work, table = track.work, track.work.word_table(cyrillic=kind == "cyrillic")
     model = work.model("mean", name=kind, vectors=table) if kind == "cyrillic" else work.model("mean")
     encoder, peer = Encoder.load(model), mllib.word2vec(spark, table)
     _check_agreement(spark, encoder, peer, table, track.corpus(kind, _WARM_UP_ROWS))
-    jobs = {"spark": ours(model), "floor": partial(_floor, track, encoder), "mllib": through_spark(peer)}
+    jobs = {"spark": ours(model), "floor": partial(_floor, track, encoder)}
+    jobs["mllib"] = partial(_through_spark, track, spark, peer)
     if kind == "long":
         jobs["sif"] = ours(work.model("sif", "--input", track.corpus(kind, ROWS)))
-        jobs["dataframe"] = through_spark(partial(encode, model=encoder))
     return jobs
 
 
 def _floor(track: Track, encoder: Encoder, corpus: Path) -> float:
-    """The kernel and pyarrow's writer, with the texts in memory, if every core were as quick as one alone."""
+    """The kernel and the writer, with the texts in memory, if every core were as quick as one alone."""
     texts = _texts_of(corpus)
     schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
-    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none"}
 
     def run() -> None:
         track.work.output.mkdir()
-        file = track.work.output / "floor.parquet"
-        with pq.ParquetWriter(file, schema, write_batch_size=1 << 18, **plain) as writer:
+        with pa.OSFile(str(track.work.output / "floor.parquet"), "wb") as stream:
+            writer = ParquetWriter(stream, schema)
             for start in range(0, len(texts), 10_000):
-                matrix = encoder.encode(texts[start : start + 10_000])
-                offsets = np.arange(len(matrix) + 1, dtype=np.int32) * encoder.width
-                column = pa.ListArray.from_arrays(offsets, matrix.reshape(-1), schema.types[0])
-                writer.write_table(pa.table([column], schema=schema))
+                column = as_list_array(encoder.encode(texts[start : start + 10_000]))
+                writer.write(pa.table([column], schema=schema))
+            writer.close()
 
     return track.timed(run) / (os.cpu_count() or 1)
 
