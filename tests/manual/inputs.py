@@ -53,8 +53,8 @@ PYTHON_SETUP = {
         "from pyspark.sql import SparkSession\n"
         "SparkSession.builder.getOrCreate().read.parquet('sample.parquet').write.saveAsTable('arriving_posts')"
     ),
-    'filter(crawl, "quality"': command_of("filter.md", "--predictor quality"),
-    **{f'parquet("{name}")': command_of("match.md", name) for name in ("links", "alike", "leaked")},
+    'filter(crawl, "quality"': command_of("guides/filter.md", "--predictor quality"),
+    **{f'parquet("{name}")': command_of("guides/match.md", name) for name in ("links", "alike", "leaked")},
 }
 # The hub is off, and its cache holds a tiny model under each of these names.
 HUB_MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2", "intfloat/e5-small-v2"]
@@ -74,7 +74,7 @@ def write_files(toy):
     posts = pd.DataFrame({"post_id": range(count), "title": toy.texts(count, 1), "body": toy.texts(count, 2)})
     posts = posts.assign(
         text=posts.body,
-        topic=["a", "b"] * (count // 2),
+        topic=["sports", "business"] * (count // 2),
         day=["2024-01-07", "2024-01-31", "2024-01-31"] * (count // 3),
         question=toy.texts(count // 3, 3) * 3,
         answer=posts.body,
