@@ -13,7 +13,7 @@ from openpyxl import load_workbook
 from sparkpool import Predictor, SparkpoolError, TextClassifier
 from sparkpool.commands import train as train_command
 from sparkpool.learning.review import reviewing
-from sparkpool.learning.review.distinct_rows import _LowestHashes
+from sparkpool.learning.review.distinct_rows import _TextBudget
 from sparkpool.learning.review.informative_rows import choose_informative
 from sparkpool.learning.review.label_noise import LabelNoise
 from tests.review.workbooks import edit, sheet
@@ -84,10 +84,10 @@ def test_rows_beyond_the_sample_are_judged_too_and_alike_on_both_engines(train, 
 
 @given(st.lists(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 9)))), st.integers(1, 8))
 def test_the_sample_is_the_lowest_hashes_that_fit_however_the_rows_are_cut(parts, max_texts):
-    merged = _LowestHashes(max_texts, 25)
+    merged = _TextBudget(max_texts, 25)
     for part in parts:
         hashes, sizes = np.array(part, int).reshape(-1, 2).T
-        merged = merged.merge(_LowestHashes(max_texts, 25).add(hashes.astype(np.uint64), sizes))
+        merged = merged.merge(_TextBudget(max_texts, 25).add(hashes.astype(np.uint64), sizes))
     largest = dict(sorted(pair for part in parts for pair in part))
     expected = [h for h in largest if sum(s for other, s in largest.items() if other <= h) <= 25][:max_texts]
     assert list(merged.hashes) == expected == [each for each in largest if each <= merged.highest]

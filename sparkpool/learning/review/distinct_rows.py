@@ -94,7 +94,7 @@ def has_label(rows: FeatureBatch) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _LowestHashes:
+class _TextBudget:
     """The texts with the lowest hashes that fit a budget (bottom-k sampling). A mergeable state."""
 
     max_texts: int
@@ -103,7 +103,7 @@ class _LowestHashes:
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     highest: int = ALL_HASHES  # Every text whose hash is at most this is among `hashes`.
 
-    def add(self, hashes: np.ndarray, sizes: np.ndarray, highest: int = ALL_HASHES) -> "_LowestHashes":
+    def add(self, hashes: np.ndarray, sizes: np.ndarray, highest: int = ALL_HASHES) -> "_TextBudget":
         hashes, sizes = np.append(self.hashes, hashes), np.append(self.sizes, sizes)
         highest = min(self.highest, highest)
         # Copies may differ in their white space. The longest counts, whichever comes first.
@@ -113,16 +113,16 @@ class _LowestHashes:
         sizes = sizes[order][firsts]
         count = min(self.max_texts, int(np.searchsorted(sizes.cumsum(), self.max_bytes, "right")))
         highest = int(hashes[count]) - 1 if count < len(hashes) else highest
-        return _LowestHashes(self.max_texts, self.max_bytes, hashes[:count], sizes[:count], highest)
+        return _TextBudget(self.max_texts, self.max_bytes, hashes[:count], sizes[:count], highest)
 
-    def merge(self, other: "_LowestHashes") -> "_LowestHashes":
+    def merge(self, other: "_TextBudget") -> "_TextBudget":
         return self.add(other.hashes, other.sizes, other.highest)
 
 
 @dataclass(frozen=True)
 class _Cutoffs:
-    labelled: _LowestHashes
-    unlabelled: _LowestHashes
+    labelled: _TextBudget
+    unlabelled: _TextBudget
 
     def merge(self, other: "_Cutoffs") -> "_Cutoffs":
         return _Cutoffs(self.labelled.merge(other.labelled), self.unlabelled.merge(other.unlabelled))
@@ -142,7 +142,7 @@ def draw_sample(
 
     The first pass finds where the sample ends, so that the second sends only the sample to the driver.
     """
-    empty = _Cutoffs(_LowestHashes(labelled, max_bytes), _LowestHashes(unlabelled, max_bytes))
+    empty = _Cutoffs(_TextBudget(labelled, max_bytes), _TextBudget(unlabelled, max_bytes))
     cutoffs = source.fold(reader.names, partial(_find_cutoffs, reader, empty), "Choosing rows to review")
     highest = cutoffs.labelled.highest, cutoffs.unlabelled.highest
     rows = source.fold(reader.names, partial(_gather, reader, *highest), "Gathering those rows").in_order()
