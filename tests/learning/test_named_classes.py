@@ -73,6 +73,7 @@ def test_a_csv_file_may_have_one_column_only(tmp_path):
 
 def test_python_values_and_missing_files(tmp_path):
     assert NamedClasses.of({"card_lost": "stolen", "pin": None}).as_text("card_lost") == "card lost: stolen"
+    assert NamedClasses.of({"card": "stolen", "pin": float("nan")}).as_text("pin") == "pin"
     for given, message in (
         (["a", " "], "item 2 of classes has a blank name"),
         (["a", "A"], "repeats"),

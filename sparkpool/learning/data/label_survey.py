@@ -191,7 +191,8 @@ def _classes(
     try:
         values = pa.array([numbers.get(name, name) for name in counts]).cast(LABEL_TYPES[label_type])
     except pa.ArrowInvalid as error:
-        if named:  # A name that no row has is not of the column's type.
+        # A class from --classes or from a correction need not be of the column's type.
+        if named or label_type == "boolean" or not all(map(_is_number, counts)):
             return _classes(data, scan, "string", balanced, named)
         raise SparkpoolError(
             f"The column {data.label!r} holds numbers that are not whole, so they are not classes. "
@@ -211,6 +212,14 @@ def _classes(
         weighted_counts=weighted if data.input_options.weight else None,
         numbers=values.sort().to_pylist() if numbers else None,
     )
+
+
+def _is_number(label: str) -> bool:
+    try:
+        float(label)
+    except ValueError:
+        return False
+    return True
 
 
 def _in_order(names: list[str], values: pa.Array) -> list[str]:

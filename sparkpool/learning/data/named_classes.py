@@ -46,7 +46,11 @@ class NamedClasses:
         are_numbers = all(isinstance(name, Integral) and not isinstance(name, bool) for name, _ in pairs)
         if not are_numbers and (others := [name for name, _ in pairs if not isinstance(name, str)]):
             raise SparkpoolError(f"The class names must be all strings or all integers, not {others[0]!r}.")
-        items = [(at, str(name), str(about or "")) for at, (name, about) in enumerate(pairs, 1)]
+        # pandas gives NaN for a description that was left blank.
+        items = [
+            (at, str(name), about if isinstance(about, str) else "")
+            for at, (name, about) in enumerate(pairs, 1)
+        ]
         return cls(_checked(items, "classes", "item"), "integer" if are_numbers else "string")
 
     @property
