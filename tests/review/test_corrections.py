@@ -12,6 +12,7 @@ import pytest
 from openpyxl import load_workbook
 
 from sparkpool import Predictor, TextClassifier
+from sparkpool.commands.train import describe
 from tests.review.test_review import CLEAR, MIXED, NOISY, UNLABELLED, WRONG
 from tests.review.workbooks import edit, sheet
 from tests.topics import TOPICS
@@ -62,6 +63,7 @@ def test_labels_are_changed_added_and_cleared_on_either_engine(train, review, gi
     summary = train(MIXED, "--corrections", review, *on_engine).summary
     assert summary["corrections"] == {"changed": 14, "added": 5, "cleared": 1, "unchanged": 0, "outdated": 0}
     assert (summary["rows"], summary["unlabelled_rows"]) == (304, 196)
+    assert "scores on them are too low" in describe(summary)[-1]
     labels = dict(zip(FIXED["id"], FIXED["label"], strict=True)) | new | {"00000": None}
     assert gives(FIXED.assign(label=FIXED["id"].map(labels)))
 

@@ -31,6 +31,11 @@ def describe_review(summary: Summary) -> list[str]:
             f"Corrected labels: {counts['changed']:,} changed, {counts['added']:,} added, "
             f"{counts['cleared']:,} cleared and {counts['unchanged']:,} left as they were."
         )
+        if counts["added"] and (summary.get("held_out") or summary.get("beats_baseline") is False):
+            lines.append(
+                "The rows that a review offers for labelling are the hardest, so scores on them are too low. "
+                "For a fair score, `evaluate` on rows that were chosen at random."
+            )
     if review := summary.get("review"):
         lines.append(
             f"Wrote {review['file']}. Doubtful labels: {review['suspects']:,}; rows to label: "

@@ -23,7 +23,7 @@ _HELP_LINES = [
     f"{UNLABELLED} lists the rows whose labels would teach most, the most useful first.",
     "Put the right label into the yellow column. The suggestion is only a guess, and is not used by itself.",
     "If a row needs no change, put an x under checked, and later reviews will leave it out.",
-    "Clear a label to take its row out of training. A change also applies to the row's copies.",
+    "Clear a label to make its row unlabelled. A change also applies to the row's copies.",
     f"To use a new class, first add it to the sheet {CLASSES}.",
     "You may stop anywhere, and sort, filter or delete rows. Keep the headings and the grey columns.",
     "Save the file, and give it to sparkpool train with --corrections.",
