@@ -22,7 +22,6 @@ from sparkpool import Encoder
 from sparkpool.cli.main import main
 
 COMMAND = (sys.executable, "-m", "sparkpool")
-ON_SPARK = ("--master", "local[*]")
 FIRST_RELEASE, LAST_RELEASE = "cf41a7b", "59b5c48"
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 

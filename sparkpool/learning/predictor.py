@@ -235,7 +235,7 @@ class Predictor:
 
     @property
     def made_without_labels(self) -> bool:
-        """Whether it is a classifier with too few given labels to calibrate. The format 1 lacks the key."""
+        """Whether it is a classifier with too few given labels to calibrate. Format 1 has no such key."""
         return isinstance(self.target, Classes) and "calibration" in self.manifest and not self.calibration
 
     @property

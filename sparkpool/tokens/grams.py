@@ -271,7 +271,7 @@ class Grams(HashedVocabulary):
     def _per_thread(self) -> threading.local:
         return threading.local()
 
-    def encode_runs(self, texts: pa.Array) -> Iterator[TermRows]:
+    def _encode_runs(self, texts: pa.Array) -> Iterator[TermRows]:
         """Encode a few texts at a time, so that their terms are still in the CPU cache when they are used.
 
         The arrays are reused: each result is valid only until the next one is asked for.
@@ -298,7 +298,7 @@ class Grams(HashedVocabulary):
         capacity = 6 * (pc.sum(pc.binary_length(texts)).as_py() or 0) + 8 * len(texts)
         columns, values = np.empty(capacity, np.uint32), np.empty(capacity, np.float32)
         bounds, end = [np.zeros(1, np.int64)], 0
-        for run in self.encode_runs(texts):
+        for run in self._encode_runs(texts):
             start, end = end, end + len(run.values)
             if end > len(values):  # Unicode normalisation can lengthen a text.
                 columns, values = np.resize(columns, 2 * end), np.resize(values, 2 * end)
