@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+from benchmarks.measure import code_id
 from benchmarks.reproduce import answers, similarity, supervised, teaching, topics
 from benchmarks.reproduce.lab import Lab
 from sparkpool.commands.common.context import Context
@@ -36,9 +37,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with Context(options.master) as context:
-            lab = Lab(
-                Path(options.data), options.vectors, options.subword_vectors, Path(options.work), context
-            )
+            work = Path(options.work) / code_id()
+            lab = Lab(Path(options.data), options.vectors, options.subword_vectors, work, context)
             for name in options.only or TABLES:
                 table = TABLES[name](lab)
                 (lab.work / f"{name}.md").write_text(table)
