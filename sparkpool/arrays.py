@@ -72,3 +72,9 @@ def row_groups(
                 group, rows, size = [], 0, 0
     if group:
         yield group
+
+
+def aligned_zeros(count: int, dtype: type) -> np.ndarray:
+    """A flat array that starts at a line of the processor's cache, so that no vector load straddles two."""
+    memory: np.ndarray = np.zeros(count + 64, dtype)
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][:count]

@@ -7,22 +7,26 @@ from numba import extending, types
 from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # Callers omit the typing context, which mypy cannot know.
+literal_intrinsic: Any = extending.intrinsic(prefer_literal=True)  # It sees the values of constants.
 
-LANES = 32
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+BITS = 64
 
 
 class _Lanes(types.Type):
-    """A SIMD vector of LANES float32, which LLVM spreads over as many registers as the processor needs."""
+    """A SIMD vector of float32, which LLVM spreads over as many registers as the processor needs."""
 
+    def __init__(self, count: int) -> None:
+        super().__init__(f"lanes{count}")
+        self.count = count
 
-_lanes = _Lanes("lanes")
+    def of(self, element: Any) -> Any:
+        return ir.VectorType(element, self.count)
 
 
 @extending.register_model(_Lanes)
 class _LanesModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, kind.of(ir.FloatType()))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
@@ -64,51 +68,98 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def without_lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.and_(arguments[0], builder.sub(arguments[0], arguments[0].type(1)))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, given: builder.ctpop(*given)
 
 
-@intrinsic
-def zero_lanes(_: Any) -> Any:
-    return _lanes(), lambda *_: _VECTOR(None)
+def broadcast(builder: Any, number: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(number.type, count)(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, count)(None))
+
+
+def _comparison(operator: str) -> Any:
+    @intrinsic
+    def compare(_: Any, array: Any, index: Any, number: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            numbers = broadcast(builder, arguments[2], BITS)
+            loaded = builder.load(_address(context, builder, signature, arguments, numbers.type), align=1)
+            return builder.bitcast(builder.icmp_unsigned(operator, loaded, numbers), ir.IntType(BITS))
+
+        return types.int64(array, types.int64, array.dtype), generate
+
+    return compare
+
+
+# Given an array of unsigned integers, an index and a number, these compare the next BITS elements with the
+# number, with no bounds check. Bit i of the result is set if `array[index + i]` passes.
+bits_equal, bits_above = _comparison("=="), _comparison(">")
+
+
+@literal_intrinsic
+def zero_lanes(_: Any, count: Any) -> Any:
+    """A vector of zeros. `count` must be a constant."""
+    lanes = _Lanes(count.literal_value)
+    return lanes(count), lambda *_: lanes.of(ir.FloatType())(None)
 
 
 @intrinsic
 def add_lanes(_: Any, one: Any, other: Any) -> Any:
-    return _lanes(_lanes, _lanes), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+    return one(one, one), lambda _, builder, __, given: builder.fadd(*given, flags=["contract"])
 
 
 @intrinsic
 def scale_lanes(_: Any, lanes: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zeros = ir.VectorType(ir.IntType(32), LANES)(None)
-        first = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))
-        return builder.fmul(arguments[0], builder.shuffle_vector(first, first, zeros))
+        return builder.fmul(arguments[0], broadcast(builder, arguments[1], lanes.count), flags=["contract"])
 
-    return _lanes(_lanes, types.float32), generate
+    return lanes(lanes, types.float32), generate
 
 
-@intrinsic
-def load_lanes(_: Any, array: Any, index: Any) -> Any:
-    """Read LANES numbers at a flat `index` of a contiguous float32 or int8 array, with no bounds check."""
+@literal_intrinsic
+def load_lanes(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """Read `count` numbers at a flat `index` of a contiguous float32 or int8 array, with no bounds check."""
+    lanes = _Lanes(count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        lanes = builder.load(_address(context, builder, signature, arguments, stored), align=1)
-        return lanes if stored == _VECTOR else builder.sitofp(lanes, _VECTOR)
+        stored, floats = lanes.of(context.get_data_type(array.dtype)), lanes.of(ir.FloatType())
+        loaded = builder.load(_address(context, builder, signature, arguments, stored), align=1)
+        return loaded if stored == floats else builder.sitofp(loaded, floats)
 
-    return _lanes(array, types.int64), generate
+    return lanes(array, types.int64, count), generate
 
 
 @intrinsic
 def store_lanes(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write LANES numbers at a flat `index` of a contiguous float32 array, with no bounds check."""
+    """Write a vector at a flat `index` of a contiguous float32 array, with no bounds check."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, _VECTOR), align=1)
+        vector = arguments[2]
+        builder.store(vector, _address(context, builder, signature, arguments, vector.type), align=1)
         return context.get_dummy_value()
 
-    return types.void(array, types.int64, _lanes), generate
+    return types.void(array, types.int64, lanes), generate
+
+
+@literal_intrinsic
+def copy_numbers(_: Any, target: Any, index: Any, source: Any, start: Any, count: Any) -> Any:
+    """`target[index:][:count] = source[start:][:count]`, for a constant `count` and with no bounds check."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(context.get_data_type(source.dtype), count.literal_value)
+        place = builder.gep(context.make_array(source)(context, builder, arguments[2]).data, [arguments[3]])
+        numbers = builder.load(builder.bitcast(place, kind.as_pointer()), align=1)
+        builder.store(numbers, _address(context, builder, signature, arguments, kind), align=1)
+        return context.get_dummy_value()
+
+    return types.void(target, types.int64, source, types.int64, count), generate
 
 
 def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -11,8 +11,9 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from sparkpool.compiled import compiled
 from sparkpool.learning.overlap import text_hashes
-from sparkpool.tokens.grams import WORD_BUCKETS, hash_words
+from sparkpool.tokens.gram_hashes import WORD_BUCKETS, word_slices
 
 _FLAGGED_IN_TRAINING = 0.003  # the share of ordinary training texts that may count as unfamiliar
 _MOST_STRAYS = 0.02  # If more training texts than this share are odd, such texts belong to the corpus.
@@ -37,22 +38,23 @@ class Familiarity:
         return is_seen
 
     def unfamiliar(self, texts: pa.Array) -> np.ndarray:
-        buckets, lengths = hash_words(texts)
-        return _smoothed_shares(self._is_seen[buckets], lengths, self.usual) < self.floor
+        shares = (_smoothed_shares(self._is_seen, *words, self.usual) for words in word_slices(texts))
+        return np.concatenate([np.empty(0), *shares]) < self.floor
 
 
 def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
     """Also returns which of the texts are unfamiliar when each is judged by all the others."""
     # A text's copies must not make its words look common.
     _, distinct, places = np.unique(text_hashes(texts), return_index=True, return_inverse=True)
-    buckets, lengths = hash_words(texts.take(distinct))
+    slices = [(buckets.copy(), lengths) for buckets, lengths in word_slices(texts.take(distinct))]
+    buckets, lengths = map(np.concatenate, zip(*slices, strict=True))
     text_numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     one_holder, is_shared = np.full(WORD_BUCKETS, -1, np.int32), np.zeros(WORD_BUCKETS, bool)
     one_holder[buckets] = text_numbers
     is_shared[buckets[one_holder[buckets] != text_numbers]] = True
 
     usual = float(is_shared[buckets].mean())
-    shares = _smoothed_shares(is_shared[buckets], lengths, usual)
+    shares = _smoothed_shares(is_shared, buckets, lengths, usual)
     floor = _floor_of(shares, usual)
     familiarity = Familiarity(np.flatnonzero(one_holder >= 0).astype(np.int32), usual, floor)
     return familiarity, (shares < floor)[places]
@@ -64,7 +66,13 @@ def _floor_of(shares: np.ndarray, usual: float) -> float:
     return min(float(np.quantile(ordinary, _FLAGGED_IN_TRAINING, method="lower")), _HIGHEST_FLOOR)
 
 
-def _smoothed_shares(is_seen: np.ndarray, lengths: np.ndarray, usual: float) -> np.ndarray:
+@compiled
+def _smoothed_shares(is_seen: np.ndarray, buckets: np.ndarray, lengths: np.ndarray, usual: float) -> np.ndarray:
     """Each text gets one more word, seen by the `usual` share, since a very short text proves little."""
-    seen = np.add.reduceat(is_seen, np.cumsum(lengths) - lengths, dtype=np.int32)
-    return (seen + usual) / (lengths + 1)
+    shares, start = np.empty(len(lengths)), 0
+    for text, length in enumerate(lengths):
+        seen = 0
+        for bucket in buckets[start : start + length]:
+            seen += is_seen[bucket]
+        shares[text], start = (seen + usual) / (length + 1), start + length
+    return shares

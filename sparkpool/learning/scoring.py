@@ -31,7 +31,8 @@ CONFIDENCE = "confidence"
 UNSURE = "unsure"
 TOP_LABELS = "top_labels"
 SCORES = "scores"
-_BLOCK_ROWS = 1024  # their features stay in the cache between pooling and scoring
+# How many features a block has. With fewer, each step would spend its time refilling the CPU cache.
+_BLOCK_NUMBERS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class TextScorer:
 
         `others` are the second texts of pairs, and then the `given_columns` of the input options.
         """
-        if len(texts) <= _BLOCK_ROWS:
+        rows = max(_BLOCK_NUMBERS // max(model.width for model in self.models), 1)
+        if len(texts) <= rows:
             return list(self._score_block(texts, *others))
         blocks = [
-            self._score_block(*(each.slice(start, _BLOCK_ROWS) for each in (texts, *others)))
-            for start in range(0, len(texts), _BLOCK_ROWS)
+            self._score_block(*(each.slice(start, rows) for each in (texts, *others)))
+            for start in range(0, len(texts), rows)
         ]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
@@ -72,7 +74,9 @@ class TextScorer:
             numbers |= {N_TOKENS: as_number_array(n_tokens), N_KNOWN: as_number_array(n_known)}
             numbers |= dict(zip(options.given_columns, others, strict=True))
             columns[NUMBERS] = blend_numbers(options.blend, [numbers[name] for name in options.blend])
-        features = [options.prepared(n, each.features, self.unit_length) for n, each in enumerate(pooled)]
+        is_unit = not (pairing or options.levels) and all(model.normalize for model in self.models)
+        scale = self.unit_length and not is_unit
+        features = [options.prepared(n, each.features, scale) for n, each in enumerate(pooled)]
         rows = FeatureBatch(features[0] if len(features) == 1 else np.hstack(features), columns)
         return self.fitted.scores(rows), n_tokens, n_known
 

@@ -27,31 +27,28 @@ def sum_weights(weights: np.ndarray, ids: np.ndarray, offsets: np.ndarray) -> np
     return sums
 
 
+@inlined
+def _divide_row(out: np.ndarray, text: int, divisor: float) -> None:
+    """A divisor of 0 leaves the row alone, so empty texts stay zeros."""
+    if divisor > 0:
+        factor = np.float32(1 / divisor)
+        for j in range(out.shape[1]):
+            out[text, j] *= factor
+
+
 @compiled
 def divide_rows(out: np.ndarray, divisors: np.ndarray) -> None:
-    """Divide each row by its divisor. A divisor of 0 leaves the row alone, so empty texts stay zeros."""
     for text in range(len(out)):
-        if divisors[text] > 0:
-            factor = np.float32(1 / divisors[text])
-            for j in range(out.shape[1]):
-                out[text, j] *= factor
-
-
-@compiled
-def _lengths(out: np.ndarray) -> np.ndarray:
-    """Each row's L2 norm. It is summed in float64, where the squares cannot overflow."""
-    lengths = np.empty(len(out))
-    for text in range(len(out)):
-        squares = 0.0
-        for j in range(out.shape[1]):
-            squares += np.float64(out[text, j]) ** 2
-        lengths[text] = np.sqrt(squares)
-    return lengths
+        _divide_row(out, text, divisors[text])
 
 
 @compiled
 def scale_to_unit_length(out: np.ndarray) -> None:
-    divide_rows(out, _lengths(out))
+    for text in range(len(out)):
+        squares = 0.0  # In float64 they cannot overflow.
+        for j in range(out.shape[1]):
+            squares += np.float64(out[text, j]) ** 2
+        _divide_row(out, text, np.sqrt(squares))
 
 
 @inlined

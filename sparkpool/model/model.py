@@ -62,9 +62,7 @@ class Model:
     weights: np.ndarray | None = None  # float32 (rows,)
     tfidf: Tfidf | None = None
     unescape_html: bool = False
-    row_scales: np.ndarray | None = (
-        None  # float32 (rows,). If set, `table` is int8, to be multiplied by these.
-    )
+    row_scales: np.ndarray | None = None  # float32 (rows,): what multiplies the rows of an int8 `table`
 
     @property
     def width(self) -> int:
@@ -94,10 +92,8 @@ class Model:
 
     def pool_tokens(self, tokens: Tokens, out: np.ndarray) -> np.ndarray:
         """Write each text's features to `out`, and return how many known tokens it has."""
-        known = add_rows(self.table, tokens, out, self.row_scales)
-        if self.exponents is None:
-            finishing.divide_rows(out, known.astype(np.float64))
-        else:
+        known = add_rows(self.table, tokens, out, self.row_scales, mean=self.exponents is None)
+        if self.exponents is not None:
             weights = self.weights
             mass = known if weights is None else finishing.sum_weights(weights, tokens.ids, tokens.offsets)
             finishing.divide_rows(out, np.sqrt(mass))

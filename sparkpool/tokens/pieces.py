@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparkpool.compiled import compiled, uncounted
-from sparkpool.intrinsics import count_bits, lowest_bit
+from sparkpool.intrinsics import BITS, count_bits, lowest_bit, without_lowest_bit
 from sparkpool.tokens.lexicon import PADDING, Spans
 from sparkpool.tokens.memo import Tokens
 from sparkpool.tokens.texts import buffers_of
@@ -76,8 +76,8 @@ def _cut(texts: pa.Array, lower: bool, mark: Callable[..., None]) -> tuple[Spans
 
 @compiled
 def padded(data: np.ndarray, lower: bool) -> np.ndarray:
-    """Copy the bytes into a buffer with the padding that `Spans` needs, lower-casing ASCII if asked."""
-    copy = np.empty(len(data) + PADDING, np.uint8)
+    """Copy the bytes into a buffer with room for a vector load at the end, lower-casing ASCII if asked."""
+    copy = np.empty(len(data) + max(PADDING, BITS), np.uint8)
     for i in range(len(data)):
         copy[i] = data[i] | np.uint8(32) if lower & (np.uint8(data[i] - 65) < 26) else data[i]
     return copy
@@ -147,7 +147,7 @@ def _indices_of_bits(words: np.ndarray) -> np.ndarray:
         while count < stop:
             for step in range(_AT_ONCE):
                 places[np.uint64(count + step)] = 64 * i + lowest_bit(word)
-                word &= np.int64(np.uint64(word) - np.uint64(1))
+                word = without_lowest_bit(word)
             count += _AT_ONCE
         count = stop
     return places[:total]

@@ -30,6 +30,6 @@ def test_a_missing_data_set_and_a_folder_of_other_results_are_named(tmp_path, ca
 def test_the_blend_reaches_its_scores_on_sts12(spark, data_folder, lg_folder, tmp_path):
     flags = ["--data", str(data_folder), "--vectors", str(lg_folder), "--work", str(tmp_path)]
     assert main([*flags, "--only", "sts12"]) == 0
-    last_row = (tmp_path / "sts12.md").read_text().splitlines()[-1]
+    last_row = next(tmp_path.glob("*/sts12.md")).read_text().splitlines()[-1]
     found = map(float, re.findall(r"(\.\d+) ±", last_row))
     assert all(score >= least for score, least in zip(found, (0.67, 0.83, 0.55), strict=True))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from sparkpool.learning.learners import term_scores
+from sparkpool.learning.learners import chunk_cache, term_scores
 from sparkpool.learning.learners.term_scores import TermScorer
 from sparkpool.tokens.grams import Grams, count_grams
 from sparkpool.tokens.texts import as_texts
@@ -35,7 +35,7 @@ def scores(scorer, texts, outputs):
     return found
 
 
-@pytest.mark.parametrize("outputs", [1, 4, 15, 16, 40, 1000])
+@pytest.mark.parametrize("outputs", [1, 4, 7, 8, 16, 40, 1000])
 def test_scores_are_the_product_with_the_tf_idf_matrix(grams, outputs):
     texts, weights = [*random_texts(2, 300), None, "the " * 500, "ab" * 1000], weights_for(grams, outputs)
     bounds, columns, values = grams.encode(as_texts(texts))
@@ -50,16 +50,12 @@ def test_a_score_does_not_depend_on_what_was_scored_before_or_beside_it(grams):
     assert np.array_equal(scores(scorer, texts[::-1], 3)[::-1], expected)
 
     # The counts' stamp is about to wrap, and the cache is about to be full.
-    state = scorer._idle[0].state
-    state[term_scores._NEXT_STAMP], state[term_scores._USED_LINES] = (
-        2**31 - 99_999,
-        term_scores._CACHE_LINES - 900,
-    )
+    stamps, used = scorer._idle[0].stamps, scorer._idle[0].cache.used
+    stamps[term_scores._NEXT_STAMP] = 2**31 - 99_999
+    used[chunk_cache.USED_NUMBERS] = chunk_cache.CAPACITY - 14_400
     assert np.array_equal(scores(scorer, texts, 3), expected)
-    assert (
-        state[term_scores._NEXT_STAMP] < 2**30
-        and state[term_scores._USED_LINES] < term_scores._CACHE_LINES / 2
-    )
+    assert stamps[term_scores._NEXT_STAMP] < 2**30
+    assert used[chunk_cache.USED_NUMBERS] < chunk_cache.CAPACITY / 2
 
     with ThreadPoolExecutor(4) as threads:
         assert np.array_equal(np.vstack(list(threads.map(lambda t: scores(scorer, [t], 3), texts))), expected)

@@ -30,10 +30,17 @@ def test_a_huge_text_loses_no_precision():
     assert_allclose(summed(table, [[0] * 3_000_000])[1], 300_000, rtol=1e-6)
 
 
-@pytest.mark.parametrize("width", [5, 32, 300])
-def test_an_int8_table_gives_the_sums_of_its_scaled_rows(width):
+@pytest.mark.parametrize("mean", [False, True])
+@pytest.mark.parametrize("width", [5, 32, 63, 64, 300])
+def test_an_int8_table_gives_the_sums_of_its_scaled_rows(width, mean):
     random = np.random.default_rng(width)
     codes, scales = random.integers(-127, 128, (90, width), np.int8), random.random(90, np.float32)
-    texts = [random.integers(-1, 90, length).tolist() for length in (0, 1, 7, 300)]
-    add_rows(codes, Tokens.of(texts), out := np.empty((4, width), np.float32), scales)
-    assert_array_equal(out, summed(codes * scales[:, None], texts)[1])
+    texts = [*(random.integers(-1, 90, length).tolist() for length in (0, 1, 7, 300, 5000)), [-1]]
+    known = add_rows(codes, Tokens.of(texts), out := np.empty((6, width), np.float32), scales, mean)
+    for text, count, found in zip(texts, known, out, strict=True):
+        rows = [row for row in text if row >= 0]
+        total = (codes[rows] * scales[rows, None].astype(float)).sum(axis=0)
+        assert count == len(rows)
+        assert_allclose(found * (max(count, 1) if mean else 1), total, rtol=1e-6, atol=1e-4 * count**0.5)
+        add_rows(codes, Tokens.of([text]), alone := np.empty((1, width), np.float32), scales, mean)
+        assert_array_equal(alone[0], found)

@@ -12,8 +12,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from sparkpool.arrays import aligned_zeros
 from sparkpool.compiled import uncounted
-from sparkpool.intrinsics import intrinsic, prefetch
+from sparkpool.intrinsics import broadcast, intrinsic, prefetch
 
 LANES = 16
 _RUN = 8  # dense features that are added in one step
@@ -23,18 +24,12 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 def zero_blocks(outputs: int, rows: int) -> np.ndarray:
     """float32 (blocks, rows, LANES), with each row at the start of a cache line."""
-    size = -(-outputs // LANES) * rows * LANES
-    memory = np.zeros(size + LANES, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(-(-outputs // LANES), rows, LANES)
+    blocks = -(-outputs // LANES)
+    return aligned_zeros(blocks * rows * LANES, np.float32).reshape(blocks, rows, LANES)
 
 
 def from_blocks(blocks: np.ndarray, outputs: int) -> np.ndarray:
     return np.hstack([block[:, : outputs - number * LANES] for number, block in enumerate(blocks)])
-
-
-def _broadcast(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), number, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
 
 
 def _generate_addition(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -48,7 +43,7 @@ def _generate_addition(context: Any, builder: Any, signature: Any, arguments: An
         return builder.load(builder.gep(start(place, kind), [cgutils.int32_t(step)]), align=4)
 
     def plus(total: Any, factor: Any, lanes: Any) -> Any:
-        product = builder.fmul(_broadcast(builder, factor), lanes, flags=["contract"])
+        product = builder.fmul(broadcast(builder, factor, LANES), lanes, flags=["contract"])
         return builder.fadd(total, product, flags=["contract"])
 
     source = load(2) if len(arguments) == 5 else _VECTOR(None)

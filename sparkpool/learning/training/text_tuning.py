@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sparkpool.learning.data.rows import unit_rows
 from sparkpool.learning.evaluation.metrics import class_counts, f1_scores
 from sparkpool.learning.learners.descent import TextMatrix
-from sparkpool.tokens.grams import PARTS
+from sparkpool.tokens.gram_hashes import PARTS
 
 TERM_WEIGHTINGS = ("idf", "even", "odds")
 _OFFSET_STRENGTHS = (0.0, 0.03, 0.06, 0.09, 0.12, 0.16, 0.2)

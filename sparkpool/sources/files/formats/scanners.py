@@ -18,6 +18,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from sparkpool.compiled import compiled, inlined, uncounted
+from sparkpool.intrinsics import broadcast
 
 # A record's status. A positive status is the number of fields of a record that has too many or too few.
 OK, INVALID_BYTES = 0, -1
@@ -60,18 +61,14 @@ def _first_equal(_: Any, data: Any, at: Any, one: Any, two: Any, three: Any) -> 
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes, first = ir.VectorType(ir.IntType(8), _LANES), ir.IntType(32)(0)
+        lanes = ir.VectorType(ir.IntType(8), _LANES)
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         loaded = builder.load(
             builder.bitcast(builder.gep(array.data, [arguments[1]]), lanes.as_pointer()), align=1
         )
-        equal = []
-        for byte in arguments[2:]:
-            in_first_lane = builder.insert_element(lanes(None), byte, first)
-            in_all_lanes = builder.shuffle_vector(
-                in_first_lane, in_first_lane, ir.VectorType(first.type, _LANES)(None)
-            )
-            equal.append(builder.icmp_unsigned("==", loaded, in_all_lanes))
+        equal = [
+            builder.icmp_unsigned("==", loaded, broadcast(builder, byte, _LANES)) for byte in arguments[2:]
+        ]
         bits = builder.bitcast(reduce(builder.or_, equal), ir.IntType(_LANES))
         return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
 
