@@ -35,6 +35,10 @@ def integers(numbers: np.ndarray) -> pa.Array:
     return as_number_array(np.ascontiguousarray(numbers, np.int64))
 
 
+def booleans(flags: np.ndarray) -> pa.Array:
+    return as_number_array(flags.astype(np.uint8)).cast(pa.bool_())
+
+
 def strings(values: np.ndarray | bytes, offsets: np.ndarray) -> pa.Array:
     """String i is values[offsets[i]:offsets[i + 1]]. Nothing is copied or checked."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int32)), pa.py_buffer(values)]

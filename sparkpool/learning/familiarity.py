@@ -67,7 +67,9 @@ def _floor_of(shares: np.ndarray, usual: float) -> float:
 
 
 @compiled
-def _smoothed_shares(is_seen: np.ndarray, buckets: np.ndarray, lengths: np.ndarray, usual: float) -> np.ndarray:
+def _smoothed_shares(
+    is_seen: np.ndarray, buckets: np.ndarray, lengths: np.ndarray, usual: float
+) -> np.ndarray:
     """Each text gets one more word, seen by the `usual` share, since a very short text proves little."""
     shares, start = np.empty(len(lengths)), 0
     for text, length in enumerate(lengths):

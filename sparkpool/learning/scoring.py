@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from safetensors.numpy import load_file
 
-from sparkpool.arrays import as_list_array, as_number_array, list_type
+from sparkpool.arrays import as_list_array, as_number_array, booleans, list_type
 from sparkpool.columns import N_KNOWN, N_TOKENS, SIMILARITIES, UNFAMILIAR
 from sparkpool.engine.interface import SharedFile
 from sparkpool.features.counters import TOKEN_COUNTERS, TOKEN_FIELDS, UNFAMILIAR_COUNTER, ColumnCounter
@@ -109,7 +109,7 @@ class Answering:
 
     def __call__(self, scores: np.ndarray, unfamiliar: np.ndarray | None = None) -> dict[str, pa.Array]:
         labels, calibration = self.labels, self.calibration
-        flags = {} if unfamiliar is None else {UNFAMILIAR: pa.array(unfamiliar)}
+        flags = {} if unfamiliar is None else {UNFAMILIAR: booleans(unfamiliar)}
         if labels is None:
             return {PREDICTION: as_number_array(scores[:, -1].astype(np.float64)), **flags}
         merits, columns = scores, {PREDICTION: labels.take(as_number_array(scores.argmax(axis=1)))}
@@ -124,7 +124,7 @@ class Answering:
         elif calibration:
             columns[CONFIDENCE] = as_number_array(confidence := calibration.confidence(scores, unfamiliar))
             if calibration.unsure_below is not None:
-                columns[UNSURE] = pa.array(calibration.unsure(confidence, unfamiliar))
+                columns[UNSURE] = booleans(calibration.unsure(confidence, unfamiliar))
         elif self.null_confidence:
             columns[CONFIDENCE] = pa.nulls(len(scores), pa.float32())
         columns |= flags

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sparkpool.arrays import integers
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.labels import class_numbers, each_label
 from sparkpool.learning.data.rows import LABEL, WEIGHT, Examples, FeatureBatch
-from sparkpool.tokens.texts import ascii_lowered
+from sparkpool.tokens.texts import ascii_lowered, large_strings
 
 MAX_CLASSES = 1000
 MAX_NUMBER = 1e15  # learners add up squares of these in float32
@@ -52,7 +53,8 @@ class Classes:
 
     @property
     def labels(self) -> pa.Array:
-        return pa.array(self.numbers or self.names).cast(LABEL_TYPES[self.label_type])
+        values = integers(np.array(self.numbers)) if self.numbers else large_strings(self.names)
+        return values.cast(LABEL_TYPES[self.label_type])
 
     @property
     def measure(self) -> str:
