@@ -70,6 +70,7 @@ dist: setup
 	$(BIN)/python scripts/dist.py dist
 
 bench: setup
+	$(BIN)/python -m pip install --quiet fasttext
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 reproduce: setup

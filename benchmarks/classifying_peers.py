@@ -1,165 +1,203 @@
-"""The labelled sets of `benchmarks.classifying`, and its two peers."""
+"""The peers of `benchmarks.classifying`. Each is tuned on the very rows that `train` tunes on."""
 
-import csv
-import gzip
-import json
 import re
 import tempfile
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import partial
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics import f1_score, precision_recall_curve
+from sklearn.metrics import precision_recall_curve
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_union
+from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from benchmarks.reproduce.data import TOPICS, find, sst, topics
+from benchmarks.labelled_sets import EMOTIONS, LabelledSet, indicators
+from benchmarks.workspace import MINILM
+from sparkpool.engine.interface import InlineEngine
+from sparkpool.learning.training.holdout import Fold
+from sparkpool.learning.training.table_choice import DEFAULT_TEACHER, MULTILINGUAL_VECTORS
+from sparkpool.model.teacher import Teacher
 
-SETS = ["CLINC150", *TOPICS, "SST", "Japanese", "GoEmotions"]
-EMOTIONS = [str(number) for number in range(28)]
-FASTTEXT_GRID = [(5, 0.1), (5, 0.5), (25, 0.5), (50, 1.0)]  # epochs and learning rate
+_LARGE = 10_000  # training rows, above which tuning is cut short
+_CS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
+_FASTTEXT_GRID = ((5, 0.1), (5, 0.5), (25, 0.5), (50, 1.0), (200, 1.0))  # epochs and learning rate
+# As in sparkpool, a sign and a Chinese or Japanese character are each a word.
+_WORD = re.compile(r"[^\W_\u2000-\u9fff]+|\S")
+# From the numbers of some rows to their labels or, with several labels a text, to each label's score.
+Answer = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class LabelledSet:
-    """Each frame has `text` and `label`. A training row may have no label."""
+class Trial:
+    """The labelled training rows, then any dev rows, then the test rows."""
 
-    name: str
-    train: pd.DataFrame
-    dev: pd.DataFrame | None
-    test: pd.DataFrame
-    out_of_scope: list[str] | None = None
+    task: LabelledSet
+    rows: pd.DataFrame
+    training: np.ndarray
+    splits: Sequence[Fold]
 
     @property
-    def several(self) -> bool:
-        return self.name == "GoEmotions"
+    def test(self) -> np.ndarray:
+        return np.arange(len(self.rows))[-len(self.task.test) :]
 
-    def with_labels(self, count: int) -> "LabelledSet":
-        labels = self.train["label"].sample(count, random_state=0)
-        return replace(self, train=self.train.assign(label=labels), dev=None)
+    @property
+    def held(self) -> np.ndarray:
+        return np.concatenate([split.held for split in self.splits])
 
-    def split(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Labelled rows to fit on and to tune on."""
-        rows = self.train.dropna()
-        held = rows.sample(frac=0.15, random_state=0)
-        return (rows.drop(held.index), held) if self.dev is None else (rows, self.dev)
+    def score(self, rows: np.ndarray, answers: np.ndarray, held_answers: np.ndarray) -> float:
+        """With several labels a text, each label gets the threshold with the best F1 on the held-out rows."""
+        if self.task.several:
+            truths = indicators(self.rows["label"].iloc[self.held])
+            answers = answers >= list(map(_best_threshold, truths.T, held_answers.T))
+        return self.task.score(self.rows.iloc[rows], answers)
 
-    def score(self, rows: pd.DataFrame, answers: np.ndarray) -> float:
-        """Accuracy, or macro F1 for the two sets that are known by it."""
-        if self.several:
-            return f1_score(indicators(rows["label"]), answers, average="macro", zero_division=0)
-        if self.name == "Japanese":
-            return f1_score(rows["label"], answers, average="macro")
-        return float(np.mean(rows["label"].to_numpy() == answers))
-
-
-def indicators(labels: pd.Series) -> np.ndarray:
-    return labels.str.get_dummies(",").reindex(columns=EMOTIONS, fill_value=0).to_numpy()
-
-
-def load_set(data: Path, name: str) -> LabelledSet:
-    def tabbed(path: str, **options: object) -> pd.DataFrame:
-        columns = {"names": ["text", "label"], "usecols": [0, 1], "dtype": str, "keep_default_na": False}
-        return pd.read_csv(find(data / path), sep="\t", **columns, **options)
-
-    if name in TOPICS:
-        return LabelledSet(name, topics(data, name, "train"), None, topics(data, name, "test"))
-    if name == "SST":
-        return LabelledSet(name, *(sst(data, part) for part in ("train", "dev", "test")))
-    if name == "Japanese":
-        parts = (tabbed(f"counterfactual/JP_{part}.tsv", header=0) for part in ("train", "valid", "test"))
-        return LabelledSet(name, *parts)
-    if name == "GoEmotions":
-        files = (f"goemotions/{part}.tsv" for part in ("train", "dev", "test"))
-        return LabelledSet(name, *(tabbed(file, quoting=csv.QUOTE_NONE) for file in files))
-    lists = json.loads(gzip.decompress((data / "clinc/data_full.json.gz").read_bytes()))
-    parts = (pd.DataFrame(lists[part], columns=["text", "label"]) for part in ("train", "val", "test"))
-    return LabelledSet(name, *parts, [text for text, _ in lists["oos_test"]])
+    def tuned(
+        self, fit: Callable[[np.ndarray, Any], Answer], grids: Iterable[Sequence[Any]]
+    ) -> dict[str, Any]:
+        """Go up each grid, on a large set only until the score falls. The best is fitted on all rows."""
+        tried = []
+        for grid in grids:
+            best = 0.0
+            for value in grid:
+                answers = np.concatenate([fit(split.fitted, value)(split.held) for split in self.splits])
+                tried.append((score := self.score(self.held, answers, answers), value, answers))
+                best = max(best, score)
+                if score < best - 0.005 and len(self.training) > _LARGE:
+                    break
+        _, value, answers = max(tried, key=lambda each: each[0])
+        return {
+            "score": self.score(self.test, fit(self.training, value)(self.test), answers),
+            "chosen": value,
+        }
 
 
-def _best_cuts(rows: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
-    """For each label, the threshold with the best F1."""
-    cuts = []
-    for truths, own in zip(indicators(rows["label"]).T, scores.T, strict=True):
-        if not truths.any():
-            cuts.append(np.inf)
-            continue
-        precision, recall, thresholds = precision_recall_curve(truths, own)
-        f1 = (precision * recall / np.maximum(precision + recall, 1e-9))[:-1]
-        cuts.append(thresholds[f1.argmax()])
-    return np.array(cuts)
+def _best_threshold(truths: np.ndarray, scores: np.ndarray) -> float:
+    if not truths.any():
+        return np.inf
+    precision, recall, thresholds = precision_recall_curve(truths, scores)
+    return thresholds[(precision * recall / np.maximum(precision + recall, 1e-9))[:-1].argmax()]
 
 
-def run_scikit_learn(task: LabelledSet) -> dict[str, float]:
-    """One untuned fit. It is told of the Japanese set's rare class, and tunes GoEmotions' thresholds."""
-    started, japanese = time.process_time(), task.name == "Japanese"
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
-    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    terms = make_union(words, characters)
-    rows = task.split()[0] if task.several else task.train.dropna()
-    matrix = terms.fit_transform(task.train["text"]).tocsr()[rows.index]
-    svm = LinearSVC(class_weight="balanced" if japanese else None, random_state=0)
-    model = OneVsRestClassifier(svm) if task.several else svm
-    model.fit(matrix, indicators(rows["label"]) if task.several else rows["label"])
-    seconds, test = time.process_time() - started, terms.transform(task.test["text"])
-    answers = model.predict(test)
-    if task.several:
-        dev = task.split()[1]
-        cuts = _best_cuts(dev, model.decision_function(terms.transform(dev["text"])))
-        answers = model.decision_function(test) >= cuts
-    return {"score": task.score(task.test, answers), "cpu_seconds": seconds}
+def _tuned_svm(trial: Trial, features: Any) -> dict[str, Any]:
+    several, labels = trial.task.several, trial.rows["label"]
+    targets = indicators(labels) if several else labels.to_numpy()
+
+    def fit(rows: np.ndarray, value: tuple[str | None, float]) -> Answer:
+        svm = LinearSVC(class_weight=value[0], C=value[1], dual=True, tol=0.1, random_state=0)
+        model = (OneVsRestClassifier(svm) if several else svm).fit(features[rows], targets[rows])
+        return lambda rows: (model.decision_function if several else model.predict)(features[rows])
+
+    weights = [None, "balanced"] if trial.task.by_f1 else [None]
+    return trial.tuned(fit, [list(product([each], _CS)) for each in weights])
 
 
-def split_texts(task: LabelledSet, texts: Iterable[str]) -> list[str]:
-    token = r"\S" if task.name == "Japanese" else r"\w+|[^\w\s]"
-    return [" ".join(re.findall(token, text.lower())) for text in texts]
+def _normalized(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
 
 
-def fit_fasttext(task: LabelledSet, rows: pd.DataFrame, epochs: int, rate: float) -> Any:
+def _words_and_bigrams(text: str) -> list[str]:
+    words = _WORD.findall(_normalized(text))
+    return [*words, *map(" ".join, pairwise(["<start>", *words, "<end>"]))]
+
+
+def run_scikit_learn(trial: Trial) -> dict[str, Any]:
+    """A linear SVM on sparkpool's terms. The idf comes from all training texts, labelled or not."""
+    started, tfidf = time.process_time(), partial(TfidfVectorizer, sublinear_tf=True)
+    characters = tfidf(analyzer="char_wb", ngram_range=(2, 5), preprocessor=_normalized)
+    terms = make_union(tfidf(analyzer=_words_and_bigrams), characters).fit(trial.task.train["text"])
+    found = _tuned_svm(trial, terms.transform(trial.rows["text"]).tocsr())
+    return found | {"cpu_seconds": time.process_time() - started}
+
+
+def run_teacher(trial: Trial, file: Path) -> dict[str, Any]:
+    """A linear SVM on the sentence-transformer's own vectors. `file` keeps them for another trial."""
+    vectors = pd.read_pickle(file) if file.exists() else {}
+    if missing := sorted(set(trial.rows["text"]) - set(vectors)):
+        with tempfile.TemporaryDirectory() as work:
+            source = DEFAULT_TEACHER if trial.task.is_english else MULTILINGUAL_VECTORS
+            teacher = Teacher(source, InlineEngine(), Path(work), {})
+            vectors |= dict(zip(missing, teacher.embed(missing), strict=True))
+        pd.to_pickle(vectors, file)
+    return _tuned_svm(trial, normalize([vectors[text] for text in trial.rows["text"]]))
+
+
+@cache
+def _static_model(is_english: bool) -> Any:
+    """model2vec's own distillation of the same teacher or, for Japanese, the table that sparkpool takes."""
+    from model2vec import StaticModel
+    from model2vec.distill import distill
+    from transformers import AutoModel, AutoTokenizer
+
+    if is_english:
+        return distill(MINILM.removeprefix("hf:"))
+    name = MULTILINGUAL_VECTORS.removeprefix("hf:")
+    tokenizer = AutoTokenizer.from_pretrained(name).backend_tokenizer
+    table = AutoModel.from_pretrained(name).get_input_embeddings().weight.detach().numpy()
+    return StaticModel(table[: tokenizer.get_vocab_size()], tokenizer)
+
+
+def run_model2vec(trial: Trial) -> dict[str, Any]:
+    """It trains its table and a network, and stops early by the first split's held-out rows."""
+    from model2vec.train import StaticModelForClassification
+
+    task, texts, held = trial.task, trial.rows["text"].to_numpy(), trial.splits[0].held
+    labels = (trial.rows["label"].str.split(",") if task.several else trial.rows["label"]).to_numpy()
+    fitted = np.setdiff1d(trial.training, held)
+    known = set(np.hstack(labels[fitted]))
+    judged = [row for row in held if known.issuperset(np.atleast_1d(labels[row]))]
+
+    def answers(weights: str | None) -> tuple[np.ndarray, np.ndarray]:
+        model = StaticModelForClassification.from_static_model(model=_static_model(task.is_english))
+        validation = {"X_val": list(texts[judged]), "y_val": list(labels[judged]), "class_weight": weights}
+        model.fit(list(texts[fitted]), list(labels[fitted]), **validation)
+        found = (model.predict_proba if task.several else model.predict)(list(texts[[*held, *trial.test]]))
+        if task.several:
+            found = pd.DataFrame(found, columns=model.classes).reindex(columns=EMOTIONS, fill_value=0)
+        return np.split(np.asarray(found), [len(held)])
+
+    trial = Trial(task, trial.rows, trial.training, trial.splits[:1])
+    tried = map(answers, [None, "balanced"] if task.by_f1 and not task.several else [None])
+    own, test = max(tried, key=lambda found: trial.score(held, found[0], found[0]))
+    return {"score": trial.score(trial.test, test, own)}
+
+
+def split_texts(texts: Iterable[str]) -> list[str]:
+    return [" ".join(_WORD.findall(_normalized(text))) for text in texts]
+
+
+def fit_fasttext(rows: pd.DataFrame, epochs: int, rate: float, several: bool = False) -> Any:
+    """`rows` holds texts from `split_texts`."""
     import fasttext
 
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        rows = rows.sample(frac=1, random_state=0)
-        for text, labels in zip(split_texts(task, rows["text"]), rows["label"], strict=True):
+        for text, labels in rows.sample(frac=1, random_state=0)[["text", "label"]].to_numpy():
             print(*(f"__label__{label}" for label in labels.split(",")), text, file=file)
         file.flush()
-        options = {
-            "wordNgrams": 2,
-            "dim": 50,
-            "bucket": 500_000,
-            "loss": "ova" if task.several else "softmax",
-        }
+        options = {"wordNgrams": 2, "dim": 50, "bucket": 500_000, "loss": "ova" if several else "softmax"}
         return fasttext.train_supervised(file.name, epoch=epochs, lr=rate, thread=1, verbose=0, **options)
 
 
-def run_fasttext(task: LabelledSet) -> dict[str, float]:
-    """Bigrams, up FASTTEXT_GRID until the score falls."""
-    split, fit = partial(split_texts, task), partial(fit_fasttext, task)
+def run_fasttext(trial: Trial) -> dict[str, Any]:
+    rows, several = trial.rows.assign(text=split_texts(trial.rows["text"])), trial.task.several
 
-    def chances(model: object, rows: pd.DataFrame) -> np.ndarray:
-        found = zip(*model.predict(split(rows["text"]), k=-1, threshold=-1), strict=True)
-        table = pd.DataFrame([dict(zip(*each, strict=True)) for each in found])
+    def answers(model: Any, chosen: np.ndarray) -> np.ndarray:
+        labels, chances = model.predict(list(rows["text"].iloc[chosen]), k=-1 if several else 1, threshold=-1)
+        if not several:
+            return np.array([found[0].removeprefix("__label__") for found in labels])
+        table = pd.DataFrame([dict(zip(*each, strict=True)) for each in zip(labels, chances, strict=True)])
         return table.reindex(columns=[f"__label__{name}" for name in EMOTIONS], fill_value=0).to_numpy()
 
-    def score(model: object, rows: pd.DataFrame) -> float:
-        if task.several:
-            return task.score(rows, chances(model, rows) >= _best_cuts(dev, chances(model, dev)))
-        labels = model.predict(split(rows["text"]))[0]
-        return task.score(rows, np.array([found[0].removeprefix("__label__") for found in labels]))
+    def fit(chosen: np.ndarray, value: tuple[int, float]) -> Answer:
+        return partial(answers, fit_fasttext(rows.iloc[chosen], *value, several))
 
-    rows, dev = task.split()
-    best = (-1.0, None, None)
-    for point in FASTTEXT_GRID:
-        model = fit(rows, *point)
-        if (found := score(model, dev)) < best[0] - 0.005:
-            break
-        best = max(best, (found, point, model), key=lambda each: each[0])
-    model = fit(task.train.dropna(), *best[1]) if task.dev is None and not task.several else best[2]
-    return {"score": score(model, task.test)}
+    # Two hundred epochs serve only a small set.
+    return trial.tuned(fit, [_FASTTEXT_GRID[: None if len(trial.training) <= _LARGE else -1]])

@@ -4,8 +4,6 @@ python -m benchmarks.confidence classes   --data DIR --work DIR   # each GoEmoti
 python -m benchmarks.confidence precision --data DIR --work DIR   # seeded draws of CLINC150 and AG News
 python -m benchmarks.confidence languages --data DIR --work DIR   # an English predictor on other languages
 python -m benchmarks.confidence memory    --work DIR              # `evaluate` of a regression and a ranking
-
-It uses only the public interface, so it can measure an earlier release too.
 """
 
 import argparse
@@ -17,8 +15,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks.classifying_peers import EMOTIONS, indicators, load_set
-from benchmarks.measure import hardware, run_measured
+from benchmarks.labelled_sets import EMOTIONS, indicators, load_set
+from benchmarks.measure import folder_for_this_code, hardware, run_measured
 from sparkpool import Encoder, TextClassifier
 
 VECTORS = "hf:sentence-transformers/all-MiniLM-L6-v2"
@@ -134,14 +132,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--data", type=Path, help="the folder of the public sets")
-    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--work", type=folder_for_this_code, required=True)
     parser.add_argument("--draws", type=int, default=50, help="for precision")
     parser.add_argument("--sizes", type=int, nargs="+", default=[300, 1000, 10_000], help="for precision")
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 4_000_000], help="for memory")
     arguments = parser.parse_args()
     if arguments.measure != "memory" and not arguments.data:
         parser.error(f"{arguments.measure} needs --data")
-    arguments.work.mkdir(parents=True, exist_ok=True)
     print(hardware())
     with threadpool_limits(1):
         measures[arguments.measure](arguments)

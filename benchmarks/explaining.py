@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.classifying_peers import SETS, load_set
-from benchmarks.measure import hardware
+from benchmarks.labelled_sets import SETS, load_set
+from benchmarks.measure import folder_for_this_code, hardware
 from sparkpool import Predictor, TextClassifier
 
 VECTORS = "hf:sentence-transformers/all-MiniLM-L6-v2"
@@ -57,7 +57,9 @@ def measure(predictor: Predictor, texts: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True, help="trained predictors stay here")
+    parser.add_argument(
+        "--work", type=folder_for_this_code, required=True, help="trained predictors stay here"
+    )
     arguments = parser.parse_args()
     print(hardware())
     print("| | Words a text | Fall by explain | Fall by the peer | Ratio | Texts a second | Times predict |")

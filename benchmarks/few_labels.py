@@ -2,7 +2,7 @@
 
 python -m benchmarks.few_labels --data DIR --work DIR
 
-Finished results stay in --work, and a rerun takes them from there.
+Finished results stay in --work, and a rerun of the same code takes them from there.
 """
 
 import argparse
@@ -19,8 +19,8 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from benchmarks.classifying import cached
-from benchmarks.classifying_peers import LabelledSet, load_set
-from benchmarks.measure import hardware
+from benchmarks.labelled_sets import LabelledSet, load_set
+from benchmarks.measure import folder_for_this_code, hardware
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
 from sparkpool.learning.data.named_classes import NamedClasses
@@ -88,14 +88,13 @@ def from_labels(task: LabelledSet, table: TableOptions, labels: pd.Series, sprea
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the public sets")
-    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--work", type=folder_for_this_code, required=True)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument(
         "--sides", nargs="+", choices=["default", "no-spread"], default=["default", "no-spread"]
     )
     parser.add_argument("--draws", type=int, default=5)
     arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
     print(hardware())
     results = {}
     for name in arguments.sets:

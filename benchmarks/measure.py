@@ -75,9 +75,16 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 @cache
 def code_id() -> str:
-    """A hash of the package's source, so that a kept result serves only the code that made it."""
-    files = sorted((Path(__file__).parents[1] / "sparkpool").rglob("*.py"))
+    """A hash of the package and the benchmarks, so that a kept result serves only the code that made it."""
+    root = Path(__file__).parents[1]
+    files = sorted(file for folder in ("sparkpool", "benchmarks") for file in (root / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+def folder_for_this_code(work: str) -> Path:
+    """The type of a --work flag."""
+    (folder := Path(work) / code_id()).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def hardware() -> str:

@@ -4,7 +4,7 @@ python -m benchmarks.review suspects --data DIR --work DIR   # crowd labels; nee
 python -m benchmarks.review teaching --data DIR --work DIR   # suggested rows against random ones
 python -m benchmarks.review memory   --data DIR --work DIR   # a review of spliced posts
 
-Embedding tables stay in --work, under the names that `benchmarks.classifying` gives them.
+Embedding tables stay in --work, and a rerun of the same code takes them from there.
 """
 
 import argparse
@@ -20,9 +20,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
-from benchmarks.classifying_peers import load_set
 from benchmarks.corpora import LONG, real_texts, splice, write_corpus
-from benchmarks.measure import hardware, run_measured
+from benchmarks.labelled_sets import load_set
+from benchmarks.measure import folder_for_this_code, hardware, run_measured
 from benchmarks.reproduce.data import find
 from sparkpool import TextClassifier
 from sparkpool.learning.training.table_choice import DEFAULT_VECTORS
@@ -138,11 +138,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--data", type=Path, required=True, help="the folder of the public sets")
-    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--work", type=folder_for_this_code, required=True)
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--rows", type=int, default=400_000)
     arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
     print(hardware())
     with threadpool_limits(1):
         measures[arguments.measure](arguments)

@@ -5,7 +5,7 @@ python -m benchmarks.topics counts --data DIR --work DIR   # which number of top
 python -m benchmarks.topics speed  --data DIR --work DIR   # 1.4M spliced posts, beside `encode`
 python -m benchmarks.topics mllib  --data DIR --work DIR   # the same with `predict`, beside MLlib
 
-Taught tables and corpora stay in --work, and a rerun takes them from there.
+Taught tables and corpora stay in --work, and a rerun of the same code takes them from there.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from sklearn.metrics import adjusted_mutual_info_score, normalized_mutual_info_s
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
-from benchmarks.classifying_peers import load_set
+from benchmarks.labelled_sets import load_set
 from benchmarks.measure import hardware, run_measured
 from benchmarks.reproduce.data import find
 from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags
@@ -57,7 +57,7 @@ def load(workspace: Workspace, name: str) -> tuple[pd.DataFrame, pd.DataFrame, P
     def teach(path: Path) -> None:
         TableOptions().fit(memory_source(pa.table({"text": train["text"]})), ["text"], TextJoin()).save(path)
 
-    return train, test, workspace.made(f"{name}-table", teach)
+    return train, test, workspace.made_by_this_code(f"{name}-table", teach)
 
 
 def compare_scores(workspace: Workspace, flags: argparse.Namespace) -> None:

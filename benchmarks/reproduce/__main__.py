@@ -3,7 +3,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.measure import code_id
+from benchmarks.measure import folder_for_this_code
 from benchmarks.reproduce import answers, similarity, supervised, teaching, topics
 from benchmarks.reproduce.lab import Lab
 from sparkpool.commands.common.context import Context
@@ -37,12 +37,13 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         with Context(options.master) as context:
-            work = Path(options.work) / code_id()
+            work = folder_for_this_code(options.work)
             lab = Lab(Path(options.data), options.vectors, options.subword_vectors, work, context)
             for name in options.only or TABLES:
                 table = TABLES[name](lab)
                 (lab.work / f"{name}.md").write_text(table)
                 print(f"## {name}\n\n{table}", flush=True)
+            print(f"The tables and their figures are in {work}.", file=sys.stderr)
     except SparkpoolError as error:
         print(error, file=sys.stderr)
         return error.exit_code

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from benchmarks.classifying_peers import LabelledSet, fit_fasttext, load_set, split_texts
+from benchmarks.classifying_peers import fit_fasttext, split_texts
+from benchmarks.labelled_sets import load_set
 from benchmarks.speed.commands import race_commands
 from benchmarks.speed.track import Track
 from benchmarks.workspace import COMMAND, LAST_RELEASE
@@ -44,10 +45,9 @@ def predicting(track: Track) -> None:
     race_commands(track, "predict", lines)
 
     corpus = track.corpus("short", BATCH_ROWS)
-    split = work.made(f"split-{corpus.name}", partial(_write_split, task, corpus))
-    theirs = work.made(
-        "fasttext.bin", lambda file: fit_fasttext(task, task.train, 5, 0.1).save_model(str(file))
-    )
+    split = work.made(f"split-{corpus.name}", partial(_write_split, corpus))
+    rows = task.train.assign(text=split_texts(task.train["text"]))
+    theirs = work.made("fasttext.bin", lambda file: fit_fasttext(rows, 5, 0.1).save_model(str(file)))
     timers = {name: [*prefixes[name], sys.executable, _TIMER, predictors[name], corpus] for name in prefixes}
     timers["fasttext"] = [sys.executable, _TIMER, theirs, split]
     for title, sizes in {"batch": (BATCH_ROWS, BATCH_ROWS), "single": (SINGLE_ROWS, 1)}.items():
@@ -59,9 +59,9 @@ def _train(prefix: Sequence[object], corpus: Path, predictor: Path) -> None:
     subprocess.run(list(map(str, line)), check=True, stdout=subprocess.DEVNULL)
 
 
-def _write_split(task: LabelledSet, corpus: Path, file: Path) -> None:
+def _write_split(corpus: Path, file: Path) -> None:
     rows = pq.read_table(corpus).to_pandas()
-    rows.assign(text=split_texts(task, rows["text"])).to_parquet(file)
+    rows.assign(text=split_texts(rows["text"])).to_parquet(file)
 
 
 def _printed_seconds(line: Sequence[object], _: int) -> float:

@@ -26,7 +26,7 @@ TEXT_LEARNERS = {"svm": 0.2, "logistic": 3.0, "ridge": 0.3}  # each with the C t
 PART_NAMES = ("pooled", "words", "characters")
 _CENTROID_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _TUNING_TOLERANCE, _FINAL_TOLERANCE = 0.1, 0.05
-_ENOUGH_TO_TUNE, _ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLDS = 2500, 5000, 25_000  # held-out rows
+ENOUGH_TO_TUNE, _ENOUGH_TO_CALIBRATE, _ENOUGH_FOR_THRESHOLDS = 2500, 5000, 25_000  # held-out rows
 
 
 def tuning_record(
@@ -145,7 +145,7 @@ class TextFit:
 
     def _try_weighting(self, weighting: str) -> tuple[_SplitFits, Search]:
         fits = _SplitFits(self._matrix, self._vocabulary.idf, weighting, self._start)
-        return fits, self._search(self._holdout.splits(_ENOUGH_TO_TUNE), fits.try_values)
+        return fits, self._search(self._holdout.splits(ENOUGH_TO_TUNE), fits.try_values)
 
     def _centroid_cosines(self, split: Fold) -> np.ndarray:
         return self._matrix.dense[split.held] @ class_centroids(self._matrix, split.fitted)
