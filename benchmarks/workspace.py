@@ -22,7 +22,7 @@ from sparkpool import Encoder
 from sparkpool.cli.main import main
 
 COMMAND = (sys.executable, "-m", "sparkpool")
-FIRST_RELEASE, LAST_RELEASE = "cf41a7b", "59b5c48"
+LAST_RELEASE = "59b5c48"
 MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -80,6 +80,7 @@ class Workspace:
             archive = folder.with_suffix(".zip")
             subprocess.run(["git", "archive", "--output", archive, commit, "sparkpool"], check=True)
             subprocess.run([sys.executable, "-m", "zipfile", "--extract", archive, folder], check=True)
+            archive.unlink()
 
         # The safe path keeps the current folder's package from coming first.
         return ["env", f"PYTHONPATH={self.made(f'release-{commit}', unpack)}", "PYTHONSAFEPATH=1"]

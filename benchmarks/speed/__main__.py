@@ -3,7 +3,7 @@ import os
 import shutil
 
 from benchmarks.measure import hardware
-from benchmarks.speed import commands, compact, predicting, report, warm
+from benchmarks.speed import commands, compact, growth, predicting, report, warm
 from benchmarks.speed.track import Track
 from benchmarks.workspace import Workspace, add_flags
 
@@ -12,9 +12,8 @@ PARTS = {
     "posts": commands.posts,
     "core": warm.one_core,
     "warm": warm.on_spark,
-    "udfs": warm.udfs,
     "predict": predicting.predicting,
-    "fit": commands.fit,
+    "growth": growth.growth,
     "compact": compact.loss,
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.measure import run_measured, time_command
 from benchmarks.speed.track import Track
-from benchmarks.workspace import COMMAND, FIRST_RELEASE, LAST_RELEASE, MINILM, minilm_in_model2vec
+from benchmarks.workspace import COMMAND, LAST_RELEASE, MINILM, minilm_in_model2vec
 
 SIZES = (1000, 100_000, 2_000_000)
 POSTS = (1000, 140_000, 1_400_000)  # the first stands for start-up
@@ -21,6 +21,11 @@ def race_commands(track: Track, title: str, lines: dict[str, Sequence[object]]) 
     track.race(title, {name: lambda _, job=job: track.timed(job) for name, job in jobs.items()})
 
 
+def record_memory(track: Track, title: str, line: Sequence[object]) -> None:
+    track.clear()
+    track.work.record({f"{title} PSS": run_measured(line).pss})
+
+
 def _peer(name: str, *arguments: object) -> list[object]:
     return [sys.executable, "-m", f"benchmarks.speed.{name}", *arguments]
 
@@ -29,21 +34,14 @@ def _submitted_peer(name: str, *arguments: object) -> list[object]:
     return [*_SUBMIT, "--driver-memory", "4g", Path(__file__).with_name(f"{name}.py"), *arguments]
 
 
-def _on_both_engines(track: Track, model: Path, corpus: Path) -> dict[str, Sequence[object]]:
-    line = track.encoding(model, corpus)
-    return {"embedded": [*COMMAND, *line], "spark": [*_SUBMIT, _ROOT / "jobs/encode.py", *line[1:]]}
-
-
 def sizes(track: Track) -> None:
     work = track.work
     model = work.model("mean", name="minilm", vectors=MINILM)
     theirs = work.made("model2vec-minilm", lambda folder: minilm_in_model2vec().save_pretrained(folder))
     for rows in SIZES:
         corpus = track.corpus("short", rows)
-        lines = _on_both_engines(track, model, corpus)
+        lines = {"embedded": [*COMMAND, *track.encoding(model, corpus)]}
         lines["model2vec"] = _peer("model2vec_pool", theirs, corpus, work.output)
-        if rows == SIZES[0]:
-            lines["idle"] = _submitted_peer("idle_job")
         if rows == SIZES[-1]:
             lines["8 bits"] = [*lines["embedded"], "--bits", 8]
             lines["release"] = [*work.release(LAST_RELEASE), *lines["embedded"]]
@@ -57,18 +55,11 @@ def posts(track: Track) -> None:
     work = track.work
     for rows in POSTS:
         corpus = track.corpus("long", rows)
-        lines = _on_both_engines(track, work.model("mean"), corpus)
-        for name, line in lines.items():
-            track.clear()
-            work.record({f"{name} {rows} posts PSS": run_measured(line).pss})
+        flags = track.encoding(work.model("mean"), corpus)[1:]
+        lines = {"spark": [*_SUBMIT, _ROOT / "jobs/encode.py", *flags]}
+        record_memory(track, f"spark {rows} posts", lines["spark"])
         if rows in (POSTS[0], POSTS[-1]):
-            lines["release on spark"] = [*work.release(LAST_RELEASE), *lines["spark"]]
+            lines["release"] = [*work.release(LAST_RELEASE), *lines["spark"]]
         if rows == POSTS[-1]:
             lines["mllib"] = _submitted_peer("mllib", work.word_table(), corpus, work.output)
         race_commands(track, f"{rows} posts", lines)
-
-
-def fit(track: Track) -> None:
-    work = track.work
-    line = [*COMMAND, "fit", "--vectors", work.vectors, "--method", "ica+ggd-fv", "--model", work.output]
-    race_commands(track, "fit", {"embedded": line, "first release": [*work.release(FIRST_RELEASE), *line]})

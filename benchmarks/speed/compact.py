@@ -21,11 +21,12 @@ def loss(track: Track) -> None:
         work.made(f"ag-{split}.parquet", data.topics(work.data, "AG News", split).to_parquet)
         for split in ("train", "test")
     )
-    taught = ("--teacher", TEACHER, "--input", train)
+    taught = ("--teacher", TEACHER, "--teacher-rows", 5000, "--input", train)
     models = {
         "`sif`": work.model("sif", "--input", train, name="ag-sif"),
-        "`ica+ggd-fv`": work.model("ica+ggd-fv"),
-        "A taught table": work.made("model-taught", lambda path: command("fit", *taught, "--model", path)),
+        "A taught table": work.made_by_this_code(
+            "taught", lambda path: command("fit", *taught, "--model", path)
+        ),
     }
     for name, model in models.items():
         track.clear()

@@ -4,6 +4,7 @@ Each side trains its own predictor. Every timing is a process of its own that me
 cache has seen the texts before.
 """
 
+import json
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from benchmarks.classifying_peers import fit_fasttext, split_texts
 from benchmarks.labelled_sets import load_set
 from benchmarks.speed.commands import race_commands
 from benchmarks.speed.track import Track
-from benchmarks.workspace import COMMAND, LAST_RELEASE
+from benchmarks.workspace import COMMAND, LAST_RELEASE, Workspace
 
 WHOLE_ROWS, BATCH_ROWS, SINGLE_ROWS = 1_000_000, 100_000, 2000
 _TIMER = Path(__file__).with_name("timed_predictions.py")
@@ -28,14 +29,16 @@ def predicting(track: Track) -> None:
         print("The predictors' timings are left out: they need --data.", file=sys.stderr)
         return
     task = load_set(work.data, "AG News")
-    labelled = work.made("ag-news.parquet", task.train.to_parquet)
     prefixes = {"embedded": [], "release": work.release(LAST_RELEASE)}
     predictors = {
-        "embedded": work.made_by_this_code("predictor", partial(_train, [], labelled)),
-        "release": work.made("release-predictor", partial(_train, prefixes["release"], labelled)),
+        "embedded": default_predictor(work),
+        "release": work.made("release-predictor", partial(_train, work, prefixes["release"])),
     }
+    test = work.made("ag-news-test.parquet", task.test.to_parquet)
     for name, folder in predictors.items():
-        work.record({f"{name} predictor bytes": sum(file.stat().st_size for file in folder.iterdir())})
+        line = [*prefixes[name], *COMMAND, "evaluate", "--predictor", folder, "--input", test, "--json"]
+        accuracy = json.loads(subprocess.check_output(list(map(str, line))))["accuracy"]
+        work.record({f"{name} predictor": [sum(file.stat().st_size for file in folder.iterdir()), accuracy]})
 
     flags = ["--input", track.corpus("short", WHOLE_ROWS), "--output", work.output]
     lines = {
@@ -54,7 +57,12 @@ def predicting(track: Track) -> None:
         track.race(title, {name: partial(_printed_seconds, [*line, *sizes]) for name, line in timers.items()})
 
 
-def _train(prefix: Sequence[object], corpus: Path, predictor: Path) -> None:
+def default_predictor(work: Workspace) -> Path:
+    return work.made_by_this_code("predictor", partial(_train, work, []))
+
+
+def _train(work: Workspace, prefix: Sequence[object], predictor: Path) -> None:
+    corpus = work.made("ag-news.parquet", load_set(work.data, "AG News").train.to_parquet)
     line = [*prefix, *COMMAND, "train", "--input", corpus, "--label", "label", "--predictor", predictor]
     subprocess.run(list(map(str, line)), check=True, stdout=subprocess.DEVNULL)
 

@@ -22,10 +22,9 @@ from benchmarks.speed.track import Track
 from benchmarks.workspace import MINILM, command, minilm_in_model2vec
 from sparkpool import Encoder
 from sparkpool.arrays import as_list_array
-from sparkpool.destinations.parquet_writer import ParquetWriter
 from sparkpool.spark import encode, encode_udf
 
-ROWS, ONE_CORE_ROWS, _WARM_UP_ROWS = 400_000, 100_000, 30_000
+ROWS, ONE_CORE_ROWS, _WARM_UP_ROWS = 300_000, 100_000, 20_000
 _UDF_BATCH_ROWS = 10_000  # Spark's default
 Job = Callable[[Path], float]  # the seconds that it takes for a corpus
 
@@ -44,28 +43,23 @@ def on_spark(track: Track) -> None:
             )
 
 
-def udfs(track: Track) -> None:
-    """Beside an Arrow UDF that ignores the texts and returns floats that it made once."""
-    encoder = Encoder.load(track.work.model("mean"))
+def _udfs(spark: SparkSession, encoder: Encoder) -> dict[str, mllib.Transform]:
+    """Ours, and an Arrow UDF that ignores the texts and returns floats that it made once."""
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", _UDF_BATCH_ROWS)
     floats = np.random.default_rng(0).normal(size=(_UDF_BATCH_ROWS, encoder.width)).astype(np.float32)
-    with mllib.start_spark() as spark:
-        spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", _UDF_BATCH_ROWS)
-        shared = spark.sparkContext.broadcast(floats)
+    shared = spark.sparkContext.broadcast(floats)
 
-        def ready(texts: pa.Array) -> pa.Array:
-            return as_list_array(shared.value[: len(texts)])
+    def ready(texts: pa.Array) -> pa.Array:
+        return as_list_array(shared.value[: len(texts)])
 
-        def applying(udf: Callable[..., Any]) -> mllib.Transform:
-            return lambda frame: frame.select("label", udf("text").alias("features"))
+    def applying(udf: Callable[..., Any]) -> mllib.Transform:
+        return lambda frame: frame.select("label", udf("text").alias("features"))
 
-        transforms = {
-            "udf": applying(encode_udf(encoder)),
-            "dataframe": partial(encode, model=encoder),
-            "ready": applying(F.arrow_udf(ready, ArrayType(FloatType(), containsNull=False))),
-            "mllib": mllib.word2vec(spark, track.work.word_table()),
-        }
-        jobs = {name: partial(_through_spark, track, spark, each) for name, each in transforms.items()}
-        track.race("udfs", {name: partial(_warmed, track, "long", job) for name, job in jobs.items()})
+    return {
+        "udf": applying(encode_udf(encoder)),
+        "dataframe": partial(encode, model=encoder),
+        "ready": applying(F.arrow_udf(ready, ArrayType(FloatType(), containsNull=False))),
+    }
 
 
 def _through_spark(track: Track, spark: SparkSession, transform: mllib.Transform, corpus: Path) -> float:
@@ -86,28 +80,9 @@ def _spark_jobs(track: Track, spark: SparkSession, kind: str) -> dict[str, Job]:
     model = work.model("mean", name=kind, vectors=table) if kind == "cyrillic" else work.model("mean")
     encoder, peer = Encoder.load(model), mllib.word2vec(spark, table)
     _check_agreement(spark, encoder, peer, table, track.corpus(kind, _WARM_UP_ROWS))
-    jobs = {"spark": ours(model), "floor": partial(_floor, track, encoder)}
-    jobs["mllib"] = partial(_through_spark, track, spark, peer)
-    if kind == "long":
-        jobs["sif"] = ours(work.model("sif", "--input", track.corpus(kind, ROWS)))
-    return jobs
-
-
-def _floor(track: Track, encoder: Encoder, corpus: Path) -> float:
-    """The kernel and the writer, with the texts in memory, if every core were as quick as one alone."""
-    texts = _texts_of(corpus)
-    schema = pa.schema([("features", pa.list_(pa.field("element", pa.float32(), nullable=False)))])
-
-    def run() -> None:
-        track.work.output.mkdir()
-        with pa.OSFile(str(track.work.output / "floor.parquet"), "wb") as stream:
-            writer = ParquetWriter(stream, schema)
-            for start in range(0, len(texts), 10_000):
-                column = as_list_array(encoder.encode(texts[start : start + 10_000]))
-                writer.write(pa.table([column], schema=schema))
-            writer.close()
-
-    return track.timed(run) / (os.cpu_count() or 1)
+    transforms = (_udfs(spark, encoder) if kind == "long" else {}) | {"mllib": peer}
+    jobs = {name: partial(_through_spark, track, spark, each) for name, each in transforms.items()}
+    return {"spark": ours(model), **jobs}
 
 
 def _check_agreement(

@@ -12,6 +12,7 @@ from sparkpool.store.formats import FileEntry
 from sparkpool.store.location import Location, storage_errors
 
 ROW_GROUP_BYTES = 16 << 20
+_FLUSH_BYTES = 4 << 20
 MAX_FILE_BYTES = 1 << 30  # well below what an object store copies in one request
 
 
@@ -28,12 +29,16 @@ class PartFile:
     ) -> None:
         self.entry, self._counters = FileEntry(name=name, rows=0), counters
         self._add_counts({counter.name: 0 for counter in counters})
-        (folder / name).parent.make_folder()
-        self._stream = (folder / name).create()
+        self._file, self._flushing = folder / name, 0
+        self._file.parent.make_folder()
+        self._stream = self._file.create()
         self._writer = ParquetWriter(self._stream, schema)
 
     def write(self, table: pa.Table) -> None:
         self._writer.write(table)
+        if self._writer.size - self._flushing >= _FLUSH_BYTES:
+            self._file.start_flush(self._flushing)
+            self._flushing = self._writer.size
         counts = {counter.name: counter.count(table) for counter in self._counters}
         self._add_counts({"rows": table.num_rows, **counts})
 

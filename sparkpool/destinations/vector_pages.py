@@ -6,6 +6,7 @@ the numbers. Here every row has the same levels, and the numbers are written fro
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -64,18 +65,24 @@ class VectorPages:
         page_rows = max(1, _PAGE_NUMBERS // width)
         for start in range(0, len(self.values), page_rows):
             page = self.values[start : start + page_rows]
-            # A repetition level of 0 starts a row, and 1 continues it.
-            levels = (_run(1, 0) + _run(width - 1, 1)) * len(page), _run(page.size, self.defined)
-            before, after = b"".join(len(each).to_bytes(4, "little") + each for each in levels), b""
-            if self.dictionary is not None:
-                # The indices have eight bits, and form one bit-packed run of whole groups of eight.
-                after = bytes(-page.size % 8)
-                before += bytes([8]) + varint((page.size + len(after)) // 8 << 1 | 1)
-            own = {1: (I32, page.size), 2: (I32, _PLAIN if self.dictionary is None else _RLE_DICTIONARY)}
-            own |= {3: (I32, _RLE), 4: (I32, _RLE)}
-            yield _header(_DATA_PAGE, len(before) + page.nbytes + len(after), {5: (STRUCT, own)}) + before
-            yield pa.py_buffer(page.reshape(-1))
-            yield after
+            before, after = _page_frame(len(page), width, self.defined, self.dictionary is not None)
+            yield from (before, pa.py_buffer(page.reshape(-1)), after)
+
+
+@lru_cache(maxsize=16)
+def _page_frame(rows: int, width: int, defined: int, has_dictionary: bool) -> tuple[bytes, bytes]:
+    """The bytes before and after the values of a data page."""
+    count = rows * width
+    # A repetition level of 0 starts a row, and 1 continues it.
+    levels = (_run(1, 0) + _run(width - 1, 1)) * rows, _run(count, defined)
+    before, after = b"".join(len(each).to_bytes(4, "little") + each for each in levels), b""
+    if has_dictionary:
+        # The indices have eight bits, and form one bit-packed run of whole groups of eight.
+        after = bytes(-count % 8)
+        before += bytes([8]) + varint((count + len(after)) // 8 << 1 | 1)
+    encoding, value_bytes = (_RLE_DICTIONARY, count) if has_dictionary else (_PLAIN, 4 * count)
+    own = {1: (I32, count), 2: (I32, encoding), 3: (I32, _RLE), 4: (I32, _RLE)}
+    return _header(_DATA_PAGE, len(before) + value_bytes + len(after), {5: (STRUCT, own)}) + before, after
 
 
 def _as_numpy(array: pa.Array, dtype: type) -> np.ndarray:
