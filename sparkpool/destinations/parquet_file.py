@@ -1,5 +1,6 @@
 """One Parquet file of an output."""
 
+import os
 import uuid
 from collections.abc import Sequence
 from typing import Any, Self
@@ -29,18 +30,25 @@ class PartFile:
     ) -> None:
         self.entry, self._counters = FileEntry(name=name, rows=0), counters
         self._add_counts({counter.name: 0 for counter in counters})
-        self._file, self._flushing = folder / name, 0
-        self._file.parent.make_folder()
-        self._stream = self._file.create()
+        (folder / name).parent.make_folder()
+        self._stream, self._flushing = (folder / name).create(), 0
         self._writer = ParquetWriter(self._stream, schema)
 
     def write(self, table: pa.Table) -> None:
         self._writer.write(table)
         if self._writer.size - self._flushing >= _FLUSH_BYTES:
-            self._file.start_flush(self._flushing)
-            self._flushing = self._writer.size
+            self._start_flush()
         counts = {counter.name: counter.count(table) for counter in self._counters}
         self._add_counts({"rows": table.num_rows, **counts})
+
+    def _start_flush(self) -> None:
+        """Have Linux write a local file's new bytes in the background, so that publishing waits less.
+
+        Despite this advice, pages that are not yet on the disk stay in the cache.
+        """
+        if isinstance(self._stream, pa.OSFile) and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._stream.fileno(), self._flushing, 0, os.POSIX_FADV_DONTNEED)
+            self._flushing = self._writer.size
 
     def _add_counts(self, counts: dict[str, int]) -> None:
         entry: Any = self.entry  # A computation names its own counters, so they are not in the entry's type.

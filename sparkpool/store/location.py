@@ -167,13 +167,6 @@ class Location:
         """Write to the disk now. Otherwise a power cut could keep a later rename and lose the content."""
         self.storage.flush(self.path)
 
-    def start_flush(self, offset: int) -> None:
-        """Have Linux write a local file from `offset` on in the background, so that `flush` has less to do."""
-        if self.on_disk and hasattr(os, "posix_fadvise"):
-            # Despite this advice, pages that were not yet written stay in the cache.
-            with suppress(OSError), self.on_disk.open("rb") as file:
-                os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
-
     def move_to(self, target: "Location") -> None:
         """Rename atomically. An object store copies and deletes instead, and can move only files."""
         self.storage.move(self.path, target.path)

@@ -181,6 +181,9 @@ class Disk(Storage):
     def reader(self, path: str) -> pa.NativeFile:
         return self.with_retries(self.open, path)  # the driver of a mount retries reads by itself
 
+    def create(self, path: str) -> pa.NativeFile:
+        return pa.OSFile(path, "wb")  # Unlike the file system's stream, this tells its descriptor.
+
     def flush(self, path: str) -> None:
         for file in filter(Path.is_file, [Path(path), *Path(path).rglob("*")]):
             with file.open("rb") as opened:
