@@ -86,7 +86,7 @@ def _assign_positions(
 
 @inlined
 def _prefetch_lanes(array: np.ndarray, start: int) -> None:
-    for lane in range(0, LANES, _FLOATS_PER_LINE):
+    for lane in range(0, LANES + 1, _FLOATS_PER_LINE):
         prefetch(array, start + lane)
 
 
