@@ -210,14 +210,14 @@ def _each_warning_once() -> Iterator[None]:
 
 def describe(summary: Summary) -> list[str]:
     if "removed_rows" in summary:
-        encoded, removed = summary["rows"], summary["removed_rows"]
-        return [f"Followed the table: {count_of(encoded, 'row')} encoded, and {removed:,} removed."]
+        written, removed = summary["rows"], summary["removed_rows"]
+        return [f"Followed the table: {count_of(written, 'row')} written, and {removed:,} removed."]
     topic = summary.get("topic")
     lines = [f"Nothing to do: no {'message' if topic else 'file'} is new to {summary['output']}."]
     if summary["batches"]:
         origin = f"the topic {topic}" if topic else f"{count_of(summary['files'], 'file')}"
         lines = [
-            f"Encoded {count_of(summary['rows'], 'row')} of {origin} to {summary['output']} "
+            f"Wrote {count_of(summary['rows'], 'row')} of {origin} to {summary['output']} "
             f"in {count_of(summary['batches'], 'batch', 'batches')} and {summary['seconds']:.1f} s.",
             *describe_counts(summary),
         ]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,8 +17,9 @@ from pyarrow import fs as arrow_fs
 
 from sparkpool.errors import SparkpoolError
 from sparkpool.store.hdfs import HdfsAccess
+from sparkpool.store.object_stores import OBJECT_STORES
 from sparkpool.store.redaction import scrubbed
-from sparkpool.store.storage import OBJECT_STORES, Storage, storage_at
+from sparkpool.store.storage import Disk, Hadoop, Storage
 
 PathLike = str | os.PathLike[str]
 
@@ -237,3 +239,8 @@ def storage_errors(action: str, kind: type[SparkpoolError] = SparkpoolError) -> 
         raise kind(
             scrubbed(f"Cannot {action}: {error}. Check the path, its permissions and free space.")
         ) from error
+
+
+@lru_cache
+def storage_at(root: str, query: str) -> Storage:
+    return (OBJECT_STORES.get(root.partition(":")[0], Hadoop) if root else Disk)(root, query)

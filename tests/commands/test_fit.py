@@ -6,7 +6,7 @@ import pytest
 
 from sparkpool import Encoder
 from sparkpool.commands.fit import describe
-from sparkpool.store import storage
+from sparkpool.store import location
 from tests.flags import overridden
 from tests.tiny_teacher import save_teacher
 
@@ -79,7 +79,7 @@ def test_bad_rows_are_counted_in_the_summary(fit, save):
 
 
 def test_no_secret_of_a_uri_reaches_a_message_or_a_manifest(cli, toy, save, tmp_path, monkeypatch):
-    local = storage.storage_at("", "")
+    local = location.storage_at("", "")
     monkeypatch.setattr("sparkpool.store.location.storage_at", lambda *_: local)  # a stand-in for a bucket
     bucket, flags = "s3://key:hunter2@bucket", ("--model", tmp_path / "model", "--remove-components", 0)
     vectors = "--vectors", f"{bucket}{toy.vectors}"
