@@ -47,6 +47,8 @@ def compiled(function: F, **options: Any) -> F:
         dispatcher = numba.njit(**_OPTIONS | options)(function)
     disk_cache: Any = getattr(dispatcher, "_cache", None)
     if hasattr(disk_cache, "_load_overload"):
+        # numba checks only the function's own file, but its code holds functions and constants from others.
+        disk_cache._cache_file._source_stamp = disk_cache._cache_file._source_stamp, _package_digest()
         disk_cache.load_overload = partial(_load, disk_cache)
         disk_cache.save_overload = partial(_save, disk_cache)
         dispatcher.compile = partial(_compile, dispatcher.compile)
@@ -61,6 +63,13 @@ def uncounted(function: F) -> F:
 def inlined(function: F) -> F:
     """For a helper of compiled functions. A real call would count references to every array it is given."""
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+@cache
+def _package_digest() -> str:
+    """A hash of all the package's source files. In a zip file it finds none, and `_extract_source` serves."""
+    files = sorted(Path(__file__).parent.rglob("[!.]*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 @cache

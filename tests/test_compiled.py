@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,6 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+
+import sparkpool
 
 SCRIPT = """
 from sparkpool.compiled import compiled
@@ -33,6 +36,17 @@ def test_a_full_disk_neither_stops_the_work_nor_revives_older_machine_code(save,
     changed = save("script.py", SCRIPT.replace("2 * number", "30 * number"))
     assert run_cached(changed, room_for_the_index_alone) == ["630", "0"]
     assert run_cached(changed) == ["630", "0"]
+
+
+def test_a_change_to_another_module_of_the_package_is_compiled(save, tmp_path):
+    (package := tmp_path / "sparkpool").mkdir()
+    for name in ("compiled.py", "progress.py"):
+        shutil.copy(Path(sparkpool.__file__).with_name(name), package)
+    (package / "__init__.py").touch()
+    script = save("script.py", "from sparkpool.factor import FACTOR" + SCRIPT.replace("2 *", "FACTOR *"))
+    for factor, expected in (2, ["42", "0"]), (2, ["42", "1"]), (30, ["630", "0"]):
+        (package / "factor.py").write_text(f"FACTOR = {factor}")
+        assert run_cached(script) == expected
 
 
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])

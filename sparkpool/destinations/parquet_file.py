@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import pyarrow as pa
@@ -47,7 +48,8 @@ class PartFile:
         Despite this advice, pages that are not yet on the disk stay in the cache.
         """
         if isinstance(self._stream, pa.OSFile) and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._stream.fileno(), self._flushing, 0, os.POSIX_FADV_DONTNEED)
+            with suppress(OSError):
+                os.posix_fadvise(self._stream.fileno(), self._flushing, 0, os.POSIX_FADV_DONTNEED)
             self._flushing = self._writer.size
 
     def _add_counts(self, counts: dict[str, int]) -> None:

@@ -41,6 +41,8 @@ class ParquetWriter:
             return
         vectors = {}
         for place, field in enumerate(self._schema):
+            if table.field(place).name != field.name:
+                continue  # pyarrow will refuse the table.
             pages = VectorPages.of(field, table.column(place), field.metadata == FEW_VALUES)
             if pages and self._schema.names.count(field.name) == 1:  # Chunks are found by their names.
                 vectors[field.name.encode()] = pages

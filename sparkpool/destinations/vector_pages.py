@@ -20,6 +20,9 @@ _PAGE_NUMBERS = 1 << 18
 # The numbers of page types and encodings in parquet.thrift.
 _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 _PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
+# Fields there: of PageHeader, and of DataPageHeader, which starts as DictionaryPageHeader.
+_TYPE, _BYTES, _COMPRESSED_BYTES, _DATA_HEADER, _DICTIONARY_HEADER = 1, 2, 3, 5, 7
+_COUNT, _ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = 1, 2, 3, 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class VectorPages:
     @classmethod
     def of(cls, field: pa.Field, column: pa.ChunkedArray, few_values: bool) -> Self | None:
         """None unless the column holds such lists, with no nulls. With `few_values`, try a dictionary."""
-        if not pa.types.is_list(field.type) or field.type.value_type != pa.float32() or column.null_count:
+        if column.null_count or not (_is_float_list(field.type) and _is_float_list(column.type)):
             return None
         lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         numbers, offsets = lists.flatten(), _as_numpy(lists.offsets, np.int32)
@@ -54,10 +57,9 @@ class VectorPages:
     def dictionary_page(self) -> bytes:
         if self.dictionary is None:
             return b""
-        own = {1: (I32, len(self.dictionary)), 2: (I32, _PLAIN)}
-        return (
-            _header(_DICTIONARY_PAGE, self.dictionary.nbytes, {7: (STRUCT, own)}) + self.dictionary.tobytes()
-        )
+        own = {_COUNT: (I32, len(self.dictionary)), _ENCODING: (I32, _PLAIN)}
+        header = _header(_DICTIONARY_PAGE, self.dictionary.nbytes, {_DICTIONARY_HEADER: (STRUCT, own)})
+        return header + self.dictionary.tobytes()
 
     def data_pages(self) -> Iterator[bytes | pa.Buffer]:
         """The bytes of the pages, in several parts each."""
@@ -81,8 +83,14 @@ def _page_frame(rows: int, width: int, defined: int, has_dictionary: bool) -> tu
         after = bytes(-count % 8)
         before += bytes([8]) + varint((count + len(after)) // 8 << 1 | 1)
     encoding, value_bytes = (_RLE_DICTIONARY, count) if has_dictionary else (_PLAIN, 4 * count)
-    own = {1: (I32, count), 2: (I32, encoding), 3: (I32, _RLE), 4: (I32, _RLE)}
-    return _header(_DATA_PAGE, len(before) + value_bytes + len(after), {5: (STRUCT, own)}) + before, after
+    own = {_COUNT: (I32, count), _ENCODING: (I32, encoding)}
+    own |= {_DEFINITION_ENCODING: (I32, _RLE), _REPETITION_ENCODING: (I32, _RLE)}
+    header = _header(_DATA_PAGE, len(before) + value_bytes + len(after), {_DATA_HEADER: (STRUCT, own)})
+    return header + before, after
+
+
+def _is_float_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) and kind.value_type == pa.float32()
 
 
 def _as_numpy(array: pa.Array, dtype: type) -> np.ndarray:
@@ -97,8 +105,7 @@ def _run(count: int, level: int) -> bytes:
 
 
 def _header(page_type: int, size: int, own: dict[int, tuple[int, object]]) -> bytes:
-    """The size comes twice, as before and after compression."""
-    return encode({1: (I32, page_type), 2: (I32, size), 3: (I32, size), **own})
+    return encode({_TYPE: (I32, page_type), _BYTES: (I32, size), _COMPRESSED_BYTES: (I32, size), **own})
 
 
 @uncounted

@@ -43,7 +43,7 @@ class Familiarity:
 
 
 def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
-    """Also returns which of the texts are unfamiliar when each is judged by all the others."""
+    """From at least one text. Also returns which are unfamiliar when each is judged by all the others."""
     # A text's copies must not make its words look common.
     _, distinct, places = np.unique(text_hashes(texts), return_index=True, return_inverse=True)
     slices = [(buckets.copy(), lengths) for buckets, lengths in word_slices(texts.take(distinct))]

@@ -29,7 +29,7 @@ def add_rows(
 
     An int8 table has float32 `scales`, by which its rows are multiplied.
     """
-    (texts, width), known = out.shape, np.empty(len(out), np.int64)
+    (texts, width), known, table = out.shape, np.empty(len(out), np.int64), np.ascontiguousarray(table)
     if scales is not None and width >= _BYTE_LANES:
         totals = np.empty(_BYTE_LANES)
         _add_rounded(table, scales, tokens.ids, tokens.offsets, mean, totals, known, out)

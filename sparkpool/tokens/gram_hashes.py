@@ -119,6 +119,7 @@ def hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, grams
 
 def term_buffer(offsets: np.ndarray, rows: int = PARTS, spare: int = 0) -> np.ndarray:
     """uint32 (rows, n): each row has space for a part of the buckets of the longest of these texts."""
+    # A chunk of n bytes has at most 2n words and bigrams, and 4n n-grams.
     longest = min((offsets[1:] - offsets[:-1]).max(), MAX_TEXT_BYTES)
     return np.empty((rows, 4 * longest + 16 + spare), np.uint32)
 

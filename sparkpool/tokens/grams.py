@@ -138,7 +138,7 @@ class Grams(HashedVocabulary):
         if not hasattr(self._per_thread, "slots"):
             self._per_thread.slots = np.pad(self.idf[:, None], (0, 1))
         slices = list(normalized_slices(texts))
-        # This bound is generous, but pages that are never written take no memory.
+        # A byte gives at most 6 terms. Most texts have far fewer, but unwritten pages take no memory.
         capacity = sum((6 * np.minimum(np.diff(offsets), MAX_TEXT_BYTES) + 8).sum() for _, offsets in slices)
         columns, values = np.empty(capacity, np.uint32), np.empty(capacity, np.float32)
         bounds, first = np.zeros(PARTS * len(texts) + 1, np.int64), 0

@@ -115,3 +115,9 @@ def test_a_footer_of_pyarrow_is_encoded_again_byte_for_byte(written, tmp_path):
     content = file.read_bytes()
     footer = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
     assert thrift.encode(thrift.decode(BytesIO(footer))) == footer
+
+
+def test_vectors_of_another_type_than_the_file_has_are_refused():
+    writer = ParquetWriter(pa.BufferOutputStream(), pa.schema([("features", FLOAT_LIST)]))
+    with pytest.raises(ValueError, match="double"):
+        writer.write(pa.table({"features": as_list_array(np.ones((2, 40)))}))

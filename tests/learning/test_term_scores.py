@@ -59,3 +59,10 @@ def test_a_score_does_not_depend_on_what_was_scored_before_or_beside_it(grams):
 
     with ThreadPoolExecutor(4) as threads:
         assert np.array_equal(np.vstack(list(threads.map(lambda t: scores(scorer, [t], 3), texts))), expected)
+
+
+def test_a_text_made_to_collide_with_a_word_does_not_change_that_words_score():
+    grams = Grams.of(count_grams([as_texts(["good", "bad"])]), 999)
+    used, fresh = (TermScorer(grams, np.ones((grams.width, 1), np.float32)) for _ in range(2))
+    scores(used, ["tjdxonl9<>lz`g"], 1)  # With a seed of 0, it has the hash of "good".
+    assert scores(used, ["good"], 1) == scores(fresh, ["good"], 1) > 0

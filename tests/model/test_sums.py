@@ -44,3 +44,8 @@ def test_an_int8_table_gives_the_sums_of_its_scaled_rows(width, mean):
         assert_allclose(found * (max(count, 1) if mean else 1), total, rtol=1e-6, atol=1e-4 * count**0.5)
         add_rows(codes, Tokens.of([text]), alone := np.empty((1, width), np.float32), scales, mean)
         assert_array_equal(alone[0], found)
+
+
+def test_a_table_may_be_stored_by_columns():
+    table = np.asfortranarray(np.arange(120, dtype=np.float32).reshape(3, 40))
+    assert_array_equal(summed(table, [[0, 2]])[1], [table[0] + table[2]])

@@ -4,6 +4,7 @@ A chunk is a run of characters between spaces. It determines its character n-gra
 within it. Its record holds the columns of those terms, and for each of the two parts the sum of their rows.
 """
 
+import secrets
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,14 +51,21 @@ class ChunkCache(NamedTuple):
     borders: np.ndarray  # int64: the start and the stop of each chunk of the current text
     found: np.ndarray  # int64: their hashes, and then their slots
     terms: np.ndarray  # uint32 (PARTS, n): the buckets of a new chunk
+    # A chunk is known only by its 64-bit hash. A secret seed keeps one text from posing as a chunk of others.
+    seed: int
 
     @classmethod
     def empty(cls) -> "ChunkCache":
         records = aligned_zeros(CAPACITY, np.float32)
         borders, found = np.zeros((2, MAX_BYTES + 2), np.int64)
         slots, terms = aligned_zeros(4 * _SLOTS, np.int64), term_buffer(np.array([0, MAX_BYTES]))
-        used = np.zeros(2, np.int64)
-        return cls(slots.reshape(-1, 4), records, records.view(np.uint32), used, borders, found, terms)
+        used, seed = np.zeros(2, np.int64), secrets.randbits(63)
+        return cls(slots.reshape(-1, 4), records, records.view(np.uint32), used, borders, found, terms, seed)
+
+
+@inlined
+def _pack(first: int, n_words: int, n_grams: int) -> int:
+    return first << 32 | n_words << 16 | n_grams
 
 
 @inlined
@@ -80,6 +88,7 @@ def _home(hashed: int) -> int:
 @inlined
 def make_room(cache: ChunkCache, size: int, width: int) -> bool:
     """Empty the cache if a text of `size` bytes might not fit. Return whether the cache suits such a text."""
+    # A byte gives at most 6 columns. Two lines a chunk cover its alignment, and reading columns in runs.
     most = (size // 2 + 1) * (PARTS * width + 2 * _LINE) + 6 * size
     if size > MAX_BYTES or most > CAPACITY // 8:
         return False
@@ -100,7 +109,7 @@ def _cut_chunks(data: np.ndarray, size: int, cache: ChunkCache) -> int:
             count, edges = count + 1, without_lowest_bit(edges)
     chunks = count // 2
     for chunk in range(chunks):
-        hashed, end = 0, borders[np.uint64(2 * chunk + 1)]
+        hashed, end = cache.seed, borders[np.uint64(2 * chunk + 1)]
         for at in range(borders[np.uint64(2 * chunk)], end, 7):
             hashed = mix(hashed ^ hashed >> 32 ^ load_eight(data, at) & (1 << 8 * min(end - at, 7)) - 1)
         cache.found[np.uint64(chunk)] = hashed or 1  # 0 marks an empty slot.
@@ -120,14 +129,13 @@ def _store_chunk(data: np.ndarray, chunk: int, slot: Any, table: TermTable, cach
         for i in range(sizes[part]):
             terms[part, i] = column = column_of[terms[part, i]]
             prefetch(rows, column * width)
-    place, end = first, first + PARTS * width
+    end = part_start = first + PARTS * width
     for part in range(PARTS):
         part_start = end
         for column in terms[part, : sizes[part]]:
             cache.columns[np.uint64(end)] = column
             # A chunk with a word keeps one column for it even if it is unknown, to show that it has one.
             end += column != len(rows) - 1 or (part == 0 and end == part_start)
-        place = place << 16 | end - part_start
         for lane in range(0, width, LANES):
             total = zero_lanes(LANES)
             for column in cache.columns[part_start:end]:
@@ -135,7 +143,7 @@ def _store_chunk(data: np.ndarray, chunk: int, slot: Any, table: TermTable, cach
             store_lanes(cache.sums, first + part * width + lane, total)
     cache.used[USED_NUMBERS] = end + -end % _LINE
     cache.used[_USED_SLOTS] += 1
-    own = cache.slots[slot]
+    own, place = cache.slots[slot], _pack(first, part_start - first - PARTS * width, end - part_start)
     own[_HASH], own[PLACE], own[FIRST_WORD], own[LAST_WORD] = cache.found[chunk], place, first_word, last_word
 
 

@@ -76,7 +76,7 @@ class TermScorer:
         outputs, idf = weights.shape[1], grams.idf
         # Each part's terms stay together, commonest first, so that their counts share cache lines.
         order = np.lexsort((idf, grams.parts))
-        column_of = Grams(grams.buckets[order], idf).columns_by_bucket(missing=np.uint32(grams.width))
+        column_of = Grams(grams.buckets[order], idf[order]).columns_by_bucket(missing=np.uint32(grams.width))
         # A term's row holds its squared idf, and then its weights times its idf. The last row is zeros.
         width = (outputs // LANES + 1) * LANES
         rows = aligned_zeros((grams.width + 1) * width, np.float32).reshape(-1, width)
@@ -124,9 +124,10 @@ def _list_bigrams(chunks: np.ndarray, slots: np.ndarray, column_of: np.ndarray, 
 def _gather(chunks: np.ndarray, n_words: int, buffer: np.ndarray, workspace: _Workspace) -> tuple[int, int]:
     """Append the chunks' columns to the parts of `buffer`, add up their sums, and return the parts' sizes."""
     cache, sums, words, grams, n_grams = workspace.cache, workspace.sums, buffer[0], buffer[1], 0
+    firsts = buffer[PARTS, : len(chunks)]  # where each chunk's record starts
     for chunk, slot in enumerate(chunks):
         first, own_words, own_grams = unpack(cache.slots[np.uint64(slot), PLACE])
-        chunks[chunk], at = first, first + sums.size
+        firsts[chunk], at = first, first + sums.size
         copy_numbers(words, n_words, cache.columns, at, _WORD_RUN)
         copy_numbers(grams, n_grams, cache.columns, at + own_words, _GRAM_RUN)
         if (own_words > _WORD_RUN) | (own_grams > _GRAM_RUN):
@@ -137,7 +138,7 @@ def _gather(chunks: np.ndarray, n_words: int, buffer: np.ndarray, workspace: _Wo
         n_words, n_grams = n_words + own_words, n_grams + own_grams
     for lane in range(0, sums.size, _BOTH_LANES):
         total = zero_lanes(_BOTH_LANES)
-        for first in chunks:
+        for first in firsts:
             total = add_lanes(total, load_lanes(cache.sums, first + lane, _BOTH_LANES))
         store_lanes(sums, lane, total)
     return n_words, n_grams
