@@ -36,6 +36,7 @@ class StreamSettings(FeatureSettings, KafkaSettings):
     not_shared += ("explain", "max_unfamiliar_share")
     superseded_by: ClassVar[dict[str, tuple[str, ...]]] = {"predictor": ("bits",)}
 
+    input: str | None = setting(None, "PATH", "the folder to watch, a glob in it, or a Delta table")
     model: str | None = setting(None, "DIR", "a model from `sparkpool fit`, or a predictor")
     predictor: str | None = setting(None, "DIR", "write its predictions, in place of the features of --model")
     top: int | None = setting(None, "K", "with --predictor, add top_labels: the K best labels")
@@ -82,7 +83,7 @@ def stream(settings: StreamSettings, context: Context) -> Summary:
             with _stopping_on_sigterm(stop):
                 _watch(files, settings, decisions, stop)
     if settings.once and not files.summary["batches"]:
-        job.output.gates.check(total_counts([]), subject="No file is new, so a batch")
+        job.output.gates.check(total_counts([]), subject="No file is new, and the empty batch")
     status = "stopped" if stop.is_set() else "written" if files.summary["batches"] else "up to date"
     return {"status": status, **files.summary, "seconds": round(time.monotonic() - started, 2)}
 

@@ -10,6 +10,7 @@ from sparkpool.errors import count_of
 
 def describe_training(summary: Summary) -> list[str]:
     shape = f"{summary['learner']}, {count_of(summary['rows'], 'row')}"
+    shape += "" if summary["rows"] else " with a label"
     shape += f", {len(summary['classes']):,} classes" if summary["classes"] else ""
     lines = [summary["verdict"]] if summary.get("beats_baseline") is False else []
     if summary["status"] == "up to date":

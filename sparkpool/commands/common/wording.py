@@ -11,7 +11,8 @@ def describe_teaching(fitted: Summary) -> list[str]:
         return []
     before, after = facts["before"], facts["after"]
     return [
-        f"Taught with {facts['texts']:,} texts or sentences. On {facts['held_out']:,} other texts, the "
+        f"The embedding table was taught with {facts['texts']:,} texts or sentences. "
+        f"On {facts['held_out']:,} other texts, the "
         f"cosine to the teacher went from {before['cosine']:.3f} to {after['cosine']:.3f}, and the share of "
         f"its ten nearest neighbours found from {before['neighbours']:.0%} to {after['neighbours']:.0%}."
     ]
