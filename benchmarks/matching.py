@@ -1,6 +1,6 @@
-"""How well `match` finds the right rows and near-duplicates, and how `match` and `filter` scale.
+"""How well `match` finds the right rows and near-duplicates, and how it scales.
 
-The parts are `quality`, `links`, `duplicates`, `ratings`, `speed`, `memory` and `filter`.
+The parts are `quality`, `links`, `duplicates`, `ratings`, `speed` and `memory`.
 All need the data folder, and `quality` and `speed` need sparkpool[bench] for the peers.
 """
 
@@ -232,23 +232,14 @@ def memory(work: Workspace, flags: argparse.Namespace) -> None:
     print_recall(work, corpus, corpus, 300)
 
 
-def filtering(work: Workspace, flags: argparse.Namespace) -> None:
-    rows, predictor = flags.rows or 1_400_000, ("--predictor", rating_predictor(work))
-    share = "--keep-share", 0.2
-    for name, count, *own in ("filter", rows // 10, *share), ("filter", rows, *share), ("predict", rows):
-        places = "--input", work.corpus("short", count), "--output", work.folder / name, "--overwrite"
-        print(f"{name:8}{count:10,} rows: {cost_of(*COMMAND, name, *predictor, *places, *own)}", flush=True)
-
-
 PARTS = {part.__name__: part for part in (quality, links, duplicates, ratings, speed, memory)}
-PARTS["filter"] = filtering
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_flags(parser)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rows", type=int, help="for speed, memory and filter")
+    parser.add_argument("--rows", type=int, help="for speed and memory")
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)  # runs a peer in a process of its own
     flags = parser.parse_args()
     if flags.peer:

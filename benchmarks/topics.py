@@ -2,8 +2,7 @@
 
 python -m benchmarks.topics scores --data DIR --work DIR   # NMI with the classes of five public sets
 python -m benchmarks.topics counts --data DIR --work DIR   # which number of topics suits them all
-python -m benchmarks.topics speed  --data DIR --work DIR   # 1.4M spliced posts, beside `encode`
-python -m benchmarks.topics mllib  --data DIR --work DIR   # the same with `predict`, beside MLlib
+python -m benchmarks.topics mllib  --data DIR --work DIR   # with `predict`, on spliced texts, beside MLlib
 
 Taught tables and corpora stay in --work, and a rerun of the same code takes them from there.
 """
@@ -11,12 +10,10 @@ Taught tables and corpora stay in --work, and a rerun of the same code takes the
 import argparse
 import os
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 import pyarrow as pa
@@ -30,7 +27,7 @@ from sklearn.preprocessing import Normalizer
 from benchmarks.labelled_sets import load_set
 from benchmarks.measure import hardware, run_measured
 from benchmarks.reproduce.data import find
-from benchmarks.workspace import COMMAND, MINILM, Workspace, add_flags
+from benchmarks.workspace import COMMAND, Workspace, add_flags
 from sparkpool import Encoder, TextClusterer
 from sparkpool.learning.data.rows import unit_rows
 from sparkpool.learning.topics.clustering import cluster, clusters_of
@@ -113,18 +110,6 @@ def topics_command(workspace: Workspace, corpus: Path, model: Path) -> list[obje
     return [*COMMAND, "topics", *places, "--overwrite"]
 
 
-def compare_speed(workspace: Workspace, flags: argparse.Namespace) -> None:
-    model = workspace.model("mean", name="minilm", vectors=MINILM)
-    small, large = (workspace.corpus("short", rows) for rows in (flags.rows // 10, flags.rows))
-    places = ["--input", large, "--model", model, "--output", workspace.output, "--overwrite"]
-    encoding, _ = measured("encode", [flags.encode_with, "-P", "-m", "sparkpool", "encode", *places])
-    shutil.rmtree(workspace.output)
-    tenth = measured("topics, a tenth of the rows", topics_command(workspace, small, model))
-    whole = measured("topics", topics_command(workspace, large, model))
-    print(f"topics takes {whole[0] / encoding:.2f} times the CPU time of encode.")
-    print("Ten times the rows: {:.1f} times the time, {:.2f} the memory.".format(*np.divide(whole, tenth)))
-
-
 def compare_with_mllib(workspace: Workspace, flags: argparse.Namespace) -> None:
     """Whole commands with the same word vectors, which end with each row's topic in Parquet."""
     corpus, table = workspace.corpus("short", flags.rows), workspace.word_table()
@@ -160,15 +145,13 @@ def main() -> None:
     measures = {
         "scores": compare_scores,
         "counts": compare_counts,
-        "speed": compare_speed,
         "mllib": compare_with_mllib,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", choices=measures)
     add_flags(parser)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--rows", type=int, default=1_414_000)
-    parser.add_argument("--encode-with", default=sys.executable, help="the Python of another release")
+    parser.add_argument("--rows", type=int, default=141_400)
     flags = parser.parse_args()
     if flags.measure in ("scores", "counts") and not flags.data:
         parser.error(f"{flags.measure} needs --data")
