@@ -47,7 +47,7 @@ def choose_command(arguments: Sequence[str]) -> Command:
     listing = "\n".join(f"  {command.name:<10}{command.help}" for command in COMMANDS.values())
     parser = _Parser(
         "sparkpool",
-        f"Feature vectors and classifiers for text, on Spark or on this machine alone.\n\ncommands:\n{listing}",
+        f"Features and classifiers for text, on Spark or on this machine alone.\n\ncommands:\n{listing}",
         "Start with `sparkpool demo`. `sparkpool COMMAND --help` shows a command's flags and an example.",
         "sparkpool COMMAND [flags]",
     )

@@ -5,9 +5,9 @@ import time
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.review_files import describe_review
 from sparkpool.commands.common.training_summary import describe_training
-from sparkpool.commands.train.features import from_features
-from sparkpool.commands.train.settings import TrainSettings
-from sparkpool.commands.train.texts import from_texts
+from sparkpool.commands.train.from_features import plan_from_features
+from sparkpool.commands.train.from_texts import plan_from_texts
+from sparkpool.commands.train.train_settings import TrainSettings
 from sparkpool.learning.data.row_filters import RowFilter
 from sparkpool.store.formats import PredictorManifest
 from sparkpool.store.publish import Publisher
@@ -17,7 +17,9 @@ def train(settings: TrainSettings, context: Context, among: RowFilter | None = N
     """`among` narrows the rows of --features, as --where does."""
     started = time.monotonic()
     recipe, run, review = (
-        from_features(settings, context, among) if settings.features else from_texts(settings, context)
+        plan_from_features(settings, context, among)
+        if settings.features
+        else plan_from_texts(settings, context)
     )
     with Publisher[PredictorManifest](settings.predictor, "predictor") as publisher:
         if publisher.is_up_to_date(recipe, settings.overwrite) and publisher.existing:

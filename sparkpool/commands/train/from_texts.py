@@ -6,7 +6,7 @@ from typing import Any
 from sparkpool.commands.common.context import Context, Summary
 from sparkpool.commands.common.input import Input
 from sparkpool.commands.common.review_files import check_review_places
-from sparkpool.commands.train.settings import Training, TrainSettings, training_options
+from sparkpool.commands.train.train_settings import Training, TrainSettings, training_options
 from sparkpool.errors import SparkpoolError
 from sparkpool.learning.data.input_options import InputOptions
 from sparkpool.learning.data.labelled_texts import LabelledTexts
@@ -23,7 +23,7 @@ _RECORDED_FOR_TEXTS = {"learner", "label", "class_weights", "precision", "weight
 _RECORDED_FOR_TEXTS |= {"exact_labels", "teacher_prefix", "teacher_column", "teacher_rows"}
 
 
-def from_texts(settings: TrainSettings, context: Context) -> Training:
+def plan_from_texts(settings: TrainSettings, context: Context) -> Training:
     for name in _FOR_FEATURES:
         if getattr(settings, name) != TrainSettings.model_fields[name].default:
             raise SparkpoolError(

@@ -7,7 +7,7 @@ import pyarrow as pa
 from sparkpool.columns import TFIDF, loose_name
 from sparkpool.commands.common.context import Context
 from sparkpool.commands.common.labelled import row_filter, stamps_of
-from sparkpool.commands.train.settings import Training, TrainSettings, training_options
+from sparkpool.commands.train.train_settings import Training, TrainSettings, training_options
 from sparkpool.engine.interface import InlineEngine
 from sparkpool.errors import SparkpoolError
 from sparkpool.features.folder import FeatureFolder
@@ -26,7 +26,7 @@ from sparkpool.store.location import Location
 _TEXT_LENGTH = 1000  # Training on features holds this much of each kept text, to learn which words are usual.
 
 
-def from_features(settings: TrainSettings, context: Context, among: RowFilter | None) -> Training:
+def plan_from_features(settings: TrainSettings, context: Context, among: RowFilter | None) -> Training:
     if settings.review or settings.review_rows or settings.corrections:
         raise SparkpoolError("--review and --corrections need texts. Give --input in place of --features.")
     chosen, options = row_filter(settings.where, context, among), training_options(settings)
