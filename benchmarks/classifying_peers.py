@@ -145,6 +145,16 @@ def _static_model(is_english: bool) -> Any:
     return StaticModel(table[: tokenizer.get_vocab_size()], tokenizer)
 
 
+def _with_used_tokens(model: Any, texts: list[str]) -> Any:
+    """The same model for these texts. Each step of training visits every row, so fewer are far quicker."""
+    from model2vec import StaticModel
+
+    used = np.unique([0, *(token for tokens in model.tokenize(texts) for token in tokens)])
+    row_of = np.zeros(len(model.embedding), np.int64)
+    row_of[used] = np.arange(len(used))
+    return StaticModel(model.embedding[used], model.tokenizer, weights=model.weights, token_mapping=row_of)
+
+
 def run_model2vec(trial: Trial) -> dict[str, Any]:
     """It trains its table and a network, and stops early by the first split's held-out rows."""
     from model2vec.train import StaticModelForClassification
@@ -155,8 +165,10 @@ def run_model2vec(trial: Trial) -> dict[str, Any]:
     known = set(np.hstack(labels[fitted]))
     judged = [row for row in held if known.issuperset(np.atleast_1d(labels[row]))]
 
+    start = _with_used_tokens(_static_model(task.is_english), list(texts))
+
     def answers(weights: str | None) -> tuple[np.ndarray, np.ndarray]:
-        model = StaticModelForClassification.from_static_model(model=_static_model(task.is_english))
+        model = StaticModelForClassification.from_static_model(model=start)
         validation = {"X_val": list(texts[judged]), "y_val": list(labels[judged]), "class_weight": weights}
         model.fit(list(texts[fitted]), list(labels[fitted]), **validation)
         found = (model.predict_proba if task.several else model.predict)(list(texts[[*held, *trial.test]]))

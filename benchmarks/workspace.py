@@ -85,14 +85,10 @@ class Workspace:
         # The safe path keeps the current folder's package from coming first.
         return ["env", f"PYTHONPATH={self.made(f'release-{commit}', unpack)}", "PYTHONSAFEPATH=1"]
 
-    def corpus(self, kind: str, rows: int, run: int = 0) -> Path:
-        """short is Parquet; long, fresh and cyrillic are CSV; yahoo is CSV in that corpus's layout.
-
-        Each run has other fresh words, or a worker would remember those of the last.
-        """
-        seed = run if kind == "fresh" else 0
+    def corpus(self, kind: str, rows: int) -> Path:
+        """short is Parquet; long, fresh and cyrillic are CSV; yahoo is CSV in that corpus's layout."""
         words = corpora.SHORT if kind == "short" else corpora.LONG
-        changes = {"fresh": corpora.with_fresh_words(seed), "cyrillic": _in_cyrillic}
+        changes = {"fresh": corpora.with_fresh_words(), "cyrillic": _in_cyrillic}
 
         def make(path: Path) -> Path:
             spliced = corpora.splice(corpora.real_texts(self.data, words), words)
@@ -100,7 +96,7 @@ class Workspace:
                 return corpora.write_like_yahoo(path, spliced, rows)
             return corpora.write_corpus(path, spliced, rows, changes.get(kind, str))
 
-        return self.made(f"{kind}{seed or ''}-{rows}.{'parquet' if kind == 'short' else 'csv'}", make)
+        return self.made(f"{kind}-{rows}.{'parquet' if kind == 'short' else 'csv'}", make)
 
     @property
     def vectors(self) -> str:

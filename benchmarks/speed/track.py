@@ -19,8 +19,8 @@ class Track:
     runs: int
     scale: float
 
-    def corpus(self, kind: str, rows: int, run: int = 0) -> Path:
-        return self.work.corpus(kind, max(round(rows * self.scale), 500), run)
+    def corpus(self, kind: str, rows: int) -> Path:
+        return self.work.corpus(kind, max(round(rows * self.scale), 500))
 
     def encoding(self, model: Path, corpus: Path) -> list[object]:
         return ["encode", "--model", model, "--input", corpus, "--output", self.work.output]

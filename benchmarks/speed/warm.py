@@ -36,7 +36,7 @@ def _texts_of(corpus: Path) -> pa.Array:
 
 def on_spark(track: Track) -> None:
     with mllib.start_spark() as spark:  # commands then share this session
-        for kind in ("long", "fresh", "cyrillic"):
+        for kind in ("long", "cyrillic"):
             jobs = _spark_jobs(track, spark, kind)
             track.race(
                 f"{kind} warm", {name: partial(_warmed, track, kind, job) for name, job in jobs.items()}
@@ -66,10 +66,10 @@ def _through_spark(track: Track, spark: SparkSession, transform: mllib.Transform
     return track.timed(lambda: mllib.write(transform(mllib.read(spark, corpus)), track.work.output))
 
 
-def _warmed(track: Track, kind: str, job: Job, run: int) -> float:
+def _warmed(track: Track, kind: str, job: Job, _: int) -> float:
     """A small run comes first: the JVM goes on compiling and collecting for the job before."""
     job(track.corpus(kind, _WARM_UP_ROWS))
-    return job(track.corpus(kind, ROWS, run))
+    return job(track.corpus(kind, ROWS))
 
 
 def _spark_jobs(track: Track, spark: SparkSession, kind: str) -> dict[str, Job]:
