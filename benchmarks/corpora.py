@@ -50,9 +50,9 @@ def splice(texts: list[Labelled], words: int, seed: int = 0) -> Iterator[Labelle
             yield label, text
 
 
-def with_fresh_words(seed: int = 0) -> Callable[[str], str]:
+def with_fresh_words() -> Callable[[str], str]:
     """Adds a word that was never seen to a text: about 1% of a long one, and a fifth of them compounds."""
-    chance = random.Random(seed)
+    chance = random.Random(0)
 
     def add(text: str) -> str:
         word = "".join(chance.choices(string.ascii_lowercase, k=chance.randint(7, 11)))

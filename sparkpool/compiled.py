@@ -67,7 +67,7 @@ def inlined(function: F) -> F:
 
 @cache
 def _package_digest() -> str:
-    """A hash of all the package's source files. In a zip file it finds none, and `_extract_source` serves."""
+    """A hash of all the package's source files. For a zip file, see `_extract_source` instead."""
     files = sorted(Path(__file__).parent.rglob("[!.]*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 

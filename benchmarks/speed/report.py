@@ -26,8 +26,8 @@ _ROWS = [
     (f"`spark-submit`, {POSTS[-1]:,} posts", "MLlib", "spark", "mllib", _MOST_POSTS),
     ("The same, start-up aside", _RELEASE, "spark", "release", _AFTER_START),
     *(
-        (f"Warm, `encode`{words}", "MLlib", "spark", "mllib", f"{kind} warm")
-        for kind, words in _WORDS.items()
+        (f"Warm, `encode`{_WORDS[kind]}", "MLlib", "spark", "mllib", f"{kind} warm")
+        for kind in ("long", "cyrillic")
     ),
     *(
         (f"Warm, {title} and Spark's writer", peer_title, ours, peer, "long warm")

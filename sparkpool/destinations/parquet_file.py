@@ -32,12 +32,13 @@ class PartFile:
         self.entry, self._counters = FileEntry(name=name, rows=0), counters
         self._add_counts({counter.name: 0 for counter in counters})
         (folder / name).parent.make_folder()
-        self._stream, self._flushing = (folder / name).create(), 0
+        self._stream = (folder / name).create()
+        self._flush_offset = 0  # The system has been asked to write the bytes before it.
         self._writer = ParquetWriter(self._stream, schema)
 
     def write(self, table: pa.Table) -> None:
         self._writer.write(table)
-        if self._writer.size - self._flushing >= _FLUSH_BYTES:
+        if self._writer.size - self._flush_offset >= _FLUSH_BYTES:
             self._start_flush()
         counts = {counter.name: counter.count(table) for counter in self._counters}
         self._add_counts({"rows": table.num_rows, **counts})
@@ -45,12 +46,12 @@ class PartFile:
     def _start_flush(self) -> None:
         """Have Linux write a local file's new bytes in the background, so that publishing waits less.
 
-        Despite this advice, pages that are not yet on the disk stay in the cache.
+        POSIX_FADV_DONTNEED starts that write. It drops only pages that are already on the disk.
         """
         if isinstance(self._stream, pa.OSFile) and hasattr(os, "posix_fadvise"):
             with suppress(OSError):
-                os.posix_fadvise(self._stream.fileno(), self._flushing, 0, os.POSIX_FADV_DONTNEED)
-            self._flushing = self._writer.size
+                os.posix_fadvise(self._stream.fileno(), self._flush_offset, 0, os.POSIX_FADV_DONTNEED)
+            self._flush_offset = self._writer.size
 
     def _add_counts(self, counts: dict[str, int]) -> None:
         entry: Any = self.entry  # A computation names its own counters, so they are not in the entry's type.

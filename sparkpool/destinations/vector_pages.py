@@ -20,8 +20,9 @@ _PAGE_NUMBERS = 1 << 18
 # The numbers of page types and encodings in parquet.thrift.
 _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 _PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
-# Fields there: of PageHeader, and of DataPageHeader, which starts as DictionaryPageHeader.
+# The numbers of PageHeader's fields.
 _TYPE, _BYTES, _COMPRESSED_BYTES, _DATA_HEADER, _DICTIONARY_HEADER = 1, 2, 3, 5, 7
+# The numbers of DataPageHeader's fields. DictionaryPageHeader has the same first two.
 _COUNT, _ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = 1, 2, 3, 4
 
 

@@ -46,6 +46,7 @@ def fit_familiarity(texts: pa.Array) -> tuple[Familiarity, np.ndarray]:
     """From at least one text. Also returns which are unfamiliar when each is judged by all the others."""
     # A text's copies must not make its words look common.
     _, distinct, places = np.unique(text_hashes(texts), return_index=True, return_inverse=True)
+    # Each slice is a view of a much larger buffer, which the copy lets go.
     slices = [(buckets.copy(), lengths) for buckets, lengths in word_slices(texts.take(distinct))]
     buckets, lengths = map(np.concatenate, zip(*slices, strict=True))
     text_numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)

@@ -31,7 +31,7 @@ CONFIDENCE = "confidence"
 UNSURE = "unsure"
 TOP_LABELS = "top_labels"
 SCORES = "scores"
-# How many features a block has. With fewer, each step would spend its time refilling the CPU cache.
+# A block's rows times their width. In smaller blocks, each step spends its time refilling the CPU cache.
 _BLOCK_NUMBERS = 1 << 21
 
 
@@ -74,6 +74,7 @@ class TextScorer:
             numbers |= {N_TOKENS: as_number_array(n_tokens), N_KNOWN: as_number_array(n_known)}
             numbers |= dict(zip(options.given_columns, others, strict=True))
             columns[NUMBERS] = blend_numbers(options.blend, [numbers[name] for name in options.blend])
+        # A model that normalises has already scaled its features, unless they are then paired or rounded.
         is_unit = not (pairing or options.levels) and all(model.normalize for model in self.models)
         scale = self.unit_length and not is_unit
         features = [options.prepared(n, each.features, scale) for n, each in enumerate(pooled)]

@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkpool.compiled import compiled, uncounted
+from sparkpool.tokens.gram_hashes import next_code_point
 from sparkpool.tokens.terms import BUCKETS
 from sparkpool.tokens.texts import buffers_of
 
@@ -114,12 +115,7 @@ def find_terms(texts: Any, text: int, found: np.ndarray) -> int:
     word_length = chunk_length = chunk_words = 0
     before = _SPACE
     while at <= stop:
-        code = np.int64(data[np.uint64(at)]) if at < stop else 32
-        at += 1
-        if code >= 0xC0:
-            code &= 0x1F if code < 0xE0 else 0x0F if code < 0xF0 else 0x07
-            while at < stop and data[at] & 0xC0 == 0x80:
-                code, at = code << 6 | data[at] & 0x3F, at + 1
+        code, at = next_code_point(data, at, stop)
         kind = _kind_of(code)
         if kind == _IGNORED:
             continue

@@ -3,7 +3,7 @@
 Reading whole rows would be limited by memory bandwidth. So the table is processed in strips of LANES columns.
 For each strip, the rows that the batch uses are copied into one compact buffer, in which common words stay in
 the fastest CPU caches, and each text's sum is kept in registers. A text's sum does not depend on the other
-texts in its batch.
+texts in its batch. An int8 table needs no strips, and its rows are read directly.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from sparkpool.intrinsics import add_lanes, load_lanes, prefetch, scale_lanes, s
 from sparkpool.tokens.memo import Tokens
 
 LANES = 32
-_BYTE_LANES = 64  # of an int8 table, which fill a cache line
+_BYTE_LANES = 64  # This many columns of an int8 table fill a cache line.
 _FLOAT32_ROWS = 256  # Longer sums are accumulated in float64, this many rows at a time.
 _AHEAD = 16  # How many rows ahead to prefetch.
 _FLOATS_PER_LINE = 16  # A cache line is 64 bytes.

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkpool.compiled import uncounted
+from sparkpool.compiled import inlined, uncounted
 from sparkpool.tokens.pieces import is_alphanumeric, padded
 from sparkpool.tokens.terms import BUCKETS
 from sparkpool.tokens.texts import buffers_of, large_strings, plain_texts, small_slices
@@ -39,6 +39,17 @@ def normalized_slices(texts: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]
             ]
             data, offsets = buffers_of(pc.replace_with_mask(run, non_ascii, large_strings(normalized)))
         yield padded(data, True), offsets
+
+
+@inlined
+def next_code_point(data: np.ndarray, start: int, stop: int) -> tuple[Any, int]:
+    """Decode the UTF-8 character at `start`, and say where the next one starts. `stop` reads as a space."""
+    code, at = np.int64(data[np.uint64(start)]) if start < stop else 32, start + 1
+    if code >= 0xC0:
+        code &= 0x1F if code < 0xE0 else 0x0F if code < 0xF0 else 0x07
+        while at < stop and data[at] & 0xC0 == 0x80:
+            code, at = code << 6 | data[at] & 0x3F, at + 1
+    return code, at
 
 
 @uncounted
@@ -79,13 +90,8 @@ def hash_terms(data: np.ndarray, start: int, stop: int, words: np.ndarray, grams
     one = _extend_hash(_SEED, _SPACE)
     role = _BLANK
     while at <= stop:
-        code, before = np.int64(data[np.uint64(at)]) if at < stop else 32, role
-        at += 1
-        if code >= 0xC0:
-            code &= 0x1F if code < 0xE0 else 0x0F if code < 0xF0 else 0x07
-            while at < stop and data[at] & 0xC0 == 0x80:
-                code, at = code << 6 | data[at] & 0x3F, at + 1
-        role = _role_of(code)
+        code, at = next_code_point(data, at, stop)
+        before, role = role, _role_of(code)
         if before == _ALONE or (before == _LETTER and role != _LETTER):
             words[n_words] = word >> _SHIFT
             words[n_words + 1] = bigram_bucket(previous, word)

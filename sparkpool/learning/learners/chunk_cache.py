@@ -51,7 +51,7 @@ class ChunkCache(NamedTuple):
     borders: np.ndarray  # int64: the start and the stop of each chunk of the current text
     found: np.ndarray  # int64: their hashes, and then their slots
     terms: np.ndarray  # uint32 (PARTS, n): the buckets of a new chunk
-    # A chunk is known only by its 64-bit hash. A secret seed keeps one text from posing as a chunk of others.
+    # A chunk is known only by its 64-bit hash. With a random seed, nobody can craft a collision.
     seed: int
 
     @classmethod
@@ -76,6 +76,7 @@ def unpack(place: int) -> tuple[int, int, int]:
 
 @inlined
 def first_bits(bits: int, count: int) -> int:
+    """Keep only the lowest `count` bits."""
     return bits if count >= BITS else bits & ~(-1 << count)
 
 
@@ -88,7 +89,8 @@ def _home(hashed: int) -> int:
 @inlined
 def make_room(cache: ChunkCache, size: int, width: int) -> bool:
     """Empty the cache if a text of `size` bytes might not fit. Return whether the cache suits such a text."""
-    # A byte gives at most 6 columns. Two lines a chunk cover its alignment, and reading columns in runs.
+    # A byte gives at most 6 columns. Each chunk also gets two spare cache lines, because its record is
+    # aligned, and its columns are read in runs that may pass its end.
     most = (size // 2 + 1) * (PARTS * width + 2 * _LINE) + 6 * size
     if size > MAX_BYTES or most > CAPACITY // 8:
         return False
@@ -129,7 +131,7 @@ def _store_chunk(data: np.ndarray, chunk: int, slot: Any, table: TermTable, cach
         for i in range(sizes[part]):
             terms[part, i] = column = column_of[terms[part, i]]
             prefetch(rows, column * width)
-    end = part_start = first + PARTS * width
+    end = first + PARTS * width
     for part in range(PARTS):
         part_start = end
         for column in terms[part, : sizes[part]]:

@@ -168,6 +168,7 @@ def _score_part(
 ) -> None:
     """Add one part's scores to `out`. `columns` lists each occurrence of a term, and is overwritten.
 
+    `spare` is scratch space, which holds each occurrence's running count and then each listed term's factor.
     With `in_sums`, the sums already hold each term's row once for each occurrence. Each step is a loop of its
     own, so that no step waits for the memory that an earlier one reads.
     """
